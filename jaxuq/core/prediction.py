@@ -1,0 +1,99 @@
+"""What every method that predicts a number returns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+EMPTY = "empty"
+UNLIKE_TRAINING = "unlike the training answers"
+UNSEEN_QUESTION = "unseen question"
+
+_PER_ROW = ("novelty", "forced")
+_LEVEL_PADDING = {"probabilities": 0.0, "levels": np.nan}
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """Predictions with their uncertainty, in the target's units.
+
+    Arrays are `[row]` for one target and `[row, target]` for several. A field that does not
+    apply to the method is None, and a row that has no prediction is NaN.
+
+    Attributes:
+        score: The value to report: a level of the scale, or the mean where there is no scale.
+        mean: The predictive mean.
+        variance: The total predictive variance.
+        uncertainty: The method's own measure; larger is less sure.
+        aleatoric: The part of `variance` that more training rows would not remove.
+        epistemic: The part of `variance` that they would.
+        input_variance: The part of `variance` that comes from uncertain inputs.
+        p_error: The probability that `score` is not the human score.
+        probabilities: Of each level, on a further last axis; 0 past the end of a row's scale.
+        levels: The levels that `probabilities` refers to; NaN past the end of a row's scale.
+        low: The lower end of the conformal range.
+        high: Its upper end.
+        novelty: One value a row: how unlike the training answers it is.
+        forced: One string a row: why it goes to a person under any policy, or "".
+    """
+
+    score: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    uncertainty: np.ndarray
+    aleatoric: np.ndarray | None = None
+    epistemic: np.ndarray | None = None
+    input_variance: np.ndarray | None = None
+    p_error: np.ndarray | None = None
+    probabilities: np.ndarray | None = None
+    levels: np.ndarray | None = None
+    low: np.ndarray | None = None
+    high: np.ndarray | None = None
+    novelty: np.ndarray | None = None
+    forced: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.mean)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The fields that apply, by name."""
+        named = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: array for name, array in named.items() if array is not None}
+
+    def rows(self, index: Any) -> "Prediction":
+        """The rows that a mask, a slice or an array of positions picks."""
+        return Prediction(**{name: array[index] for name, array in self.arrays().items()})
+
+    def target(self, index: int) -> "Prediction":
+        """One target of a `[row, target]` prediction."""
+        arrays = self.arrays().items()
+        return Prediction(**{n: a if n in _PER_ROW else a[:, index] for n, a in arrays})
+
+
+def concatenate_rows(parts: Sequence[Prediction]) -> Prediction:
+    """The rows of `parts` in order. Their scales may differ."""
+    return _join(parts, lambda name, arrays: np.concatenate(arrays))
+
+
+def stack_targets(parts: Sequence[Prediction]) -> Prediction:
+    """A `[row, target]` prediction from one `[row]` prediction a target."""
+    return _join(parts, lambda name, arrays: arrays[0] if name in _PER_ROW else np.stack(arrays, 1))
+
+
+def _join(
+    parts: Sequence[Prediction], join: Callable[[str, list[np.ndarray]], np.ndarray]
+) -> Prediction:
+    joined = {}
+    for name in parts[0].arrays():
+        arrays = [getattr(part, name) for part in parts]
+        if name in _LEVEL_PADDING:
+            width = max(array.shape[-1] for array in arrays)
+            arrays = [_widen(array, width, _LEVEL_PADDING[name]) for array in arrays]
+        joined[name] = join(name, arrays)
+    return Prediction(**joined)
+
+
+def _widen(array: np.ndarray, width: int, fill: float) -> np.ndarray:
+    padding = [(0, 0)] * (array.ndim - 1) + [(0, width - array.shape[-1])]
+    return np.pad(array, padding, constant_values=fill)

@@ -1,0 +1,45 @@
+"""A scale for every question and target, given or inferred."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxuq.core.errors import InputError
+from jaxuq.core.scale import Scale
+
+# One scale a target, by question. Without a question column the only question is "".
+ScaleBook = dict[str, list[Scale]]
+
+
+def parse_scales(options: Sequence[str]) -> dict[str, Scale]:
+    """Read `[NAME=]MIN:MAX:STEP` options. A scale with no name goes under ""."""
+    pairs = (option.rpartition("=") for option in options)
+    return {name.strip(): Scale.parse(scale) for name, _, scale in pairs}
+
+
+def resolve_scales(
+    scores: np.ndarray, questions: np.ndarray, targets: Sequence[str], given: Mapping[str, Scale]
+) -> ScaleBook:
+    """The most specific given scale for each question and target, or else the one its scores show.
+
+    `scores` is `[row, target]`, with NaN where a score is missing.
+    """
+    given = {name.casefold(): scale for name, scale in given.items()}
+    unused = set(given)
+    book: ScaleBook = {}
+    for question in map(str, np.unique(questions)):
+        book[question] = []
+        for column, target in zip(scores.T, targets, strict=True):
+            names = [n.casefold() for n in (f"{question}/{target}", question, target) if n] + [""]
+            unused -= set(names)
+            seen = np.unique(column[(questions == question) & ~np.isnan(column)])
+            scale = next((given[name] for name in names if name in given), None)
+            # A question whose answers all scored alike shows no scale, so it takes the file's.
+            scale = scale or Scale.infer(seen if len(seen) > 1 else column)
+            if (strays := seen[~scale.holds(seen)]).size:
+                where = f"{target!r}, question {question}," if question else repr(target)
+                raise InputError(f"The score {strays[0]:g} in {where} is not on the scale {scale}.")
+            book[question].append(scale)
+    if unused:
+        raise InputError(f"The scale's name {min(unused)!r} is neither a target nor a question.")
+    return book

@@ -1,0 +1,1 @@
+"""Tables, files, splits and packing."""

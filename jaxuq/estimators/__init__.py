@@ -1,0 +1,1 @@
+"""Scorer, Regressor and Classifier, and their model folders."""

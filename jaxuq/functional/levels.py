@@ -1,0 +1,29 @@
+"""From Gaussian members to probabilities on a score scale."""
+
+import jax.numpy as jnp
+from jax.scipy.special import ndtr
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxuq.functional.shapes import equal_shaped
+
+
+def level_probabilities(
+    means: Float[ArrayLike, "member *row"],
+    variances: Float[ArrayLike, "member *row"],
+    levels: Float[ArrayLike, " level"],
+) -> Float[Array, "*row level"]:
+    """Each member's mass between the midpoints of adjacent levels, averaged over members.
+
+    The tails go to the end levels.
+
+    >>> level_probabilities([0.5], [1.0], [0.0, 1.0]).tolist()
+    [0.5, 0.5]
+    """
+    means, variances = equal_shaped(means=means, variances=variances)
+    levels = jnp.asarray(levels)
+    deviations = jnp.sqrt(jnp.maximum(variances, 1e-20))
+    z = ((levels[1:] + levels[:-1]) / 2 - means[..., None]) / deviations[..., None]
+    below = jnp.diff(ndtr(z), prepend=0.0, append=1.0)
+    above = -jnp.diff(ndtr(-z), prepend=1.0, append=0.0)
+    # Differences of values near 1 round to 0, so each side of the mean uses its own tail.
+    return jnp.where(levels < means[..., None], below, above).mean(axis=0)

@@ -1,0 +1,1 @@
+"""The uncertainty methods: one file each, and a table that names them."""

@@ -1,0 +1,1 @@
+"""Agreement with raters, and the quality of uncertainty."""

@@ -1,0 +1,1 @@
+"""Who goes to a person, and merging their scores back."""

@@ -1,0 +1,38 @@
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from jaxuq.cli.main import main
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Run the command line in this process: `cli("predict", model, table, "--out", path)`."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main([str(argument) for argument in arguments])
+        return Outcome(ending.value.code or 0, *capsys.readouterr())
+
+    logger = logging.getLogger("jaxuq")
+    for name in ("handlers", "propagate"):
+        monkeypatch.setattr(logger, name, getattr(logger, name))
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("needs the public data sets in ../shared/data")
+    return SHARED_DATA
