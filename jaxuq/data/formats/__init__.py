@@ -1,0 +1,1 @@
+"""One file a format, each with a `read` and a `writer`."""

@@ -1,0 +1,48 @@
+"""Finding the header among a table's first rows, and a column in the header."""
+
+import re
+import statistics
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from jaxuq.data.cells import cell_text
+
+# How far down a header is looked for.
+SEARCHED_ROWS = 100
+
+
+def name_key(name: str) -> str:
+    """What is left of a column's name without its letter case and spacing.
+
+    >>> name_key(" Second Score") == name_key("second_score")
+    True
+    """
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def filled_width(cells: Sequence[Any]) -> int:
+    """The number of cells up to the last that holds something."""
+    width = len(cells)
+    while width and not cell_text(cells[width - 1]).strip():
+        width -= 1
+    return width
+
+
+def count_named(cells: Sequence[Any], columns: Iterable[str]) -> int:
+    """How many of `columns` a row names."""
+    keys = {name_key(cell_text(cell)[:500]) for cell in cells}
+    return sum(name_key(column) in keys for column in columns)
+
+
+def find_header(rows: Sequence[Sequence[Any]], columns: Sequence[str]) -> int:
+    """The position of the header in rows that are not empty.
+
+    Of the rows that name most of `columns`, it is the first that is as wide as the rows below
+    it, which a title is not.
+    """
+    named = [count_named(row, columns) for row in rows]
+    widths = [filled_width(row) for row in rows]
+    candidates = [index for index, count in enumerate(named) if count == max(named)]
+    wide = (i for i in candidates if widths[i] >= statistics.median_high(widths[i + 1 :] or [0]))
+    return next(wide, candidates[0])

@@ -1,0 +1,20 @@
+"""Users' text, made safe to print."""
+
+import re
+
+# Control codes, line separators, and the marks that reverse the direction of what follows.
+_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    r"""`text` on one line, with every character that a terminal would obey spelled out.
+
+    >>> print(printable("red\x1b[31m\ncafé"))
+    red\x1b[31m\ncafé
+    """
+    return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def quoted(text: str, width: int = 60) -> str:
+    """`text` in quotes for a message, cut to `width` characters."""
+    return repr(text if len(text) <= width else text[: width - 1] + "…")
