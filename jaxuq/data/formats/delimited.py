@@ -96,7 +96,8 @@ def _records(
         return csv.reader(lines, delimiter=separator, skipinitialspace=layout.spaced, strict=True)
 
     def is_row(text: str) -> bool:
-        return width > 1 and text.count(separator) == width - 1
+        in_prose = 0 if layout.spaced or separator == "\t" else text.count(separator + " ")
+        return width > 1 and text.count(separator) - in_prose == width - 1
 
     reader, line = new_reader(), layout.header_end + 1
     while True:
