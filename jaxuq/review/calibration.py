@@ -39,7 +39,9 @@ class CalibrationSet:
         """`prediction` with a `low` and `high` that hold the target with that probability."""
         needed = rows_for_coverage(coverage)
         new = by_target(prediction)
-        names, question_of_row = np.unique(question_labels(questions, len(new)), return_inverse=True)
+        names, question_of_row = np.unique(
+            question_labels(questions, len(new)), return_inverse=True
+        )
         thresholds = np.full((len(names), new.mean.shape[1]), np.inf)
         for target in range(new.mean.shape[1]):
             own, pool = self._groups(target, needed)
