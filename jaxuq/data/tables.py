@@ -89,8 +89,10 @@ class Table:
         }
         return np.array([labels[text] for text in texts], dtype=str)
 
-    def numbers(self, name: str, *, allow_missing: bool = False) -> np.ndarray:
-        """The cells as finite numbers, with NaN for an empty one where that is allowed."""
+    def numbers(
+        self, name: str, *, allow_missing: bool = False, allow_infinite: bool = False
+    ) -> np.ndarray:
+        """The cells as numbers, with NaN for an empty one where that is allowed."""
         cells = self.column(name)
         column_marks = None
         known: dict[str, float] = {}
@@ -100,6 +102,8 @@ class Table:
                 values[row] = cell
                 continue
             text = cell_text(cell)
+            if allow_infinite and text.casefold() in ("inf", "-inf"):
+                known[text] = float(text)
             if text not in known:
                 found = readings(text)
                 if len(set(found.values())) > 1:
