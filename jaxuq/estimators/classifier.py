@@ -1,0 +1,132 @@
+"""Labels from numeric features, with the doubt about them."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+
+from jaxuq.core.errors import InputError
+from jaxuq.estimators.storage import StoredModel
+from jaxuq.estimators.tabular import TabularEstimator
+from jaxuq.functional.conformal import conformal_rank, rows_for_coverage
+from jaxuq.methods.measurement.method import Task
+from jaxuq.methods.measurement.network import Network
+from jaxuq.methods.measurement.standardise import fit_standardised
+from jaxuq.methods.measurement.table import CLASSIFIERS
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassPrediction:
+    """One entry a row. The last three are `[row, class]`, in the order of `classes_`.
+
+    Attributes:
+        label: The label to report.
+        uncertainty: The sum of the next two.
+        aleatoric: The mean entropy in bits; for `reliable`, 1 less the larger plausibility;
+            0 for `version-space`.
+        epistemic: The mutual information in bits; for `reliable`, the smaller plausibility;
+            for `version-space`, the size of the label set.
+        label_set: Which labels are still possible. For a network it is the conformal set with
+            `label` added, and None with no calibration rows.
+        probabilities: From the networks.
+        plausibilities: From `version-space` and `reliable`.
+    """
+
+    label: np.ndarray
+    uncertainty: np.ndarray
+    aleatoric: np.ndarray
+    epistemic: np.ndarray
+    label_set: np.ndarray | None
+    probabilities: np.ndarray | None
+    plausibilities: np.ndarray | None
+
+
+class Classifier(ClassifierMixin, TabularEstimator):
+    """`ensemble`, `mc-dropout` or `bnn`; for two classes, also `version-space` or `reliable`.
+
+    It takes the parameters of `Regressor`. The last two methods hold out no calibration rows.
+
+    >>> space = Classifier("version-space").fit([[0], [1], [3], [4]], ["a", "a", "b", "b"])
+    >>> space.predict_distribution([[0.5], [2.0]]).label_set.tolist()
+    [[True, False], [True, True]]
+    """
+
+    _kind = "classifier"
+    _methods = CLASSIFIERS
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        fit_in_place(self, X, y)
+        return self
+
+    def calibrate(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Replace the calibration rows with a fresh random sample."""
+        if not self._gives_probabilities():
+            raise InputError(f"{self.method} gives its own label sets and takes no calibration.")
+        x, labels = self._checked(X, y, reset=False)
+        if (unknown := labels[~np.isin(labels, self.classes_)]).size:
+            raise InputError(f"The model was not trained on the label {str(unknown[0])!r}.")
+        self._calibrate(x, np.searchsorted(self.classes_, labels))
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        return self.predict_distribution(X, coverage=None).label
+
+    def _gives_probabilities(self) -> bool:
+        return issubclass(CLASSIFIERS.get(self.method, Network), Network)
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        return np.asarray(self.predict_distribution(X, coverage=None).probabilities)
+
+    def predict_distribution(self, X: ArrayLike, *, coverage: float | None = 0.9) -> ClassPrediction:
+        """The label and the doubt about it. `coverage` applies to a network's label sets."""
+        x = self._checked(X, reset=False)
+        best, aleatoric, epistemic, possible, probabilities, plausible = self._fitted[0].classify(x)
+        scores = self.calibration_scores_
+        if probabilities is not None and coverage is not None and len(scores):
+            if len(scores) < (needed := rows_for_coverage(coverage)):
+                message = "Label sets need %d calibration rows, and the model has %d: all is kept."
+                logger.warning(message, needed, len(scores))
+            threshold = np.append(scores, np.inf)[conformal_rank(len(scores), coverage) - 1]
+            possible = -probabilities <= threshold
+            possible[np.arange(len(x)), best] = True
+        doubt = (aleatoric + epistemic, aleatoric, epistemic)
+        return ClassPrediction(self.classes_[best], *doubt, possible, probabilities, plausible)
+
+    def _calibrate(self, x: np.ndarray, classes: np.ndarray) -> None:
+        probabilities = np.asarray(self._fitted[0].classify(x).probabilities)
+        self.calibration_scores_ = np.sort(-probabilities[np.arange(len(x)), classes])
+
+    def _own_parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        arrays = {"calibration": {"scores": self.calibration_scores_}}
+        return {"classes": self.classes_.tolist()}, arrays
+
+    def _restore(self, stored: StoredModel) -> None:
+        self.classes_, self.calibration_ = np.array(stored.description["classes"]), None
+        self.calibration_scores_ = stored.arrays("calibration")["scores"]
+
+
+def fit_in_place(
+    model: Classifier, X: Any, y: Any, checkpoint: Path | None = None, resume: bool = False
+) -> None:
+    """Fit a classifier, saving to the folder `checkpoint` now and then."""
+    method, run = model._method(), model._run(checkpoint, resume)
+    x, labels = model._checked(X, y, reset=True)
+    check_classification_targets(labels)
+    model.classes_, classes = np.unique(labels, return_inverse=True)
+    if len(model.classes_) < 2:
+        raise InputError("The training rows hold one class, and at least two are needed.")
+    rows, _, held = model._split(len(x), model.calibration if model._gives_probabilities() else 0)
+    task = Task(x[rows], classes[rows], len(model.classes_))
+    model._fitted = fit_standardised(method, [task], run)
+    model.calibration_scores_ = np.zeros(0)
+    if len(held):
+        model._calibrate(x[held], classes[held])

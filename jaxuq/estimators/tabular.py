@@ -1,0 +1,138 @@
+"""What `Regressor` and `Classifier` share: parameters, input checks, saving and loading."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxuq.core.columns import Columns
+from jaxuq.core.errors import InputError
+from jaxuq.data.splits import Split, split_rows
+from jaxuq.estimators.storage import StoredModel, open_model, save_model
+from jaxuq.methods.measurement.method import Method, Run
+from jaxuq.methods.measurement.settings import configure
+from jaxuq.methods.measurement.standardise import Fitted
+from jaxuq.review.calibration import CalibrationSet
+
+# A fifth of these is 9 rows, the fewest that give a 90% range.
+CALIBRATED_FROM_ROWS = 45
+
+
+class TabularEstimator(BaseEstimator):
+    _kind: ClassVar[str]
+    _methods: ClassVar[dict[str, type[Method]]]
+    _fitted: list[Fitted]
+    columns_: Columns | None
+    calibration_: CalibrationSet | None
+
+    def __init__(
+        self,
+        method: str = "ensemble",
+        members: int = 5,
+        epochs: int | None = None,
+        calibration: float | None = None,
+        seed: int = 0,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.method = method
+        self.members = members
+        self.epochs = epochs
+        self.calibration = calibration
+        self.seed = seed
+        self.settings = settings
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the model folder."""
+        check_is_fitted(self)
+        # Every setting is written, so that a later default cannot change a saved model.
+        settings = asdict(self._fitted[0].method)
+        if any(map(callable, settings.values())):
+            raise InputError("A Python function cannot be saved. Give it as a formula instead.")
+        given = {n: v.item() if isinstance(v, np.generic) else v for n, v in self.get_params().items()}
+        description, arrays = self._own_parts()
+        description |= {
+            "parameters": given | {"settings": settings},
+            "columns": self.columns_ and asdict(self.columns_),
+            "features": self.n_features_in_,
+            "feature_names": list(getattr(self, "feature_names_in_", [])),
+            "training_rows": self.training_rows_,
+            "targets": len(self._fitted),
+        }
+        arrays |= {f"target-{index}": one.state for index, one in enumerate(self._fitted)}
+        save_model(path, self._kind, description, arrays, overwrite=overwrite)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Open a model folder."""
+        stored = open_model(path, cls._kind)
+        described = stored.description
+        model = cls(**described["parameters"])
+        method = model._method()
+        states = [stored.arrays(f"target-{index}") for index in range(described["targets"])]
+        model._fitted = [Fitted(method, state) for state in states]
+        model.columns_ = described["columns"] and Columns(**described["columns"])
+        model.n_features_in_ = described["features"]
+        model.training_rows_ = described["training_rows"]
+        if described["feature_names"]:
+            model.feature_names_in_ = np.array(described["feature_names"], object)
+        model._restore(stored)
+        return model
+
+    def _own_parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The JSON and the arrays that only this kind of model saves."""
+        raise NotImplementedError
+
+    def _restore(self, stored: StoredModel) -> None:
+        raise NotImplementedError
+
+    def _method(self) -> Method:
+        if self.method not in self._methods:
+            known = ", ".join(self._methods)
+            raise InputError(f"A {self._kind} has no method {self.method!r}. It has: {known}.")
+        return configure(self._methods[self.method], self.method, self.settings or {})
+
+    def _run(self, checkpoint: Path | None, resume: bool) -> Run:
+        for name, least in (("members", 1), ("epochs", 1), ("seed", 0)):
+            value = getattr(self, name)
+            unset = name == "epochs" and value is None
+            if not unset and not (isinstance(value, Integral) and least <= value < 2**31):
+                raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
+        return Run(int(self.seed), int(self.members), self.epochs, checkpoint, resume)
+
+    def _split(self, rows: int, share: float | None) -> Split:
+        if share is None:
+            share = 0.2 if rows >= CALIBRATED_FROM_ROWS else 0.0
+        # The method draws its validation rows from `seed`, and these must be independent of them.
+        split = split_rows(np.zeros(rows), calibration=share, validation=0, seed=self.seed + 2**31)
+        if len(split.train) < 2:
+            raise InputError(f"Fitting needs 2 training rows, and got {len(split.train)} sample(s).")
+        self.training_rows_ = len(split.train)
+        self.columns_ = self.calibration_ = None
+        return split
+
+    def _checked(self, X: Any, y: Any = "no_validation", *, reset: bool, **options: Any) -> Any:
+        if not reset:
+            check_is_fitted(self)
+        checked = validate_data(
+            self, X, y, reset=reset, dtype=np.float64, ensure_all_finite=False, **options
+        )
+        x = checked[0] if isinstance(checked, tuple) else checked
+        for row, column in np.argwhere(~np.isfinite(x))[:1]:
+            name = self._feature_names()[column]
+            raise InputError(f"Row {row} (counting from 0) of the feature {name} is NaN or inf.")
+        return checked
+
+    def _feature_names(self) -> list[str]:
+        if columns := getattr(self, "columns_", None):
+            return columns.features
+        numbered = [f"x{number + 1}" for number in range(self.n_features_in_)]
+        return list(getattr(self, "feature_names_in_", numbered))

@@ -1,0 +1,202 @@
+"""The methods that learn by gradient steps. Tasks × members train as one vmapped program."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from jaxuq.data.splits import split_rows
+from jaxuq.methods.measurement.batches import row_order
+from jaxuq.methods.measurement.method import Estimate, Method, Run, State, Task
+from jaxuq.methods.measurement.settings import count, number
+from jaxuq.training.checkpoint import Checkpoint, fingerprint
+from jaxuq.training.loop import Plan, train
+from jaxuq.training.optimizer import scheduled_adamw, with_schedule
+from jaxuq.training.state import EnsembleState, assemble, init_ensemble
+from jaxuq.training.step import Step, make_train_steps
+
+# Steps in one call, and between validations. An epoch of a small table is too short for either.
+ROUND_STEPS = 100
+_VALIDATED_FROM_ROWS, _MOST_VALIDATION_ROWS = 100, 2000
+_BLOCK_ROWS = 256
+_OPTIMIZER = scheduled_adamw(warmup=0.05, weight_decay=0.0)
+
+
+@dataclass(frozen=True)
+class GradientMethod(Method):
+    """A subclass gives a module, its loss and its penalty. Modules take `(x, key, tied)`."""
+
+    learning_rate: float = number(0.01)
+    batch_size: int = count(32)
+    validation: float = number(0.1, above=-1e-9, below=0.5)
+
+    def module(self, examples: Array, classes: int, rngs: nnx.Rngs) -> Any:
+        """A new module, given some training rows."""
+        raise NotImplementedError
+
+    def loss(self, outputs: Array, y: Array) -> Array:
+        raise NotImplementedError
+
+    def penalty(self, module: Any) -> Array:
+        """For the whole training set."""
+        raise NotImplementedError
+
+    def moments(self, outputs: np.ndarray) -> Estimate:
+        """From the `[draw, row, output]` of all members and draws."""
+        raise NotImplementedError
+
+    def draws(self) -> int:
+        """How many random functions a member gives at prediction."""
+        return 1
+
+    def members(self, run: Run) -> int:
+        return 1
+
+    def resamples(self) -> bool:
+        return False
+
+    def example_rows(self) -> int:
+        return 1
+
+    def default_steps(self, rows: int) -> int:
+        return int(np.clip(40 * rows / self.batch_size, 3000, 30_000))
+
+    def fit_all(self, tasks: Sequence[Task], run: Run) -> list[State]:
+        alike: dict[Any, list[int]] = {}
+        for index, task in enumerate(tasks):
+            alike.setdefault((task.x.shape, task.classes), []).append(index)
+        states: dict[int, State] = {}
+        for indices in alike.values():
+            fitted = self._fit_alike([tasks[index] for index in indices], run, indices[0])
+            states.update(zip(indices, fitted, strict=True))
+        return [states[index] for index in range(len(tasks))]
+
+    def predict(self, state: State, x: np.ndarray) -> Estimate:
+        mean, aleatoric, epistemic = self.moments(self.outputs(state, x))
+        return Estimate(mean, state["aleatoric_scale"] * aleatoric, epistemic)
+
+    def outputs(self, state: State, x: np.ndarray) -> np.ndarray:
+        """`[member × draw, row, output]`. Rows go in blocks of one size, which compile once."""
+        weights = jax.device_put({n: a for n, a in state.items() if n.startswith("weights/")})
+        padded = np.pad(x.astype(np.float32), [(0, -len(x) % _BLOCK_ROWS), (0, 0)])
+        blocks = padded.reshape(-1, _BLOCK_ROWS, x.shape[1])
+        parts = [_draw(self, int(state["classes"]), weights, block) for block in blocks]
+        return np.concatenate(parts, axis=1, dtype=float)[:, : len(x)]
+
+    def _fit_alike(self, tasks: list[Task], run: Run, number: int) -> list[State]:
+        classes, members = tasks[0].classes, self.members(run)
+        x = np.array([task.x for task in tasks], np.float32)
+        y = np.array([task.y for task in tasks], np.int32 if classes else np.float32)
+        total = x.shape[1]
+        share = min(self.validation, _MOST_VALIDATION_ROWS / total) * (total >= _VALIDATED_FROM_ROWS)
+        rows, held, _ = split_rows(np.zeros(total), calibration=0, validation=share, seed=run.seed)
+
+        steps = self.default_steps(len(rows))
+        if run.epochs is not None:
+            steps = math.ceil(run.epochs * len(rows) / self.batch_size)
+        rounds = math.ceil(steps / ROUND_STEPS)
+        plan = Plan(rounds, math.ceil(steps / rounds), ROUND_STEPS)
+
+        def batches(round_number: int, first: int) -> dict[str, np.ndarray]:
+            start = round_number * plan.steps_per_epoch * self.batch_size
+            stretch = (start, ROUND_STEPS * self.batch_size, self.resamples())
+            picked = rows[[row_order(len(rows), run.seed, m, *stretch) for m in range(members)],]
+            shape = (len(tasks) * members, ROUND_STEPS, self.batch_size)
+            return {"x": x.take(picked, 1).reshape(*shape, -1), "y": y.take(picked, 1).reshape(shape)}
+
+        checkpoint = None
+        if run.checkpoint is not None:
+            identity = fingerprint(self, run.seed, members, plan, x, y)
+            checkpoint = Checkpoint(run.checkpoint / f"tasks-{number}.safetensors", identity)
+            if not run.resume:
+                checkpoint.path.unlink(missing_ok=True)
+        examples = np.resize(np.random.default_rng(run.seed).permutation(rows), self.example_rows())
+        key = jax.random.key(run.seed)
+        state = _start(self, classes, members, key, x[:, examples], len(rows), plan.steps)
+        validate = partial(_validation_loss, self, x[:, held], y[:, held]) if len(held) else None
+        state = train(state, _steps(self), batches, plan, validate=validate, checkpoint=checkpoint)
+
+        weights = {_name(path): np.asarray(w[...]) for path, w in nnx.to_flat_state(state.params)}
+        states = []
+        for index, task in enumerate(tasks):
+            own = {name: w[index * members : (index + 1) * members] for name, w in weights.items()}
+            own |= {"classes": np.array(classes), "aleatoric_scale": np.array(1.0)}
+            if len(held) and not classes:
+                own["aleatoric_scale"] = _best_scale(self.predict(own, task.x[held]), task.y[held])
+            states.append(own)
+        return states
+
+
+def _best_scale(estimate: Estimate, y: np.ndarray) -> np.ndarray:
+    """The factor on the aleatoric part under which the total variance fits `y` best."""
+    scales = np.geomspace(0.1, 10, 201)
+    totals = scales[:, None] * estimate.aleatoric + estimate.epistemic
+    return np.array(scales[((y - estimate.mean) ** 2 / totals + np.log(totals)).sum(1).argmin()])
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return "/".join(["weights", *map(str, path)])
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _start(
+    method: GradientMethod,
+    classes: int,
+    members: int,
+    key: Array,
+    examples: Array,
+    rows: int,
+    steps: int,
+) -> EnsembleState:
+    """Every task starts from the same key, so it trains as it would alone."""
+
+    def start_task(examples: Array) -> EnsembleState:
+        def make_module(rngs: nnx.Rngs) -> nnx.Module:
+            module = method.module(examples, classes, rngs)
+            # A variable and not a constant, so that another table size compiles nothing.
+            module.rows = nnx.Variable(jnp.float32(rows))
+            return module
+
+        return init_ensemble(make_module, _OPTIMIZER, key, members)
+
+    state = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.vmap(start_task)(examples))
+    return with_schedule(state, steps=steps, learning_rate=method.learning_rate)
+
+
+@lru_cache(maxsize=16)
+def _steps(method: GradientMethod) -> Step:
+    return make_train_steps(
+        lambda module, batch, key: method.loss(module(batch["x"], key), batch["y"]),
+        _OPTIMIZER,
+        penalty=lambda module: method.penalty(module) / module.rows[...],
+    )
+
+
+@partial(jax.jit, static_argnums=0)
+def _validation_loss(method: GradientMethod, x: Array, y: Array, state: EnsembleState) -> Array:
+    def member_loss(params: Any, buffers: Any, x: Array, y: Array) -> Array:
+        module = assemble(state.graph, params, buffers)
+        return method.loss(module(x, jax.random.key(0)), y).mean()
+
+    x, y = (jnp.repeat(part, state.members // len(x), axis=0) for part in (x, y))
+    return jax.vmap(member_loss)(state.params, state.buffers, x, y)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _draw(method: GradientMethod, classes: int, weights: dict[str, Array], x: Array) -> Array:
+    def draw(weights: dict[str, Array], key: Array) -> Array:
+        module = method.module(jnp.zeros((method.example_rows(), x.shape[1])), classes, nnx.Rngs(0))
+        paths = nnx.to_flat_state(nnx.state(module, nnx.Param)).paths
+        nnx.update(module, nnx.from_flat_state({path: weights[_name(path)] for path in paths}))
+        return module(x, key, tied=True)
+
+    keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), method.draws())
+    outputs = jax.vmap(jax.vmap(draw, (None, 0)), (0, None))(weights, keys)
+    return outputs.reshape(-1, *outputs.shape[2:])

@@ -1,0 +1,22 @@
+"""One network, sampled with dropout left on."""
+
+from dataclasses import dataclass
+
+from flax import nnx
+from jax import Array
+
+from jaxuq.methods.measurement.network import Network
+from jaxuq.methods.measurement.settings import count, number
+from jaxuq.nn.mlp import MLP
+
+
+@dataclass(frozen=True)
+class MCDropout(Network):
+    dropout: float = number(0.05, below=1)
+    samples: int = count(50, least=2)
+
+    def module(self, examples: Array, classes: int, rngs: nnx.Rngs) -> MLP:
+        return MLP(self.widths(examples, classes), dropout=self.dropout, rngs=rngs)
+
+    def draws(self) -> int:
+        return self.samples

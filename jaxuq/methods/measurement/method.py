@@ -1,0 +1,69 @@
+"""What a method for numeric tables is: its settings, a way to fit and a way to predict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+# Everything that a fitted method remembers. It is saved as it is.
+State = dict[str, np.ndarray]
+
+
+class Task(NamedTuple):
+    """Rows to fit one target to. `y` holds class numbers where `classes` is above 0."""
+
+    x: np.ndarray
+    y: np.ndarray
+    classes: int = 0
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the caller decides, whatever the method."""
+
+    seed: int = 0
+    members: int = 5
+    epochs: int | None = None
+    checkpoint: Path | None = None
+    resume: bool = False
+
+
+class Estimate(NamedTuple):
+    """A mean and the two parts of its variance, one value a row."""
+
+    mean: np.ndarray
+    aleatoric: np.ndarray
+    epistemic: np.ndarray
+
+
+class ClassEstimate(NamedTuple):
+    """A class number for each row, and the doubt about it. The last three are `[row, class]`."""
+
+    best: np.ndarray
+    aleatoric: np.ndarray
+    epistemic: np.ndarray
+    possible: np.ndarray | None = None
+    probabilities: np.ndarray | None = None
+    plausibilities: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Method:
+    """The fields of a subclass are its settings. It overrides `predict`, `classify` or both."""
+
+    # False for a method whose coefficients must be in the user's own units.
+    standardised: ClassVar[bool] = True
+
+    def fit_all(self, tasks: Sequence[Task], run: Run) -> list[State]:
+        return [self.fit(task.x, task.y, run.seed) for task in tasks]
+
+    def fit(self, x: np.ndarray, y: np.ndarray, seed: int) -> State:
+        raise NotImplementedError
+
+    def predict(self, state: State, x: np.ndarray) -> Estimate:
+        raise NotImplementedError
+
+    def classify(self, state: State, x: np.ndarray) -> ClassEstimate:
+        raise NotImplementedError

@@ -1,0 +1,97 @@
+"""Curves with a few named coefficients: their covariance, the delta method and inversion."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from jaxuq.core.errors import InputError
+from jaxuq.methods.measurement.method import Estimate, Method, State
+
+
+class Coefficients(NamedTuple):
+    """A fitted curve's coefficients, in the units of the table."""
+
+    names: list[str]
+    values: np.ndarray
+    covariance: np.ndarray
+    noise_variance: float
+    degrees_of_freedom: int
+
+    @property
+    def standard_uncertainties(self) -> np.ndarray:
+        return np.sqrt(self.covariance.diagonal())
+
+    def intervals(self, coverage: float = 0.95) -> np.ndarray:
+        """Student's t interval of each coefficient, as `[coefficient, (low, high)]`."""
+        factor = stdtrit(self.degrees_of_freedom, (1 + coverage) / 2)
+        return self.values[:, None] + np.outer(factor * self.standard_uncertainties, [-1, 1])
+
+
+@dataclass(frozen=True)
+class Parametric(Method):
+    """A polynomial in each feature, with no cross terms, unless a subclass has its own `curve`.
+
+    The state holds `values` and a `root` of their covariance for powers of
+    (x - centre) / spread, because raw powers of a year or a wavelength cancel to nothing.
+    """
+
+    standardised: ClassVar[bool] = False
+
+    def curve(self, state: State, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The curve at each row, and its gradient by the coefficients."""
+        design = powers(state, x, (len(state["values"]) - 1) // x.shape[1])
+        return design @ state["values"], design
+
+    def predict(self, state: State, x: np.ndarray) -> Estimate:
+        mean, gradient = self.curve(state, x)
+        epistemic = ((gradient @ state["root"]) ** 2).sum(1)
+        return Estimate(mean, np.full(len(x), state["noise"]), epistemic)
+
+    def coefficients(self, state: State, features: list[str]) -> Coefficients:
+        degree = (len(state["values"]) - 1) // len(features)
+        names, expand = ["intercept"], np.eye(len(state["values"]))
+        for feature, centre, spread in zip(features, state["centre"], state["spread"], strict=True):
+            rows = [0]
+            for power in range(1, degree + 1):
+                rows.append(len(names))
+                names.append(feature if power == 1 else f"{feature}^{power}")
+                line = [-centre / spread, 1 / spread]
+                expand[rows, rows[-1]] = np.polynomial.polynomial.polypow(line, power)
+        return named(names, expand @ state["values"], expand @ state["root"], state)
+
+    def invert(self, state: State, readings: np.ndarray, variances: np.ndarray | None) -> Estimate:
+        """The x that gives each reading on a straight line, by GUM's first-order law.
+
+        `variances` are those of the readings; None takes the noise of the fit.
+        """
+        if "centre" not in state or len(state["values"]) != 2:
+            raise InputError("Only a straight line in one feature can be inverted.")
+        (height, rise), spread = state["values"], state["spread"][0]
+        if abs(rise) <= stdtrit(state["freedom"], 0.975) * np.linalg.norm(state["root"][1]):
+            raise InputError("The line's slope does not differ from 0 at 95%: it has no inverse.")
+        values = state["centre"][0] + (readings - height) * spread / rise
+        _, noise, epistemic = self.predict(state, values[:, None])
+        gain = (spread / rise) ** 2
+        return Estimate(values, gain * (noise if variances is None else variances), gain * epistemic)
+
+
+def powers(state: State, x: np.ndarray, degree: int) -> np.ndarray:
+    """A column of ones, then powers 1 to `degree` of each centred feature."""
+    centred = (x - state["centre"]) / state["spread"]
+    terms = centred[:, :, None] ** np.arange(1, degree + 1)
+    return np.column_stack([np.ones(len(x)), terms.reshape(len(x), x.shape[1] * degree)])
+
+
+def named(names: list[str], values: np.ndarray, root: np.ndarray, state: State) -> Coefficients:
+    return Coefficients(names, values, root @ root.T, float(state["noise"]), int(state["freedom"]))
+
+
+def degrees_of_freedom(rows: int, coefficients: int) -> int:
+    if rows <= coefficients:
+        raise InputError(
+            f"{coefficients} coefficients and the noise need at least {coefficients + 1} "
+            f"training rows, and there are {rows}."
+        )
+    return rows - coefficients
