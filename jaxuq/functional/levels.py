@@ -1,7 +1,10 @@
 """From Gaussian members to probabilities on a score scale."""
 
+from typing import Any
+
 import jax.numpy as jnp
-from jax.scipy.special import ndtr
+import jax.scipy.special
+import scipy.special
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxuq.functional.shapes import equal_shaped
@@ -20,10 +23,16 @@ def level_probabilities(
     [0.5, 0.5]
     """
     means, variances = equal_shaped(means=means, variances=variances)
-    levels = jnp.asarray(levels)
-    deviations = jnp.sqrt(jnp.maximum(variances, 1e-20))
+    return level_probabilities_of(means, variances, jnp.asarray(levels))
+
+
+def level_probabilities_of(means: Any, variances: Any, levels: Any) -> Any:
+    """`level_probabilities` in the arguments' own library: NumPy arrays compile nothing."""
+    xp = means.__array_namespace__()
+    ndtr = jax.scipy.special.ndtr if xp is jnp else scipy.special.ndtr
+    deviations = xp.sqrt(xp.maximum(variances, 1e-20))
     z = ((levels[1:] + levels[:-1]) / 2 - means[..., None]) / deviations[..., None]
-    below = jnp.diff(ndtr(z), prepend=0.0, append=1.0)
-    above = -jnp.diff(ndtr(-z), prepend=1.0, append=0.0)
+    below = xp.diff(ndtr(z), prepend=0.0, append=1.0)
+    above = -xp.diff(ndtr(-z), prepend=1.0, append=0.0)
     # Differences of values near 1 round to 0, so each side of the mean uses its own tail.
-    return jnp.where(levels < means[..., None], below, above).mean(axis=0)
+    return xp.where(levels < means[..., None], below, above).mean(axis=0)

@@ -1,24 +1,23 @@
 """The aleatoric and epistemic parts of an ensemble's uncertainty."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import ArrayLike, Float
 
 from jaxuq.functional.shapes import equal_shaped
 
 
 class Moments(NamedTuple):
-    mean: Array
-    aleatoric: Array
-    epistemic: Array
-    total: Array
+    mean: Any
+    aleatoric: Any
+    epistemic: Any
+    total: Any
 
 
 class EntropySplit(NamedTuple):
-    total: Array
-    aleatoric: Array
-    epistemic: Array
+    total: Any
+    aleatoric: Any
+    epistemic: Any
 
 
 def mixture_moments(
@@ -29,7 +28,11 @@ def mixture_moments(
     >>> [float(part) for part in mixture_moments([1.0, 3.0], [1.0, 9.0])]
     [2.0, 5.0, 1.0, 6.0]
     """
-    means, variances = equal_shaped(means=means, variances=variances)
+    return moments_of(*equal_shaped(means=means, variances=variances))
+
+
+def moments_of(means: Any, variances: Any) -> Moments:
+    """`mixture_moments` in the arguments' own library: NumPy arrays compile nothing."""
     # The textbook E[m²] - E[m]² cancels to negative values in float32.
     offsets = means - means[0]
     aleatoric, epistemic = variances.mean(axis=0), offsets.var(axis=0)
@@ -45,12 +48,18 @@ def entropy_split(probabilities: Float[ArrayLike, "member *row level"]) -> Entro
     (probabilities,) = equal_shaped(probabilities=probabilities)
     if probabilities.ndim < 2:
         raise ValueError(f"Probabilities are [member, ..., level], not {probabilities.shape}.")
+    return entropy_split_of(probabilities)
+
+
+def entropy_split_of(probabilities: Any) -> EntropySplit:
+    """`entropy_split` in the argument's own library."""
     total = _entropy(probabilities.mean(axis=0))
     aleatoric = _entropy(probabilities).mean(axis=0)
-    return EntropySplit(total, aleatoric, jnp.maximum(total - aleatoric, 0.0))
+    return EntropySplit(total, aleatoric, (total - aleatoric).clip(min=0.0))
 
 
-def _entropy(probabilities: Array) -> Array:
+def _entropy(probabilities: Any) -> Any:
+    xp = probabilities.__array_namespace__()
     # Replacing 0 inside the logarithm keeps the gradient finite as well as the value.
-    logs = jnp.log2(jnp.where(probabilities > 0, probabilities, 1.0))
+    logs = xp.log2(xp.where(probabilities > 0, probabilities, 1.0))
     return 0.0 - (probabilities * logs).sum(axis=-1)

@@ -1,0 +1,107 @@
+"""Answers as tokens, cut into windows that the encoder can read."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+logger = logging.getLogger(__name__)
+_WINDOW_LENGTHS = (64, 128, 192, 256, 384, 512)
+
+
+@dataclass(frozen=True)
+class Tokenized:
+    """Each answer's token ids and its reference's, and the special tokens that frame them."""
+
+    answers: list[list[int]]
+    references: list[list[int]] | None
+    start: int
+    end: int
+    separator: list[int]
+
+    def lengths(self) -> np.ndarray:
+        """Each answer's length if it were read in one window."""
+        lengths = np.array([len(answer) + 2 for answer in self.answers])
+        if self.references is not None:
+            lengths += [len(reference) + len(self.separator) for reference in self.references]
+        return lengths
+
+
+def tokenize(tokenizer: Any, texts: Sequence[str], references: Sequence[str] | None) -> Tokenized:
+    """Nothing is cut short, and "[SEP]" typed by a student stays ordinary text."""
+
+    def ids(strings: Sequence[str]) -> list[list[int]]:
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        return tokenizer(list(strings), truncation=False, padding=False, **options)["input_ids"]
+
+    end = tokenizer.sep_token_id
+    separator = [end] * max(tokenizer("a", "b")["input_ids"].count(end) - 1, 1)
+    reference_ids = None if references is None else ids(references)
+    return Tokenized(ids(texts), reference_ids, tokenizer.cls_token_id, end, separator)
+
+
+def choose_window(lengths: np.ndarray, most: int) -> int:
+    """The shortest usual length that holds 95% of the answers. Attention costs its square."""
+    wanted = np.quantile(lengths, 0.95)
+    return min(next((n for n in _WINDOW_LENGTHS if n >= wanted), _WINDOW_LENGTHS[-1]), most)
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """All windows end to end. Each of an answer's windows is full, except its last.
+
+    Attributes:
+        starts: Where each window starts in `tokens`, and where the last one ends.
+        firsts: Each answer's first window, and the number of windows.
+    """
+
+    tokens: np.ndarray
+    types: np.ndarray
+    starts: np.ndarray
+    firsts: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.firsts) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    @property
+    def answer_starts(self) -> np.ndarray:
+        return self.starts[self.firsts]
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The answer that each window belongs to."""
+        return np.repeat(np.arange(len(self)), np.diff(self.firsts))
+
+
+def cut_windows(tokenized: Tokenized, length: int) -> Windows:
+    """Read long answers in several windows. A reference follows as a second segment in each."""
+    windows, types, counts, shortened = [], [], [], 0
+    for number, answer in enumerate(tokenized.answers):
+        tail, second = [tokenized.end], 0
+        if tokenized.references is not None:
+            reference, frame = tokenized.references[number], len(tokenized.separator) + 2
+            kept = max(length - frame - len(answer), (length - frame) // 2)
+            shortened += len(reference) > kept
+            tail = [*tokenized.separator, *reference[:kept], tokenized.end]
+            second = len(tail) - len(tokenized.separator)
+        room = length - 1 - len(tail)
+        pieces = [answer[start : start + room] for start in range(0, len(answer) or 1, room)]
+        for piece in pieces:
+            windows.append([tokenized.start, *piece, *tail])
+            types += [len(windows[-1]) - second, second]
+        counts.append(len(pieces))
+    if shortened:
+        logger.warning("%d references were cut short to fit beside their answers.", shortened)
+    return Windows(
+        tokens=np.fromiter(chain.from_iterable(windows), np.int32),
+        types=np.repeat(np.tile(np.int8([0, 1]), len(windows)), types),
+        starts=np.cumsum([0, *map(len, windows)]),
+        firsts=np.cumsum([0, *counts]),
+    )

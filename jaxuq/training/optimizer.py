@@ -1,0 +1,66 @@
+"""AdamW with warm-up and decay, whose schedule is data."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxuq.training.state import EnsembleState
+
+# From a parameter's path, such as "head/kernel", and its shape to a factor that broadcasts.
+PerParameter = Callable[[str, tuple[int, ...]], Any]
+
+
+class _Schedule(NamedTuple):
+    count: jax.Array
+    total: jax.Array
+    peak: jax.Array
+
+
+def scheduled_adamw(
+    *,
+    warmup: float = 0.1,
+    weight_decay: float = 0.01,
+    clip_norm: float = 1.0,
+    rate_factor: PerParameter = lambda path, shape: 1.0,
+) -> optax.GradientTransformation:
+    """Clipped AdamW whose rate rises over the share `warmup` of the steps, then falls to 0.
+
+    The length and the peak rate are set in the state by `with_schedule`, so that runs of
+    different lengths share one compiled program.
+    """
+
+    def init(params: Any) -> _Schedule:
+        return _Schedule(jnp.int32(0), jnp.int32(1), jnp.float32(0))
+
+    def update(updates: Any, schedule: _Schedule, params: Any = None) -> tuple[Any, _Schedule]:
+        rising = jnp.maximum(warmup * schedule.total, 1)
+        falling = (schedule.total - schedule.count) / jnp.maximum(schedule.total - rising, 1)
+        rate = schedule.peak * jnp.clip(jnp.minimum((schedule.count + 1) / rising, falling), 0, 1)
+
+        def scale(keys: Any, direction: jax.Array, value: jax.Array) -> jax.Array:
+            path = jax.tree_util.keystr(keys, simple=True, separator="/")
+            # By name: a mask by rank would decay stacked biases, and embeddings too.
+            if "kernel" in path:
+                direction += weight_decay * value
+            return -rate * rate_factor(path, value.shape) * direction
+
+        moved = schedule._replace(count=schedule.count + 1)
+        return jax.tree.map_with_path(scale, updates, params), moved
+
+    return optax.chain(
+        optax.clip_by_global_norm(clip_norm),
+        optax.scale_by_adam(),
+        optax.GradientTransformation(init, update),
+    )
+
+
+def with_schedule(state: EnsembleState, *, steps: int, learning_rate: float) -> EnsembleState:
+    """Set the length and the peak rate of a `scheduled_adamw` state."""
+    *others, schedule = state.opt_state
+    schedule = schedule._replace(
+        total=jnp.full_like(schedule.total, steps), peak=jnp.full_like(schedule.peak, learning_rate)
+    )
+    return state.replace(opt_state=(*others, schedule))
