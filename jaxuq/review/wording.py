@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from jaxuq.data.terminal import printable
+
 
 def percent(share: float) -> str:
     """
@@ -16,6 +18,5 @@ def listed(items: Sequence[object], most: int = 10) -> str:
     >>> listed([1, 2, 3, 4], most=2)
     '1, 2 and 2 more'
     """
-    # A terminal would act on control characters in a name that came from a user's file.
-    names = [name if name.isprintable() else repr(name) for name in map(str, items[:most])]
+    names = [printable(str(item)) for item in items[:most]]
     return ", ".join(names) + (f" and {len(items) - most:,} more" if len(items) > most else "")

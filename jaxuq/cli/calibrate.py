@@ -1,0 +1,54 @@
+"""`jaxuq calibrate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from jaxuq.cli.options import Encoding, Overwrite, Sheet
+from jaxuq.core.errors import InputError
+
+
+def calibrate(
+    model: Annotated[Path, Argument(help="A folder that `jaxuq train` wrote.")],
+    data: Annotated[Path, Argument(help="A fresh random sample, marked, and not trained on.")],
+    out: Annotated[Path, Option(metavar="MODEL2", help="The model folder to write.")],
+    encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Renew a model's ranges and promises from a fresh marked sample. Nothing is retrained."""
+    import numpy as np
+
+    from jaxuq.data.files import check_writable
+    from jaxuq.data.tables import read_table
+    from jaxuq.estimators.batch import input_names, model_columns, text_inputs
+    from jaxuq.estimators.loading import load_model
+    from jaxuq.estimators.storage import check_replaceable
+    from jaxuq.review.queue import KEY
+
+    check_writable(out, overwrite=overwrite, folder=True)
+    check_replaceable(out)
+    estimator = load_model(model)
+    columns = model_columns(estimator)
+    names = [*input_names(columns), *columns.targets]
+    table = read_table(data, encoding=encoding, sheet=sheet, columns=names)
+    if table.find(KEY):
+        raise InputError(
+            f"{data} is a review queue. It holds the riskiest answers, so ranges and promises "
+            "from it would not hold. Have a random sample of all answers marked."
+        )
+    if columns.text is None:
+        from jaxuq.cli.measurements import calibrate_on_features
+
+        calibrate_on_features(estimator, table)
+        used = len(table)
+    else:
+        scores = np.stack([table.numbers(name, allow_missing=True) for name in columns.targets], 1)
+        marked = ~np.isnan(scores).all(axis=1)
+        if not (used := int(marked.sum())):
+            raise InputError(f"{data} has no rows with a score.")
+        estimator.calibrate(scores=scores[marked], **text_inputs(table.take(marked), columns))
+    estimator.save(out, overwrite=overwrite)
+    left_out = f", leaving out {len(table) - used:,} with no score" * (used < len(table))
+    print(f"Calibrated on {used:,} rows{left_out}. Saved the model to {out}.")

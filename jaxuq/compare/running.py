@@ -1,0 +1,173 @@
+"""Training and testing whatever the store does not hold yet."""
+
+import hashlib
+import inspect
+import json
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import jaxuq
+from jaxuq.compare.config import FLOOR, Comparison, Entry
+from jaxuq.compare.ridge import NgramRidge
+from jaxuq.compare.store import FoldResult, keep, recall
+from jaxuq.compare.tasks import Fold, Task
+from jaxuq.core.errors import InputError
+from jaxuq.core.prediction import Prediction
+from jaxuq.data.terminal import printable
+from jaxuq.review.calibration import by_target
+
+logger = logging.getLogger(__name__)
+
+
+class _Job(NamedTuple):
+    entry: Entry
+    number: int
+    fold: Fold
+    keys: list[str]  # One for each target.
+
+
+# A job, with its predictions for the test rows and its seconds of training.
+_Finished = Iterator[tuple[_Job, Prediction, float]]
+
+
+def run_folds(
+    comparison: Comparison, tasks: Sequence[Task], folder: Path, *, again: bool
+) -> list[FoldResult]:
+    """Every fold's result, each kept in `folder` as soon as it is finished."""
+    results: list[FoldResult] = []
+    for task in tasks:
+        waiting = []
+        for job in _jobs(comparison, task):
+            kept = [None if again else recall(folder, key, job.entry.label) for key in job.keys]
+            if all(kept):
+                results += filter(None, kept)
+            else:
+                waiting.append(job)
+        fit = _fit_scorers if task.scales else _fit_regressors
+        for job, prediction, seconds in fit(task, waiting, comparison.coverage):
+            for result in _by_item(task, job, by_target(prediction), seconds):
+                keep(folder, result)
+                results.append(result)
+            name = printable(f"{task.question} {', '.join(task.targets)}".strip())
+            logger.info("%s, fold %d: %s took %.1f s", name, job.number, job.entry.label, seconds)
+    return results
+
+
+def check_methods(comparison: Comparison) -> None:
+    """A mistyped name should not turn up hours into a run."""
+    if comparison.columns.text:
+        from jaxuq.methods.scoring.table import METHODS as SCORING
+
+        known = [*SCORING, FLOOR]
+    else:
+        from jaxuq.methods.measurement.table import REGRESSORS
+
+        known = list(REGRESSORS)
+    for entry in comparison.methods:
+        if entry.method not in known:
+            raise InputError(f"There is no method {entry.method!r}. Choose {', '.join(known)}.")
+        if entry.method == FLOOR and entry.settings.keys() - {"seed", "calibration"}:
+            raise InputError(f"The only settings of {FLOOR} are seed and calibration.")
+
+
+def _jobs(comparison: Comparison, task: Task) -> Iterator[_Job]:
+    for number, (train, test) in enumerate(task.folds):
+        for entry in comparison.methods:
+            if entry.run_folds is not None and number >= entry.run_folds:
+                continue
+            fold = Fold(train, test)
+            if len(train) > (entry.max_train_rows or len(train)):
+                shuffled = np.random.default_rng([comparison.seed, number]).permutation(train)
+                fold = Fold(np.sort(shuffled[: entry.max_train_rows]), test)
+            recipe = [jaxuq.__version__, entry.method, entry.settings, comparison.coverage]
+            about = [task.question, task.targets, task.scales, number, len(test)]
+            digest = _digest([recipe, about], task, np.concatenate(fold))
+            yield _Job(entry, number, fold, [f"{digest}-{i}" for i in range(len(task.targets))])
+
+
+def _digest(description: list, task: Task, rows: np.ndarray) -> str:
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True, default=str).encode())
+    parts = [part[rows] for part in (task.inputs, task.references, task.truth) if part is not None]
+    for part in (rows, *parts):
+        digest.update(
+            json.dumps(part.tolist()).encode() if part.dtype == object else part.tobytes()
+        )
+    return digest.hexdigest()[:16]
+
+
+def _fit_scorers(task: Task, jobs: list[_Job], coverage: float) -> _Finished:
+    from jaxuq.estimators.reuse import Reuse
+
+    assert task.scales is not None
+    for number in dict.fromkeys(job.number for job in jobs):
+        reuse = Reuse()
+        # Ensembles go first, so that the single-model methods can borrow their members.
+        fold_jobs = [job for job in jobs if job.number == number]
+        for job in sorted(fold_jobs, key=lambda job: "ensemble" not in job.entry.method):
+            train, test = job.fold
+            if job.entry.method == FLOOR:
+                model: Any = NgramRidge(task.scales, **job.entry.settings)
+                model.fit(task.inputs[train], task.truth[train])
+                prediction = model.predict_distribution(task.inputs[test], coverage=coverage)
+            else:
+                scales = dict(zip(task.targets, task.scales, strict=True))
+                model = _estimator(jaxuq.Scorer, job.entry, scale=scales)
+                model.fit(
+                    **_texts(task, train),
+                    scores=task.truth[train],
+                    targets=task.targets,
+                    reuse=reuse,
+                )
+                prediction = model.predict_distribution(**_texts(task, test), coverage=coverage)
+            yield job, prediction, model.training_seconds_
+
+
+def _fit_regressors(task: Task, jobs: list[_Job], coverage: float) -> _Finished:
+    from jaxuq.estimators.regressor import fit_many
+
+    for label in dict.fromkeys(job.entry.label for job in jobs):
+        batch = [job for job in jobs if job.entry.label == label]
+        tables = [(task.inputs[job.fold.train], task.truth[job.fold.train, 0]) for job in batch]
+        started = time.perf_counter()
+        models = fit_many(_estimator(jaxuq.Regressor, batch[0].entry), tables)
+        seconds = (time.perf_counter() - started) / len(batch)
+        for job, model in zip(batch, models, strict=True):
+            test = task.inputs[job.fold.test]
+            yield job, model.predict_distribution(test, coverage=coverage), seconds
+
+
+def _estimator(kind: Any, entry: Entry, **fixed: Any) -> Any:
+    """Settings that the constructor names go to it directly, and the rest in `settings`."""
+    named = inspect.signature(kind).parameters.keys() - {"method", "settings", *fixed}
+    direct = {name: value for name, value in entry.settings.items() if name in named}
+    further = {name: value for name, value in entry.settings.items() if name not in named}
+    return kind(method=entry.method, settings=further or None, **direct, **fixed)
+
+
+def _texts(task: Task, rows: np.ndarray) -> dict[str, Any]:
+    references = None if task.references is None else task.references[rows].tolist()
+    return {"texts": task.inputs[rows].tolist(), "references": references}
+
+
+def _by_item(task: Task, job: _Job, prediction: Prediction, seconds: float) -> Iterator[FoldResult]:
+    for index, (target, key) in enumerate(zip(task.targets, job.keys, strict=True)):
+        truth = task.truth[job.fold.test, index]
+        marked = ~np.isnan(truth)
+        yield FoldResult(
+            label=job.entry.label,
+            method=job.entry.method,
+            question=task.question,
+            target=target,
+            fold=job.number,
+            key=key,
+            seconds=float(seconds) / len(task.targets),
+            scale=task.scales[index] if task.scales else None,
+            prediction=prediction.target(index).rows(marked),
+            truth=truth[marked],
+            rows=job.fold.test[marked],
+        )

@@ -1,0 +1,97 @@
+"""Finished folds on disk: one `.npz` file for each method, item and fold."""
+
+import json
+import re
+import zipfile
+import zlib
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+import numpy as np
+
+from jaxuq.core.errors import InputError
+from jaxuq.core.prediction import Prediction
+from jaxuq.core.scale import Scale
+from jaxuq.data.files import atomic_file
+
+_ARRAYS = ("prediction", "truth", "rows")
+
+
+@dataclass(frozen=True, eq=False)
+class FoldResult:
+    """One method's predictions for the test rows of one item and fold.
+
+    Attributes:
+        key: A digest of the method, its settings and the rows' contents.
+        seconds: The training time, divided evenly among what was trained together.
+        scale: None for measurements.
+        prediction: `[row]`.
+        truth: The human scores or measured values.
+        rows: Their row numbers in the table, from 0.
+    """
+
+    label: str
+    method: str
+    question: str
+    target: str
+    fold: int
+    key: str
+    seconds: float
+    scale: Scale | None
+    prediction: Prediction
+    truth: np.ndarray
+    rows: np.ndarray
+
+    @property
+    def item(self) -> str:
+        return f"{self.question}/{self.target}" if self.question else self.target
+
+
+def load_results(folder: str | Path) -> list[FoldResult]:
+    """What `jaxuq compare` kept in a folder: the last used of each label, item and fold."""
+    paths = sorted(Path(folder).glob("folds/*/*.npz"), key=lambda path: path.stat().st_mtime_ns)
+    if not paths:
+        raise InputError(f"{folder} holds no results of `jaxuq compare`.")
+    latest = {(r.label, r.item, r.fold): r for r in filter(None, map(_load, paths))}
+    return [latest[name] for name in sorted(latest)]
+
+
+def keep(folder: Path, result: FoldResult) -> None:
+    about = {f.name: getattr(result, f.name) for f in fields(result) if f.name not in _ARRAYS}
+    about["scale"] = result.scale and str(result.scale)
+    arrays: dict = {"truth": result.truth, "rows": result.rows, "about": json.dumps(about)}
+    for name, array in result.prediction.arrays().items():
+        arrays[name] = array.astype(str) if array.dtype == object else array
+    with atomic_file(_path(folder, result), overwrite=True) as draft:
+        np.savez_compressed(draft, **arrays)
+
+
+def recall(folder: Path, key: str, label: str) -> FoldResult | None:
+    """The fold with this key, under whatever label it was kept."""
+    for path in folder.glob(f"folds/*/*.{key}.npz"):
+        if found := _load(path):
+            result = replace(found, label=label)
+            if found.label == label:
+                path.touch()
+            else:
+                keep(folder, result)
+            return result
+    return None
+
+
+def _path(folder: Path, result: FoldResult) -> Path:
+    label, item = (re.sub(r"[^\w-]+", "_", name)[:50] for name in (result.label, result.item))
+    return folder / "folds" / label / f"{item}.fold{result.fold}.{result.key}.npz"
+
+
+def _load(path: Path) -> FoldResult | None:
+    """None for a damaged file, whose fold is then run again."""
+    try:
+        with path.open("rb") as file:
+            arrays = dict(np.load(file))
+        about = json.loads(str(arrays.pop("about")))
+        about["scale"] = about["scale"] and Scale.parse(about["scale"])
+        truth, rows = arrays.pop("truth"), arrays.pop("rows")
+        return FoldResult(**about, prediction=Prediction(**arrays), truth=truth, rows=rows)
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+        return None

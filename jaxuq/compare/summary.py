@@ -1,0 +1,123 @@
+"""Means over folds and items, paired tests against the baseline, and their Markdown."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from jaxuq.compare.config import FLOOR, Comparison
+from jaxuq.compare.scores import HEADINGS
+from jaxuq.data.terminal import printable
+from jaxuq.metrics import paired_t_test
+
+_SIGNIFICANT = 0.05
+_PAPER = ["rmse", "r", "roc_auc"]
+_UNTESTED = ("mean_z2", "coverage", "range_width", "seconds")
+
+
+def summarise(folds: pd.DataFrame, baseline: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The means for each method and item, and for each method with `_sd` and `_p` columns.
+
+    Spreads and tests are over items, or over folds where there is one item.
+    """
+    values = folds.drop(columns="rows")
+    grouped = folds.groupby(["method", "item"], sort=False)
+    by_item = grouped.mean().assign(rows=grouped["rows"].sum(), folds=grouped.size())
+    one_item = len(folds.index.unique("item")) == 1
+    units = values if one_item else by_item[values.columns]
+    overall = units.groupby("method", sort=False).mean()
+    overall = overall.join(units.groupby("method", sort=False).std(), rsuffix="_sd")
+    if baseline in overall.index:
+        for label in overall.index.drop(baseline):
+            pair = values.loc[label].align(values.loc[baseline], join="inner", axis=0)
+            own, other = pair if one_item else (side.groupby("item").mean() for side in pair)
+            for name in values.columns.drop(list(_UNTESTED), errors="ignore"):
+                overall.loc[label, f"{name}_p"] = float(paired_t_test(own[name], other[name]))
+    return by_item, overall.assign(folds=by_item["folds"].groupby("method").max())
+
+
+def markdown(comparison: Comparison, by_item: pd.DataFrame, overall: pd.DataFrame) -> str:
+    items = by_item.index.unique("item")
+    shown = [name for name in HEADINGS if name in overall]
+    of_text = comparison.columns.text is not None
+    headline = _PAPER if of_text else ["rmse", "nll"]
+    spread = len(items) == 1 and overall["folds"].max() > 1
+    rest = [name for name in shown if name not in headline]
+    parts = [_protocol(comparison, by_item)]
+    for names in (headline, rest):
+        rows = [
+            [_escaped(label), *(_cell(row, name, spread and names is headline) for name in names)]
+            for label, row in overall.iterrows()
+        ]
+        parts.append(_table(["Method", *(HEADINGS[name] for name in names)], rows))
+    notes = ["± is the standard deviation over folds."] * bool(spread)
+    if "rmse_p" in overall and (len(items) > 1 or spread):
+        notes.append(
+            f"A star marks a difference from {_escaped(comparison.baseline)} at 5% in a paired "
+            f"t-test over {'folds' if len(items) == 1 else 'items'}."
+        )
+    parts.append(" ".join(notes))
+    if len(items) > 1:
+        name = "qwk" if of_text else "rmse"
+        rows = [
+            [_escaped(label), *(_number(by_item[name].get((label, i), np.nan)) for i in items)]
+            for label in overall.index
+        ]
+        parts.append(_table([f"{HEADINGS[name]} by item", *map(_escaped, items)], rows))
+    return "\n\n".join(filter(None, parts))
+
+
+def _protocol(comparison: Comparison, by_item: pd.DataFrame) -> str:
+    """What a reader needs beside the table: the data, the folds and each method's settings."""
+    items = len(by_item.index.unique("item"))
+    tested = by_item["rows"].groupby("method").sum().max()
+    run = by_item["folds"].groupby("method").max()
+    source = f"{comparison.folds} random folds"
+    if comparison.splits or comparison.fold_column:
+        source = f"the folds in {comparison.fold_column or getattr(comparison.splits, 'name', '')}"
+    cap = f", on at most {comparison.max_rows:,} rows each" if comparison.max_rows else ""
+    described = {
+        entry.label: [
+            *(f"{name} {value}" for name, value in entry.settings.items()),
+            *[f"at most {entry.max_train_rows} training rows"] * bool(entry.max_train_rows),
+            *[f"{run.get(entry.label, 0)} folds"] * bool(run.get(entry.label) != run.max()),
+        ]
+        for entry in comparison.methods
+    }
+    trained = [described[e.label] for e in comparison.methods if e.method != FLOOR] or [[]]
+    common = [part for part in trained[0] if all(part in parts for parts in trained)]
+    sentences = [
+        f"{comparison.data.name}: {items} item{'s' * (items > 1)}{cap}; {run.max()} of {source}; "
+        f"{tested:,} test scores.",
+        *[f"Settings: {', '.join(common)}."] * bool(common),
+    ]
+    for label, parts in described.items():
+        if own := [part for part in parts if part not in common]:
+            sentences.append(f"{label}: {', '.join(own)}.")
+    if "coverage" in by_item:
+        sentences.append(f"Ranges aim at {comparison.coverage:g} coverage.")
+    return _escaped(" ".join(sentences))
+
+
+def _cell(row: pd.Series, name: str, spread: bool) -> str:
+    text = f"{row[name]:.1f}" if name == "seconds" else _number(row[name])
+    if spread and not np.isnan(row[f"{name}_sd"]):
+        text += f" ± {_number(row[f'{name}_sd'])}"
+    return text + "*" * bool(row.get(f"{name}_p", 1.0) < _SIGNIFICANT)
+
+
+def _number(value: float) -> str:
+    if np.isnan(value):
+        return "n/a"
+    return f"{value:.3f}" if value == 0 or 0.001 <= abs(value) < 1000 else f"{value:.3g}"
+
+
+def _table(header: list[str], rows: Sequence[list[str]]) -> str:
+    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\|<\[*`])", r"\\\1", printable(text))

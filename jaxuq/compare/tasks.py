@@ -1,0 +1,115 @@
+"""A comparison's table, cut into what one model learns and the folds that test it."""
+
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxuq.compare.config import Comparison
+from jaxuq.core.errors import InputError
+from jaxuq.core.scale import Scale
+from jaxuq.core.scale_book import parse_scales, resolve_scales
+from jaxuq.data.tables import Table, read_table
+
+logger = logging.getLogger(__name__)
+
+
+class Fold(NamedTuple):
+    """Row numbers of the whole table, from 0."""
+
+    train: np.ndarray
+    test: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One question and the targets that are learnt together. Arrays span the whole table."""
+
+    question: str
+    targets: list[str]
+    scales: list[Scale] | None
+    inputs: np.ndarray  # Texts as objects, or `[row, feature]`.
+    references: np.ndarray | None
+    truth: np.ndarray  # `[row, target]`
+    folds: list[Fold]
+
+
+def read_tasks(comparison: Comparison, *, encoding: str, sheet: str | None) -> list[Task]:
+    columns = comparison.columns
+    optional = (columns.text, columns.reference, columns.per, comparison.fold_column)
+    needed = [*columns.targets, *columns.features, *filter(None, optional)]
+    table = read_table(comparison.data, encoding=encoding, sheet=sheet, columns=needed)
+    questions = table.labels(columns.per) if columns.per else np.full(len(table), "")
+    truth = np.stack(
+        [table.numbers(n, allow_missing=bool(columns.text)) for n in columns.targets], 1
+    )
+    if np.isnan(truth).all():
+        raise InputError(f"{comparison.data} has no rows with a score.")
+    if columns.text:
+        inputs = np.array(table.texts(columns.text), object)
+        book = resolve_scales(truth, questions, columns.targets, parse_scales(comparison.scale))
+    else:
+        inputs, book = np.stack([table.numbers(name) for name in columns.features], 1), None
+    references = np.array(table.texts(columns.reference), object) if columns.reference else None
+    if unscored := np.isnan(truth).all(axis=1).sum():
+        logger.info("Left out %d rows with no score.", unscored)
+    given = _given_folds(comparison, table)
+    tasks = []
+    for question in comparison.questions or dict.fromkeys(questions.tolist()):
+        if question not in questions:
+            raise InputError(f"{comparison.data} has no question {question!r} in {columns.per!r}.")
+        marked = ~np.isnan(truth) & (questions == question)[:, None]
+        items = np.flatnonzero(marked.any(axis=0)).tolist()
+        separate = comparison.separate_targets or book is None
+        for group in filter(None, [[item] for item in items] if separate else [items]):
+            folds = _folds(np.flatnonzero(marked[:, group].any(axis=1)), given, comparison)
+            if not all(len(fold.train) > 1 and len(fold.test) for fold in folds):
+                whose = f"Question {question!r}" if columns.per else comparison.data
+                raise InputError(f"{whose} has too few rows to fill {len(folds)} folds.")
+            names = [columns.targets[item] for item in group]
+            scales = [book[question][item] for item in group] if book else None
+            tasks.append(Task(question, names, scales, inputs, references, truth[:, group], folds))
+    return tasks
+
+
+def _folds(rows: np.ndarray, given: list[Fold] | None, comparison: Comparison) -> list[Fold]:
+    """These depend on no other question, so a config that lists fewer gets the same ones."""
+    rows = np.random.default_rng(comparison.seed).permutation(rows)[: comparison.max_rows]
+    if given is not None:
+        return [Fold(*(part[np.isin(part, rows)] for part in fold)) for fold in given]
+    tested = (np.sort(rows[fold :: comparison.folds]) for fold in range(comparison.folds))
+    if comparison.folds > len(rows):
+        raise InputError(f"{len(rows)} rows are too few to fill {comparison.folds} folds.")
+    return [Fold(np.setdiff1d(rows, test), test) for test in tested]
+
+
+def _given_folds(comparison: Comparison, table: Table) -> list[Fold] | None:
+    if comparison.splits:
+        return _read_splits(comparison.splits, len(table))
+    if not comparison.fold_column:
+        return None
+    labels = table.labels(comparison.fold_column)
+    if (empty := np.flatnonzero(labels == "")).size:
+        raise InputError(f"In {table.where(empty[0])}, {comparison.fold_column!r} names no fold.")
+    names = sorted(set(labels), key=lambda name: (len(name), name))  # 2 comes before 10.
+    return [Fold(np.flatnonzero(labels != name), np.flatnonzero(labels == name)) for name in names]
+
+
+def _read_splits(path: Path, rows: int) -> list[Fold]:
+    try:
+        splits = json.loads(path.read_bytes())
+        folds = [Fold(np.array(split["train"]), np.array(split["test"])) for split in splits]
+    except (ValueError, KeyError, TypeError):
+        folds = []
+    if not folds or any(p.ndim != 1 or p.dtype.kind != "i" for fold in folds for p in fold):
+        raise InputError(f'{path} should be a JSON list of {{"train": [rows], "test": [rows]}}.')
+    for number, fold in enumerate(folds):
+        used = np.concatenate(fold)
+        if used.min() < 0 or used.max() >= rows:
+            raise InputError(f"Split {number} of {path} has rows outside 0 to {rows - 1}.")
+        if np.isin(fold.test, fold.train).any():
+            raise InputError(f"Split {number} of {path} tests on rows that it trains on.")
+    return folds
