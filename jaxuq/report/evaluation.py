@@ -1,0 +1,163 @@
+"""A file's figures: for each question and target, averaged, by subgroup, and flagged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxuq.report.figures import (
+    LIMITS,
+    SUBGROUP_LIMITS,
+    Figure,
+    Figures,
+    broken_limits,
+    item_figures,
+    subgroup_figures,
+)
+from jaxuq.report.marked_file import Item, MarkedFile, natural_order
+
+# By column, then by the group's label.
+Subgroups = dict[str, dict[str, Figures]]
+# A mean of these over a few rows a question would mislead.
+_WITHIN_QUESTION = ("qwk", "r", "rmse")
+# From this many rows, a group is also flagged on a single question.
+_ROWS_TO_FLAG = 30
+
+
+class Result(NamedTuple):
+    item: Item
+    figures: Figures
+    subgroups: Subgroups
+
+
+class Summary(NamedTuple):
+    """One target over all its questions."""
+
+    figures: Figures
+    subgroups: Subgroups
+
+
+class Flag(NamedTuple):
+    """A figure past its limit. With no `question`, it is for all questions together."""
+
+    metric: str
+    value: float
+    limit: float
+    n: int
+    target: str
+    question: str | None = None
+    subgroup: str | None = None
+    group: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    marked: MarkedFile
+    results: list[Result]
+    targets: dict[str, Summary]
+    mean: Figures
+    flags: list[Flag]
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain values, with null for an undefined figure."""
+        return {
+            "file": self.marked.table.source,
+            "rows": len(self.marked.table),
+            "per": self.marked.per,
+            "mean": _plain(self.mean),
+            "targets": {
+                target: {"mean": _plain(figures), "subgroups": _plain(subgroups)}
+                for target, (figures, subgroups) in self.targets.items()
+            },
+            "results": [
+                {
+                    "target": item.target,
+                    "question": item.question,
+                    "scale": item.scale and str(item.scale),
+                    "n": int(item.judged.sum()),
+                    "metrics": _plain(figures),
+                    "subgroups": _plain(subgroups),
+                }
+                for item, figures, subgroups in self.results
+            ],
+            "flags": [flag._asdict() for flag in self.flags],
+        }
+
+
+def evaluate_marked(marked: MarkedFile) -> Evaluation:
+    results = [Result(item, item_figures(item), _subgroups(item, marked)) for item in marked.items]
+    targets, flags = {}, []
+    for target in dict.fromkeys(item.target for item in marked.items):
+        own = [result for result in results if result.item.target == target]
+        pooled = {column: _pool([r.subgroups[column] for r in own]) for column in marked.subgroups}
+        targets[target] = Summary(_mean([result.figures for result in own]), pooled)
+        scored = [result for result in own if result.item.scale]
+        if scored:
+            flags += _subgroup_flags(pooled, target, None)
+        for item, figures, subgroups in scored:
+            flags += _flags(figures, LIMITS, target, item.question)
+            if len(own) > 1:
+                within = _subgroup_flags(subgroups, target, item.question)
+                flags += [flag for flag in within if flag.n >= _ROWS_TO_FLAG]
+    return Evaluation(marked, results, targets, _mean([r.figures for r in results]), flags)
+
+
+def _subgroups(item: Item, marked: MarkedFile) -> Subgroups:
+    own = {column: labels[item.rows] for column, labels in marked.subgroups.items()}
+    return {
+        column: {
+            group: subgroup_figures(item, labels == group)
+            for group in sorted(set(labels.tolist()), key=natural_order)
+        }
+        for column, labels in own.items()
+    }
+
+
+def _pool(questions: Sequence[dict[str, Figures]]) -> dict[str, Figures]:
+    """Weighted by rows, since a group may have only one or two answers to a question."""
+    if len(questions) == 1:
+        return questions[0]
+    pooled = {}
+    for group in sorted({group for question in questions for group in question}, key=natural_order):
+        mean = _mean(
+            [question[group] for question in questions if group in question], weighted=True
+        )
+        pooled[group] = {name: mean[name] for name in mean if name not in _WITHIN_QUESTION}
+    return pooled
+
+
+def _mean(parts: Sequence[Figures], *, weighted: bool = False) -> Figures:
+    """Each figure's mean over the parts that define it."""
+    mean = {}
+    for name in dict.fromkeys(name for part in parts for name in part):
+        figures = [part[name] for part in parts if name in part]
+        if defined := [figure for figure in figures if not figure.reason]:
+            values, counts = zip(*defined, strict=True)
+            value = np.average(values, weights=counts if weighted else None)
+            mean[name] = Figure(float(value), sum(counts))
+        else:
+            mean[name] = Figure(figures[0].value, sum(figure.n for figure in figures))
+    return mean
+
+
+def _flags(figures: Figures, limits: dict[str, tuple[float, float]], *place: Any) -> list[Flag]:
+    broken = broken_limits(figures, limits).items()
+    return [Flag(name, figures[name].value, at, figures[name].n, *place) for name, at in broken]
+
+
+def _subgroup_flags(subgroups: Subgroups, target: str, question: str | None) -> list[Flag]:
+    return [
+        flag
+        for column, groups in subgroups.items()
+        for group, figures in groups.items()
+        for flag in _flags(figures, SUBGROUP_LIMITS, target, question, column, group)
+    ]
+
+
+def _plain(figures: Any) -> dict[str, Any]:
+    if not isinstance(figures, Figure):
+        return {name: _plain(part) for name, part in figures.items()}
+    if figures.reason:
+        return {"value": None, "n": figures.n, "reason": figures.reason}
+    return {"value": float(figures.value), "n": figures.n}

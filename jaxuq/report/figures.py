@@ -1,0 +1,158 @@
+"""The figures for one target on one question, and which of them call for a look."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxuq import metrics
+from jaxuq.metrics.undefined import Undefined, average
+from jaxuq.report.marked_file import Item
+
+
+class Figure(NamedTuple):
+    """A metric's value, which may be `Undefined`, and the rows that it rests on."""
+
+    value: float
+    n: int
+
+    @property
+    def reason(self) -> str | None:
+        if np.isfinite(self.value):
+            return None
+        return getattr(self.value, "reason", "it is infinite")
+
+
+Figures = dict[str, Figure]
+
+# The customary limits for automated scoring, as (least, most).
+LIMITS = {
+    "qwk": (0.70, np.inf),
+    "r": (0.70, np.inf),
+    "smd": (-0.15, 0.15),
+    "degradation": (-0.10, np.inf),
+    "degradation_r": (-0.10, np.inf),
+}
+SUBGROUP_LIMITS = {"dsm": (-0.10, 0.10)}
+
+
+def item_figures(item: Item) -> Figures:
+    """Every figure that the file has the columns for."""
+    figures = _agreement(item)
+    if item.raters is not None:
+        figures |= _against_raters(item, item.raters, figures)
+    return figures | _uncertainty(item) | _review(item)
+
+
+def subgroup_figures(item: Item, in_group: np.ndarray) -> Figures:
+    group = item.take(in_group)
+    figures = _agreement(group) | _uncertainty(group) | _review(group)
+    if not item.classes:
+        n = int(group.judged.sum())
+        figures["dsm"] = Figure(metrics.dsm(item.truth, item.mean, in_group), n)
+    if item.scale:
+        figures["dsm_rounded"] = Figure(metrics.dsm(item.truth, item.score, in_group), n)
+    kept = "dsm dsm_rounded qwk r rmse exact_agreement accuracy range_coverage share_reviewed"
+    return {name: figures[name] for name in kept.split() if name in figures}
+
+
+def broken_limits(figures: Figures, limits: dict[str, tuple[float, float]]) -> dict[str, float]:
+    """For each figure that is past a limit, that limit."""
+    return {
+        name: least if figures[name].value < least else most
+        for name, (least, most) in limits.items()
+        # Rounded, so that a figure exactly at its limit is not flagged for its last bit.
+        if name in figures and ((value := round(figures[name].value, 12)) < least or value > most)
+    }
+
+
+def _figure(metric: Callable[..., float], *columns: np.ndarray, **options: Any) -> Figure:
+    complete = ~np.isnan(np.array(columns, float)).any(axis=0)
+    return Figure(metric(*columns, **options), int(complete.sum()))
+
+
+def _agreement(item: Item) -> Figures:
+    if item.classes:
+        return {"accuracy": _figure(average, 1 - item.wrong)}
+    unrounded, rounded, scale = (item.truth, item.mean), (item.truth, item.score), item.scale
+    figures = {
+        "rmse": _figure(metrics.rmse, *unrounded),
+        "r": _figure(metrics.pearson, *unrounded),
+        "smd": _figure(metrics.smd, *unrounded),
+    }
+    if not scale:
+        return figures
+    return figures | {
+        "qwk": _figure(metrics.qwk, *rounded, scale=scale),
+        "kappa": _figure(metrics.kappa, *rounded, scale=scale),
+        "exact_agreement": _figure(metrics.agreement_rate, *rounded, scale=scale),
+        "adjacent_agreement": _figure(metrics.agreement_rate, *rounded, scale=scale, within=1),
+        "qwk_unrounded": _figure(metrics.qwk, *unrounded),
+        "rmse_rounded": _figure(metrics.rmse, *rounded),
+        "r_rounded": _figure(metrics.pearson, *rounded),
+        "smd_rounded": _figure(metrics.smd, *rounded),
+    }
+
+
+def _against_raters(item: Item, raters: np.ndarray, machine: Figures) -> Figures:
+    second = raters[np.arange(len(raters)), np.isnan(raters).argmin(axis=1)]
+    pair, scale = (item.truth, second), item.scale
+    figures = {
+        "rater_r": _figure(metrics.pearson, *pair),
+        "rater_smd": _figure(metrics.smd, *pair, pooled=True),
+    }
+    if scale:
+        figures |= {
+            "rater_qwk": _figure(metrics.qwk, *pair, scale=scale),
+            "rater_kappa": _figure(metrics.kappa, *pair, scale=scale),
+            "rater_exact_agreement": _figure(metrics.agreement_rate, *pair, scale=scale),
+            "rater_adjacent_agreement": _figure(
+                metrics.agreement_rate, *pair, scale=scale, within=1
+            ),
+        }
+    for name, metric in (("degradation", "qwk"), ("degradation_r", "r")):
+        if metric in machine:
+            ours, theirs = machine[metric], figures[f"rater_{metric}"]
+            undefined = [side for side in (theirs, ours) if side.reason]
+            figures[name] = (
+                undefined[0] if undefined else Figure(ours.value - theirs.value, theirs.n)
+            )
+    if not figures["rater_r"].n:
+        figures = dict.fromkeys(figures, Figure(Undefined("no row has two human scores"), 0))
+    ratings = np.column_stack([item.truth, raters])
+    counts = (~np.isnan(ratings) & ~np.isnan(item.mean)[:, None]).sum(axis=1)
+    n = int(np.count_nonzero(counts)) if (counts > 1).any() else 0
+    return figures | {"prmse": Figure(metrics.prmse(ratings, item.mean), n)}
+
+
+def _uncertainty(item: Item) -> Figures:
+    figures = {}
+    if item.variance is not None:
+        moments = (item.truth, item.mean, item.variance)
+        figures["nll"] = _figure(metrics.gaussian_nll, *moments)
+        figures["mean_squared_z"] = _figure(metrics.mean_squared_z, *moments)
+    if item.uncertainty is not None and not item.is_measured:
+        figures["error_auc"] = _figure(metrics.error_auc, item.wrong, item.uncertainty)
+    if item.p_error is not None:
+        figures["error_auc_p_error"] = _figure(metrics.error_auc, item.wrong, item.p_error)
+        figures["calibration_error"] = _figure(metrics.calibration_error, item.wrong, item.p_error)
+    if item.low is not None and item.high is not None:
+        truth = item.scale.snap(item.truth) if item.scale else item.truth
+        figures["range_coverage"] = _figure(metrics.range_coverage, truth, item.low, item.high)
+        figures["range_width"] = _figure(average, item.high - item.low)
+    if item.set_size is not None and item.in_set is not None:
+        figures["set_coverage"] = _figure(average, item.in_set)
+        figures["share_decided"] = _figure(average, item.set_size == 1)
+        figures["accuracy_decided"] = _figure(average, item.in_set[item.set_size == 1])
+    return figures
+
+
+def _review(item: Item) -> Figures:
+    if item.review is None:
+        return {}
+    final = np.where(item.review, item.truth, item.score)
+    return {
+        "share_reviewed": _figure(average, item.review),
+        "error_rate_accepted": _figure(average, item.wrong[~item.review]),
+        "rmse_final": _figure(metrics.rmse, item.truth, final),
+    }

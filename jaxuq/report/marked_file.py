@@ -1,0 +1,285 @@
+"""A table of predictions and true values, read for evaluation."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxuq.core.errors import InputError
+from jaxuq.core.scale import Scale
+from jaxuq.core.scale_book import resolve_scales
+from jaxuq.data.header import name_key
+from jaxuq.data.run_record import RunRecord, read_run_record
+from jaxuq.data.tables import Table, read_table
+from jaxuq.data.terminal import quoted
+
+logger = logging.getLogger(__name__)
+
+# Values that would need a finer scale than this are measurements, unless a scale is given.
+MAX_INFERRED_LEVELS = 101
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """One target on one question. Arrays have one value a row, or are None if the file has none.
+
+    Attributes:
+        rows: Positions in the table.
+        truth: The human score, the measured value, or the number of one of `classes`.
+        score: The prediction as reported: on the scale, where there is one.
+        mean: The prediction before rounding.
+        raters: `[row, rater]`, the human scores other than `truth`.
+        set_size: How many labels are still possible; `in_set` is whether the true one is.
+    """
+
+    target: str
+    rows: np.ndarray
+    truth: np.ndarray
+    score: np.ndarray
+    mean: np.ndarray
+    question: str | None = None
+    scale: Scale | None = None
+    classes: list[str] | None = None
+    raters: np.ndarray | None = None
+    variance: np.ndarray | None = None
+    aleatoric: np.ndarray | None = None
+    epistemic: np.ndarray | None = None
+    uncertainty: np.ndarray | None = None
+    p_error: np.ndarray | None = None
+    low: np.ndarray | None = None
+    high: np.ndarray | None = None
+    set_size: np.ndarray | None = None
+    in_set: np.ndarray | None = None
+    review: np.ndarray | None = None
+
+    def take(self, index: np.ndarray) -> "Item":
+        named = ((field.name, getattr(self, field.name)) for field in fields(self))
+        arrays: dict[str, Any] = {n: a[index] for n, a in named if isinstance(a, np.ndarray)}
+        return replace(self, **arrays)
+
+    @property
+    def judged(self) -> np.ndarray:
+        """Whether each row has both a true value and a prediction."""
+        return ~np.isnan(self.truth + self.score)
+
+    @property
+    def error(self) -> np.ndarray:
+        return self.score - (self.scale.snap(self.truth) if self.scale else self.truth)
+
+    @property
+    def wrong(self) -> np.ndarray:
+        """1 or 0, and NaN for a row that cannot be judged."""
+        return np.where(self.judged, self.error != 0, np.nan)
+
+    @property
+    def is_measured(self) -> bool:
+        return self.scale is None and self.classes is None
+
+
+@dataclass(frozen=True, eq=False)
+class MarkedFile:
+    """`review` and `risk` have one value a row of `table`, as do the labels in `subgroups`."""
+
+    table: Table
+    record: RunRecord | None
+    per: str | None
+    items: list[Item]
+    subgroups: dict[str, np.ndarray]
+    review: np.ndarray | None
+    risk: np.ndarray | None
+
+
+def read_marked_file(
+    path: Path,
+    targets: Sequence[str],
+    *,
+    prediction: str | None = None,
+    raters: Sequence[str] = (),
+    per: str | None = None,
+    subgroups: Sequence[str] = (),
+    scales: Mapping[str, Scale] | None = None,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+) -> MarkedFile:
+    """The output of `predict`, or with `prediction`, anyone's scores in that column."""
+    targets = list(dict.fromkeys(targets))
+    if len(targets) > 1 and prediction:
+        raise InputError("--prediction is one column, so it goes with one --target.")
+    if len(targets) > 1 and len(raters) not in (0, len(targets)):
+        raise InputError("With several targets, give one --rater for each, in the same order.")
+    needed = [*targets, *raters, *subgroups, *filter(None, [prediction, per])]
+    table = read_table(path, encoding=encoding, sheet=sheet, columns=needed)
+    if not len(table):
+        raise InputError(f"{path} has a header but no rows.")
+    ours = prediction is None or name_key(prediction) == name_key(f"{targets[0]}_pred")
+    record = read_run_record(path) if ours else None
+    if record and record.columns.per and not per:
+        logger.info(f"All questions are pooled. To part them, give --per {record.columns.per!r}.")
+    review = _review_column(table) if ours else None
+    questions = table.labels(per) if per else np.full(len(table), "")
+
+    wholes = []
+    for index, target in enumerate(targets):
+        whole = _read_target(table, target, None if ours else prediction)
+        others = raters if len(targets) == 1 else raters[index : index + 1]
+        wholes.append(replace(whole, raters=_read_raters(table, whole, others), review=review))
+    given = _given_scales(wholes, questions, scales) if scales else None
+
+    items = []
+    for index, whole in enumerate(wholes):
+        for question in sorted(set(questions.tolist()), key=natural_order):
+            item = replace(whole.take(questions == question), question=question if per else None)
+            if len(targets) > 1 and np.isnan([item.truth, item.score]).all() and whole.judged.any():
+                continue  # This question does not have this target.
+            if given:
+                item = _on_scale(item, given[question][index])
+            elif not item.classes and not (record and not record.scales):
+                scale = _recorded_scale(item, record, per) or _shown_scale([item, whole], ours)
+                item = _on_scale(item, scale)
+            items.append(item)
+    groups = {table.name(name): table.labels(name) for name in subgroups}
+    risk = _optional(table, "review_risk") if ours else None
+    return MarkedFile(table, record, per and table.name(per), items, groups, review, risk)
+
+
+def natural_order(label: str) -> list[Any]:
+    """Puts question 2 before question 10."""
+    parts = re.split(r"([0-9]{1,18})", label)
+    return [[int(part) if index % 2 else part for index, part in enumerate(parts)], label]
+
+
+def _read_target(table: Table, target: str, prediction: str | None) -> Item:
+    rows, name = np.arange(len(table)), table.name(target)
+    if prediction is None and table.find(f"{target}_pred") is None:
+        raise InputError(
+            f"{table.source} has no column {target + '_pred'!r}. Run `jaxuq predict` first, or "
+            "name the column of machine scores with --prediction."
+        )
+    if prediction is None and table.find(f"{target}_set"):
+        item = _read_classes(table, name)
+    else:
+        truth = table.numbers(target, allow_missing=True)
+        score = table.numbers(prediction or f"{target}_pred", allow_missing=True)
+        parts = {} if prediction else _read_parts(table, target)
+        item = Item(name, rows, truth, score, **{"mean": score} | parts)
+    for values, lack in ((item.truth, "true value"), (item.score, "prediction")):
+        if count := np.isnan(values).sum():
+            logger.info(f"Left out {count:,} of {len(table):,} rows with no {lack} for {name!r}.")
+    return item
+
+
+def _read_parts(table: Table, target: str) -> dict[str, Any]:
+    suffixes = {"variance": "var", "aleatoric": "var_aleatoric", "epistemic": "var_epistemic"}
+    suffixes |= {name: name for name in ("mean", "uncertainty", "p_error", "low", "high")}
+    parts = {name: _optional(table, f"{target}_{suffix}") for name, suffix in suffixes.items()}
+    return {name: values for name, values in parts.items() if values is not None}
+
+
+def _read_classes(table: Table, target: str) -> Item:
+    truth, score = table.labels(target), table.labels(f"{target}_pred")
+    classes = sorted({*truth.tolist(), *score.tolist()} - {""}, key=natural_order)
+    codes = {"": np.nan} | {label: float(code) for code, label in enumerate(classes)}
+    true, predicted = (np.array([codes[label] for label in side]) for side in (truth, score))
+    sets = [set(text.split("|")) - {""} for text in table.labels(f"{target}_set")]
+    return Item(
+        target,
+        np.arange(len(table)),
+        true,
+        predicted,
+        predicted,
+        classes=classes,
+        uncertainty=_optional(table, f"{target}_uncertainty"),
+        set_size=np.array([len(labels) for labels in sets], float),
+        in_set=np.where(truth == "", np.nan, list(map(set.__contains__, sets, truth))),
+    )
+
+
+def _optional(table: Table, name: str) -> np.ndarray | None:
+    if table.find(name) is None:
+        return None
+    return table.numbers(name, allow_missing=True, allow_infinite=True)
+
+
+def _review_column(table: Table) -> np.ndarray | None:
+    if table.find("review") is None:
+        return None
+    words = np.char.lower(table.labels("review"))
+    sent, known = np.isin(words, ["true", "1"]), np.isin(words, ["true", "1", "false", "0"])
+    if known.all():
+        return sent
+    if table.find("review_risk") is None:
+        return None  # The user's own column, which happens to have this name.
+    row = int(known.argmin())
+    cell = quoted(str(words[row]))
+    raise InputError(f"In {table.where(row)}, column 'review': {cell} is not true or false.")
+
+
+def _read_raters(table: Table, item: Item, names: Sequence[str]) -> np.ndarray | None:
+    others = [name for name in dict.fromkeys(map(table.name, names)) if name != item.target]
+    if not others or item.classes:
+        return None
+    raters = np.stack([table.numbers(name, allow_missing=True) for name in others], axis=1)
+    both = ~np.isnan(item.truth + raters.sum(axis=1))
+    derived = (np.allclose(item.truth[both], f(raters[both], axis=1)) for f in (np.sum, np.mean))
+    if len(others) > 1 and both.any() and any(derived):
+        logger.warning(
+            f"{item.target!r} is the raters' sum or mean, but counts as a rater of its own, which "
+            f"overstates their agreement. For those figures give --target {others[0]!r}."
+        )
+    return raters
+
+
+def _human_scores(item: Item) -> np.ndarray:
+    scores = item.truth if item.raters is None else np.append(item.truth, item.raters)
+    return scores[~np.isnan(scores)]
+
+
+def _given_scales(
+    wholes: list[Item], questions: np.ndarray, scales: Mapping[str, Scale]
+) -> dict[str, list[Scale]]:
+    if any(whole.classes for whole in wholes):
+        raise InputError("--scale is for scores, and these predictions are labels.")
+    # Raters are stacked below the first scores, so that theirs are held to the scale too.
+    columns = [w.truth if w.raters is None else np.append(w.truth, w.raters.T) for w in wholes]
+    scores = np.stack([np.resize(column, max(map(len, columns))) for column in columns], axis=1)
+    targets = [whole.target for whole in wholes]
+    return resolve_scales(scores, np.resize(questions, len(scores)), targets, scales)
+
+
+def _recorded_scale(item: Item, record: RunRecord | None, per: str | None) -> Scale | None:
+    """The model's scale, unless a person gave a score that is not on it."""
+    keys = [name_key(target) for target in record.columns.targets] if record else []
+    if not record or name_key(item.target) not in keys:
+        return None
+    same_questions = per and name_key(per) == name_key(record.columns.per or "")
+    questions = {item.question} & set(record.scales) if same_questions else record.scales
+    found = {record.scales[str(q)][keys.index(name_key(item.target))] for q in questions}
+    scale = found.pop() if len(found) == 1 else None
+    return scale if scale and scale.holds(_human_scores(item)).all() else None
+
+
+def _shown_scale(candidates: list[Item], ours: bool) -> Scale | None:
+    """The scale of the first candidate whose scores differ; None if they are measurements."""
+    for item in candidates:
+        seen, machine = _human_scores(item), item.score[~np.isnan(item.score)]
+        # Unrounded machine scores say nothing about the levels that there are.
+        halves = (seen % 1).any() and not (machine % 0.5).any()
+        if ours or halves or not (machine % 1).any():
+            seen = np.append(seen, machine)
+        if len(np.unique(seen)) > 1:
+            try:
+                scale = Scale.infer(seen)
+            except InputError:
+                return None
+            is_score = item.p_error is not None or scale.count <= MAX_INFERRED_LEVELS
+            return scale if is_score else None
+    only = seen[0] if seen.size else 0.0
+    return Scale(only - 1, only + 1)
+
+
+def _on_scale(item: Item, scale: Scale | None) -> Item:
+    return replace(item, scale=scale, score=scale.snap(item.score)) if scale else item

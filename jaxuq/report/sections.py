@@ -1,0 +1,176 @@
+"""The content of the report page's sections. Each is empty where the file lacks its columns."""
+
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxuq.core.scale import Scale
+from jaxuq.data.cells import cell_text
+from jaxuq.metrics.agreement import confusion
+from jaxuq.metrics.uncertainty import reliability
+from jaxuq.report.charts import Axis, Chart, thinned
+from jaxuq.report.decision import Decision
+from jaxuq.report.marked_file import Item, MarkedFile
+
+# A longer scale gets a scatter plot in place of a table of counts.
+_MOST_TABLED_LEVELS = 13
+_MISTAKES = 10
+_ANSWER_NAMES = ("answer", "text", "response", "essay", "EssayText")
+_EXCERPT_CHARACTERS = 600
+
+
+class Confusion(NamedTuple):
+    title: str
+    labels: list[str]
+    counts: list[list[int]]
+
+
+class Mistake(NamedTuple):
+    place: str
+    text: str | None
+    truth: str
+    score: str
+    doubt: str
+
+
+def decision_chart(decision: Decision) -> Chart:
+    shares = np.linspace(0, 1, 201)
+    label = "RMSE that remains" if decision.measured else "Rows that end up wrong"
+    y = Axis.over(label, [0, decision.ideal[0]], is_share=not decision.measured)
+    x = Axis.over("Share checked by a person", [0, 1], is_share=True)
+    chart = Chart("Final error against the share checked", x, y)
+    for style, name, curve in (
+        ("model", "Most doubtful first", decision.by_risk),
+        ("chance", "At random", decision.at_random),
+        ("ideal", "Ideal: the errors first", decision.ideal),
+    ):
+        if curve is not None:
+            chart.line(style, name, shares, decision.at(curve, shares))
+    if decision.chosen:
+        chart.scatter("chosen", "This run", [decision.chosen[0]], [decision.chosen[1]], 6.5)
+    return chart
+
+
+def comparisons(items: list[Item]) -> list[Confusion | Chart]:
+    """Predictions against the truth, with a target's questions pooled where they share a scale."""
+    alike: dict[tuple[str, Scale | None], list[Item]] = {}
+    for item in items:
+        alike.setdefault((item.target, item.scale), []).append(item)
+    panels: list[Confusion | Chart] = []
+    for (target, scale), group in alike.items():
+        title = target
+        if len(group) < sum(item.target == target for item in items):
+            names = [item.question or "(blank)" for item in group]
+            title += f", question{'s' * (len(names) > 1)} {', '.join(names[:6])}"
+            title += " and others" * (len(names) > 6)
+        truth, score = _joined(group, "truth", "score")
+        labels = group[0].classes or ([f"{level:.4g}" for level in scale.levels] if scale else [])
+        if truth.size and 1 < len(labels) <= _MOST_TABLED_LEVELS:
+            counts = confusion(truth, score, scale or Scale(0, len(labels) - 1))
+            panels.append(Confusion(title, labels, counts.tolist()))
+        elif truth.size:
+            x = Axis.over("True value", np.append(truth, score))
+            chart, some = Chart(title, x, x._replace(label="Prediction")), thinned(len(truth))
+            chart.line("chance", "A perfect prediction", [x.low, x.high], [x.low, x.high])
+            chart.scatter("right", "", truth[some], score[some])
+            panels.append(chart)
+    return panels
+
+
+def reliability_chart(items: list[Item]) -> Chart | None:
+    wrong, p_error = _joined(items, "wrong", "p_error")
+    truth, mean, variance = _joined(items, "truth", "mean", "variance")
+    if wrong.size:
+        counts, stated, found = reliability(wrong, p_error)
+        labels, radius = (
+            ("Stated chance of error", "Actually wrong"),
+            3 + 9 * np.sqrt(counts / wrong.size),
+        )
+    elif truth.size:
+        stated = np.linspace(0.1, 0.9, 9)
+        reach = np.array([NormalDist().inv_cdf((1 + share) / 2) for share in stated])
+        found = np.mean((truth - mean) ** 2 <= reach[:, None] ** 2 * variance, axis=1)
+        labels, radius = ("Stated chance of being in range", "Actually in range"), np.array(4.5)
+    else:
+        return None
+    chart = Chart("Reliability", *(Axis.over(label, [0, 1], is_share=True) for label in labels))
+    chart.line("chance", "Perfectly honest", [0, 1], [0, 1])
+    chart.scatter("model", "This model", stated, found, radius)
+    return chart
+
+
+def doubt_chart(items: list[Item]) -> Chart | None:
+    """Aleatoric against epistemic standard deviation. Measured targets share no unit."""
+    if measured := all(item.is_measured for item in items):
+        items = [item for item in items if item.target == items[0].target]
+    columns = _joined(items, "aleatoric", "epistemic", "error", "variance")
+    if not columns.size:
+        return None
+    aleatoric, epistemic, error, variance = columns[:, thinned(columns.shape[1])]
+    x, y = np.sqrt(np.clip([aleatoric, epistemic], 0, None))
+    chart = Chart(
+        "Two kinds of doubt",
+        Axis.over("Doubt in the data (aleatoric SD)", np.append(x, 0)),
+        Axis.over("Doubt in the model (epistemic SD)", np.append(y, 0)),
+    )
+    missed = error**2 > 4 * variance if measured else error != 0
+    chart.scatter("right", "Within 2 SD" if measured else "Right", x[~missed], y[~missed])
+    chart.scatter("wrong", "Further off" if measured else "Wrong", x[missed], y[missed])
+    return chart
+
+
+def worst_mistakes(marked: MarkedFile) -> list[Mistake]:
+    """The wrong rows with the least doubt, or the biggest misses where no doubt is stated."""
+    found = []
+    for item in marked.items:
+        doubt = item.p_error if item.p_error is not None else item.uncertainty
+        if item.is_measured and item.variance is not None:
+            doubt = -np.abs(item.error) / np.sqrt(item.variance.clip(min=1e-300))
+            doubt[doubt > -2] = np.nan
+        doubt = -np.abs(item.error) if doubt is None else doubt
+        rows = np.flatnonzero((item.wrong == 1) & ~np.isnan(doubt))
+        rows = rows[np.argsort(doubt[rows], kind="stable")[:_MISTAKES]]
+        found += [(float(doubt[row]), item, int(row)) for row in rows]
+    found.sort(key=lambda mistake: mistake[0])
+    answers = _answer_column(marked)
+    return [_mistake(marked, answers, *mistake) for mistake in found[:_MISTAKES]]
+
+
+def _mistake(
+    marked: MarkedFile, answers: str | None, doubt: float, item: Item, row: int
+) -> Mistake:
+    table, at = marked.table, int(item.rows[row])
+    place = table.place.format(table.lines[at]).removesuffix(" of ").capitalize()
+    if any(other.target != item.target for other in marked.items):
+        place += f" · {item.target}"
+    if item.question:
+        place += f" · question {item.question}"
+    if item.review is not None and item.review[row]:
+        place += " · sent to review"
+    text = cell_text(table.column(answers)[at]) if answers else None
+    if text and len(text) > _EXCERPT_CHARACTERS:
+        text = text[:_EXCERPT_CHARACTERS] + "…"
+    values = item.truth[row], item.score[row]
+    truth, score = (item.classes[int(v)] if item.classes else f"{v:.5g}" for v in values)
+    if item.is_measured and item.variance is not None:
+        stated = f"{-doubt:.3g} SD off"
+    elif item.p_error is not None:
+        stated = f"{1 - doubt:.0%} sure"
+    else:
+        stated = "" if item.uncertainty is None else f"uncertainty {doubt:.3g}"
+    return Mistake(place, text, truth, score, stated)
+
+
+def _answer_column(marked: MarkedFile) -> str | None:
+    """Without the run's record, only a column named like an answer is quoted."""
+    names = [marked.record.columns.text] if marked.record else _ANSWER_NAMES
+    return next(filter(None, map(marked.table.find, filter(None, names))), None)
+
+
+def _joined(items: list[Item], *names: str) -> np.ndarray:
+    """`[name, row]` over the items that have these arrays, without the rows that have a gap."""
+    parts = [[getattr(item, name) for name in names] for item in items]
+    arrays = [np.array(part) for part in parts if all(array is not None for array in part)]
+    joined = np.concatenate([np.zeros((len(names), 0)), *arrays], axis=1)
+    return joined[:, ~np.isnan(joined).any(axis=0)]

@@ -1,0 +1,111 @@
+"""An evaluation as text for a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.cells import cell_len
+
+from jaxuq.data.terminal import printable
+from jaxuq.report.evaluation import Evaluation, Result, Summary
+from jaxuq.report.figures import Figures
+from jaxuq.report.glossary import TERMS, flag_sentence, shown
+
+# What fits on a line for each question or group. The JSON has every figure for each.
+_BY_QUESTION = {
+    "qwk": "QWK",
+    "r": "r",
+    "rmse": "RMSE",
+    "exact_agreement": "Exact",
+    "adjacent_agreement": "Adjacent",
+    "accuracy": "Accuracy",
+    "smd": "SMD",
+    "nll": "NLL",
+    "error_auc": "Error AUC",
+    "share_reviewed": "Reviewed",
+}
+_BY_GROUP = {"dsm": "DSM"} | _BY_QUESTION
+
+
+def evaluation_text(evaluation: Evaluation) -> str:
+    blocks: list[list[str]] = []
+    for target, summary in evaluation.targets.items():
+        results = [result for result in evaluation.results if result.item.target == target]
+        blocks += _target_blocks(target, summary, results, evaluation.marked.per)
+    if len(evaluation.targets) > 1:
+        blocks.append(["Mean over all targets", *_listing(evaluation.mean)])
+    if evaluation.flags:
+        blocks.append(["Flags", *(f"  {flag_sentence(flag)}" for flag in evaluation.flags)])
+    elif any(result.item.scale for result in evaluation.results):
+        blocks.append(["No figure is flagged."])
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
+
+
+def _target_blocks(
+    target: str, summary: Summary, results: list[Result], per: str | None
+) -> Iterator[list[str]]:
+    rows = sum(int(result.item.judged.sum()) for result in results)
+    if per:
+        lines = [
+            (
+                [item.question or "(blank)", str(item.scale or "-"), f"{item.judged.sum():,}"],
+                figures,
+            )
+            for item, figures, _ in results
+        ]
+        lines.append((["mean", "", f"{rows:,}"], summary.figures))
+        yield [f"{target} by {per}", *_table([per, "Scale", "n"], lines, _BY_QUESTION)]
+        if gaps := list(_gaps(results)):
+            yield ["Undefined, and left out of the mean", *gaps]
+        title = f"{target}: mean over {len(results):,} questions, {rows:,} rows"
+    else:
+        scale = results[0].item.scale
+        title = f"{target}: {rows:,} rows, " + (f"scale {scale}" if scale else "no score scale")
+    yield [title, *_listing(summary.figures)]
+    for column, groups in summary.subgroups.items():
+        lines = [
+            ([group or "(blank)", f"{next(iter(figures.values())).n:,}"], figures)
+            for group, figures in groups.items()
+        ]
+        yield [f"{target} by {column}", *_table([column, "n"], lines, _BY_GROUP)]
+
+
+def _gaps(results: list[Result]) -> Iterator[str]:
+    for item, figures, _ in results:
+        labels: dict[str, list[str]] = {}
+        for name, figure in figures.items():
+            if figure.reason and TERMS[name].meaning:
+                labels.setdefault(f"{figure.reason} (n = {figure.n:,})", []).append(
+                    TERMS[name].label
+                )
+        for reason, names in labels.items():
+            yield f"  {item.question or '(blank)'}: {', '.join(names)}: {reason}"
+
+
+def _listing(figures: Figures) -> list[str]:
+    named = [(name, figures[name]) for name in TERMS if name in figures]
+    usual = max(figure.n for _, figure in named)
+    lines = _aligned([[TERMS[name].label, shown(name, figure)] for name, figure in named])
+    for index, (_, figure) in enumerate(named):
+        if figure.reason:
+            lines[index] += f": {figure.reason}"
+        if figure.reason or figure.n != usual:
+            lines[index] += f" (n = {figure.n:,})"
+    return lines
+
+
+def _table(
+    heads: list[str], lines: Sequence[tuple[list[str], Figures]], columns: dict[str, str]
+) -> list[str]:
+    names = [name for name in columns if any(name in figures for _, figures in lines)]
+    rows = [start + [shown(name, figures.get(name)) for name in names] for start, figures in lines]
+    return _aligned([heads + [columns[name] for name in names], *rows])
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    """The first column to the left and the others to the right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        pads = [" " * (width - cell_len(cell)) for width, cell in zip(widths, row, strict=True)]
+        lines.append("  ".join(["", row[0] + pads[0], *map(str.__add__, pads[1:], row[1:])]))
+    return lines
