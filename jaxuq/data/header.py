@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jaxuq.data.cells import cell_text
+from jaxuq.data.numerals import readings
 
 # How far down a header is looked for.
 SEARCHED_ROWS = 100
@@ -45,4 +46,7 @@ def find_header(rows: Sequence[Sequence[Any]], columns: Sequence[str]) -> int:
     widths = [filled_width(row) for row in rows]
     candidates = [index for index, count in enumerate(named) if count == max(named)]
     wide = (i for i in candidates if widths[i] >= statistics.median_high(widths[i + 1 :] or [0]))
-    return next(wide, candidates[0])
+    start = next(wide, candidates[0])
+    # Notes in an unnamed last column make data wider than its header, but data has numbers.
+    above = (i for i in reversed(candidates) if i == start or (i < start and widths[i] > 1))
+    return next((i for i in above if not any(readings(cell_text(c)) for c in rows[i])), start)

@@ -21,7 +21,7 @@ def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]
 
 def _rows(path: Path) -> Iterator[Sequence[Any]]:
     with _opened(path) as file:
-        for batch in file.iter_batches(batch_size=4096, use_threads=False):
+        for batch in file.iter_batches(batch_size=1024, use_threads=False):
             yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
