@@ -45,10 +45,6 @@ def calibrate(
         used = len(table)
     else:
         scores = np.stack([table.numbers(name, allow_missing=True) for name in columns.targets], 1)
-        marked = ~np.isnan(scores).all(axis=1)
-        if not (used := int(marked.sum())):
-            raise InputError(f"{data} has no rows with a score.")
-        estimator.calibrate(scores=scores[marked], **text_inputs(table.take(marked), columns))
+        used = len(estimator.calibrate(scores=scores, **text_inputs(table, columns)).calibration_)
     estimator.save(out, overwrite=overwrite)
-    left_out = f", leaving out {len(table) - used:,} with no score" * (used < len(table))
-    print(f"Calibrated on {used:,} rows{left_out}. Saved the model to {out}.")
+    print(f"Calibrated on {used:,} rows. Saved the model to {out}.")

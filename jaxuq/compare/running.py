@@ -18,7 +18,11 @@ from jaxuq.compare.store import FoldResult, keep, recall
 from jaxuq.compare.tasks import Fold, Task
 from jaxuq.core.errors import InputError
 from jaxuq.core.prediction import Prediction
+from jaxuq.core.settings import Settings
 from jaxuq.data.terminal import printable
+from jaxuq.estimators.regressor import fit_many
+from jaxuq.methods.measurement.table import REGRESSORS
+from jaxuq.methods.scoring.table import METHODS
 from jaxuq.review.calibration import by_target
 
 logger = logging.getLogger(__name__)
@@ -61,18 +65,16 @@ def run_folds(
 def check_methods(comparison: Comparison) -> None:
     """A mistyped name should not turn up hours into a run."""
     if comparison.columns.text:
-        from jaxuq.methods.scoring.table import METHODS as SCORING
-
-        known = [*SCORING, FLOOR]
+        known = [*METHODS, FLOOR]
     else:
-        from jaxuq.methods.measurement.table import REGRESSORS
-
         known = list(REGRESSORS)
     for entry in comparison.methods:
         if entry.method not in known:
             raise InputError(f"There is no method {entry.method!r}. Choose {', '.join(known)}.")
         if entry.method == FLOOR and entry.settings.keys() - {"seed", "calibration"}:
             raise InputError(f"The only settings of {FLOOR} are seed and calibration.")
+        if entry.method != FLOOR and comparison.columns.text:
+            Settings.read(_estimator(jaxuq.Scorer, entry).settings)
 
 
 def _jobs(comparison: Comparison, task: Task) -> Iterator[_Job]:
@@ -106,9 +108,7 @@ def _fit_scorers(task: Task, jobs: list[_Job], coverage: float) -> _Finished:
     assert task.scales is not None
     for number in dict.fromkeys(job.number for job in jobs):
         reuse = Reuse()
-        # Ensembles go first, so that the single-model methods can borrow their members.
-        fold_jobs = [job for job in jobs if job.number == number]
-        for job in sorted(fold_jobs, key=lambda job: "ensemble" not in job.entry.method):
+        for job in sorted((job for job in jobs if job.number == number), key=_borrows):
             train, test = job.fold
             if job.entry.method == FLOOR:
                 model: Any = NgramRidge(task.scales, **job.entry.settings)
@@ -127,9 +127,12 @@ def _fit_scorers(task: Task, jobs: list[_Job], coverage: float) -> _Finished:
             yield job, prediction, model.training_seconds_
 
 
-def _fit_regressors(task: Task, jobs: list[_Job], coverage: float) -> _Finished:
-    from jaxuq.estimators.regressor import fit_many
+def _borrows(job: _Job) -> bool:
+    """A method of one member goes last, to take that member from an ensemble."""
+    return job.entry.method != FLOOR and METHODS[job.entry.method].single
 
+
+def _fit_regressors(task: Task, jobs: list[_Job], coverage: float) -> _Finished:
     for label in dict.fromkeys(job.entry.label for job in jobs):
         batch = [job for job in jobs if job.entry.label == label]
         tables = [(task.inputs[job.fold.train], task.truth[job.fold.train, 0]) for job in batch]

@@ -27,7 +27,7 @@ def summarise(folds: pd.DataFrame, baseline: str) -> tuple[pd.DataFrame, pd.Data
     one_item = len(folds.index.unique("item")) == 1
     units = values if one_item else by_item[values.columns]
     overall = units.groupby("method", sort=False).mean()
-    overall = overall.join(units.groupby("method", sort=False).std(), rsuffix="_sd")
+    overall = overall.join(units.groupby("method", sort=False).std().add_suffix("_sd"))
     if baseline in overall.index:
         for label in overall.index.drop(baseline):
             pair = values.loc[label].align(values.loc[baseline], join="inner", axis=0)

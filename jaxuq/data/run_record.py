@@ -32,7 +32,7 @@ class RunRecord:
 
     Attributes:
         scales: Empty for a model of numeric features.
-        coverage: Of the ranges; None where the model has no calibration rows.
+        coverage: That was asked of the ranges or label sets.
         promise: None where no review policy was asked for.
         pooled: The questions whose ranges rest on other questions' calibration rows too.
         run: Ties a review queue to the predictions that it was made from.

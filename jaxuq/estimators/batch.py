@@ -153,8 +153,8 @@ def _record(model: Any, coverage: float, promise: Promise | None) -> RunRecord:
     return RunRecord(
         columns=model.columns_,
         scales=getattr(model, "scales_", {}),
-        method=getattr(model, "method_", model.method),
-        coverage=None if calibration is None else coverage,
+        method=model.method,
+        coverage=coverage,
         promise=promise,
         pooled=[] if calibration is None else calibration.pooled(coverage),
     )

@@ -25,7 +25,7 @@ class CalibrationSet:
         self, prediction: Prediction, targets: ArrayLike, questions: ArrayLike | None = None
     ) -> None:
         self.prediction = by_target(prediction)
-        self.targets = np.asarray(targets, float).reshape(self.prediction.mean.shape)
+        self.targets: np.ndarray = np.asarray(targets, float).reshape(self.prediction.mean.shape)
         self.questions = question_labels(questions, len(prediction))
         self._scores = _strangeness(self.prediction, self.targets)
         self._said: set[str] = set()

@@ -11,7 +11,7 @@ def prediction_columns(
     prediction: Prediction, targets: Sequence[str], *, coverage_factor: float = 2.0
 ) -> dict[str, np.ndarray]:
     """`T_pred`, `T_mean` and the rest for each target `T`, in the order that they are written."""
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     empty = np.full(len(prediction), np.nan)
     for index, target in enumerate(targets):
         one = prediction.target(index) if prediction.mean.ndim > 1 else prediction
@@ -25,6 +25,8 @@ def prediction_columns(
             "var_input": one.input_variance,
             "expanded": coverage_factor * np.sqrt(one.variance) if uncertain_inputs else None,
             "uncertainty": one.uncertainty,
+            "entropy_aleatoric": one.aleatoric_entropy,
+            "entropy_epistemic": one.epistemic_entropy,
             "p_error": one.p_error,
             "low": empty if one.low is None else one.low,
             "high": empty if one.high is None else one.high,

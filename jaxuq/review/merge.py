@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import binomtest
+from scipy.special import betaincinv
 
 from jaxuq.core.errors import InputError
 from jaxuq.data.run_record import write_run_record
@@ -46,7 +46,7 @@ def merge_queue(
     source[np.isnan(final) & np.isnan(machine) & ~np.isnan(machine).all(axis=1, keepdims=True)] = ""
     audited = np.isin(np.arange(len(final)), rows) & ~run.review
 
-    added = {}
+    added: dict[str, np.ndarray] = {}
     for item, target in enumerate(targets):
         added |= {f"{target}_final": final[:, item], f"{target}_source": source[:, item]}
     table = run.table.with_columns(added, overwrite=overwrite)
@@ -74,7 +74,7 @@ def _marks(run: Predictions, marked: Table, rows: np.ndarray, item: int) -> np.n
     target = run.record.columns.targets[item]
     given = marked.numbers(target, allow_missing=True)
     human = np.full(len(run.table), np.nan)
-    for line in np.flatnonzero(~np.isnan(given)):
+    for line in np.flatnonzero(~np.isnan(given)).tolist():
         row, score = rows[line], given[line]
         where = f"In {marked.where(line)}, column {target!r}: {score:g}"
         if scale := run.scale(row, item):
@@ -114,7 +114,9 @@ def _audit(run: Predictions, human: np.ndarray, machine: np.ndarray) -> str:
         return f"Audit: none of its {open_rows:,} answers is marked yet."
     errors = human[complete] - machine[complete]
     wrong = int((np.abs(errors) > 1e-6).any(axis=1).sum())
-    low, high = binomtest(wrong, count).proportion_ci(0.9)
+    # Clopper and Pearson's exact interval.
+    low = betaincinv(wrong, count - wrong + 1, 0.05) if wrong else 0.0
+    high = betaincinv(wrong + 1, count - wrong, 0.95) if wrong < count else 1.0
     said = (
         f"Audit: {wrong:,} of {count:,} accepted answers had a wrong score, an error rate of "
         f"{wrong / count:.1%} (90% interval {low:.1%} to {high:.1%})."

@@ -68,7 +68,7 @@ def assess(
 
 def gather_evidence(calibration: CalibrationSet | None, *, squared: bool) -> Evidence:
     if calibration is None or not len(calibration):
-        return Evidence(*[np.zeros(0)] * 4, np.zeros(0, str))
+        return Evidence(*[np.zeros(0)] * len(Evidence._fields))
     prediction, marked = calibration.prediction, ~np.isnan(calibration.targets)
     predicted = ~np.isnan(prediction.score)
     risk = _row_risk(prediction, _item_risk(prediction, squared), predicted, squared)

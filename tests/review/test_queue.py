@@ -8,6 +8,7 @@ import tracemalloc
 import numpy as np
 import openpyxl
 import pytest
+from scipy.stats import binomtest
 
 from jaxuq.core.columns import Columns
 from jaxuq.core.errors import InputError
@@ -143,6 +144,7 @@ def test_a_sorted_half_filled_queue_saved_by_excel_merges(scorer, predictions, q
     audit = [row for row in final if row["review_reason"] == "random audit"]
     wrong = sum(float(row["score_final"]) != float(row["score_pred"]) for row in audit)
     assert f"Audit: {wrong} of 10" in summary
+    assert "{:.1%} to {:.1%}".format(*binomtest(wrong, 10).proportion_ci(0.9)) in summary
     assert "promised 10%" in summary
     assert f"Still unmarked: line {skipped + 2} of" in summary
 

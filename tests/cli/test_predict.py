@@ -1,0 +1,108 @@
+"""`predict`, `calibrate` and `review` on saved models."""
+
+from importlib.resources import files
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxuq
+from jaxuq.core.columns import Columns
+from jaxuq.data.run_record import read_run_record
+
+NEW = files("jaxuq.data") / "example" / "new.csv"
+
+
+def read(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+@pytest.fixture(scope="module")
+def scorer(tiny_encoder, tmp_path_factory):
+    """Of two questions, named after the example's groups."""
+    rows = pd.read_csv(files("jaxuq.data") / "example" / "train.csv").query("group != 'class C'")
+    model = jaxuq.Scorer(method="ensemble", encoder=str(tiny_encoder), members=2, epochs=1)
+    model.fit(
+        rows.answer.tolist(),
+        rows[["score"]].to_numpy(),
+        questions=rows.group.tolist(),
+        targets=["score"],
+    )
+    model.columns_ = Columns(["score"], text="answer", per="group")
+    model.save(path := tmp_path_factory.mktemp("scorer") / "model")
+    return path
+
+
+@pytest.fixture
+def line(tmp_path):
+    """A straight line with no calibration rows, and a table of it."""
+    x = np.arange(40.0)
+    table = pd.DataFrame({"x": x, "y": 2 * x + np.random.default_rng(0).normal(size=40)})
+    table.to_csv(tmp_path / "line.csv", index=False)
+    model = jaxuq.Regressor("fisher", calibration=0).fit(x[:, None], table[["y"]].to_numpy())
+    model.columns_ = Columns(["y"], features=["x"])
+    model.save(tmp_path / "line")
+    return tmp_path / "line", tmp_path / "line.csv"
+
+
+def test_answers_go_from_predict_through_review_to_final_scores(cli, scorer, tmp_path):
+    out, queue, final = (tmp_path / name for name in ("out.csv", "queue.csv", "final.csv"))
+    outcome = cli("predict", scorer, NEW, "--out", out, "--review-share", 0.75)
+    assert outcome.status == 0
+    assert "90 of 120 answers" in outcome.out
+    given, written = read(NEW), read(out)
+    assert written[given.columns].equals(given)
+    unseen = written.group == "class C"
+    assert set(written.score_pred[unseen]) == {""}
+    assert set(written.review[unseen]) == {"true"}
+    scored = pd.read_csv(out)[~unseen]
+    assert scored.score_pred.between(scored.score_low, scored.score_high).all()
+    assert read_run_record(out).method == "ensemble"
+
+    assert cli("review", "export", out, "--out", queue, "--audit", 5).status == 0
+    marked = read(queue)
+    marked["score"] = given.set_index("id").score[marked.id].to_numpy()
+    marked.to_csv(queue, index=False)
+    outcome = cli("review", "merge", out, queue, "--out", final)
+    assert "95 scores from a person, 25 from the machine and 0 unmarked" in outcome.out
+    refused = cli("calibrate", scorer, queue, "--out", tmp_path / "model2")
+    assert (refused.status, "is a review queue" in refused.err) == (2, True)
+
+
+def test_calibrating_replaces_the_rows_that_a_promise_rests_on(cli, scorer, tmp_path):
+    sample, renewed = tmp_path / "sample.csv", tmp_path / "model2"
+    read(NEW).query("group == 'class A'").head(8).to_csv(sample, index=False)
+    assert cli("calibrate", scorer, sample, "--out", renewed).status == 0
+    outcome = cli("predict", renewed, NEW, "--out", tmp_path / "out.csv", "--max-error-rate", 0.1)
+    assert "has 8 calibration rows, and it takes at least 22" in outcome.out
+    assert outcome.err.count("need 9 calibration rows") == 1
+    assert set(read(tmp_path / "out.csv").review) == {"true"}
+
+
+def test_a_numeric_model_gets_ranges_once_it_is_calibrated(cli, line, tmp_path):
+    model, data = line
+    cli("predict", model, data, "--out", tmp_path / "before.csv")
+    cli("calibrate", model, data, "--out", model, "--overwrite")
+    cli("predict", model, data, "--out", tmp_path / "after.csv", "--coverage", 0.8)
+    before, after = (pd.read_csv(tmp_path / name) for name in ("before.csv", "after.csv"))
+    assert before.y_low.isna().all()
+    assert "review" not in after
+    assert after.y.between(after.y_low - 1e-9, after.y_high + 1e-9).sum() == 33  # ceil(41 * 0.8)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--max-error-rate", 0.1], "are for text"),
+        (["--coverage", 90], "between 0 and 1"),
+        (["--max-rmse", 1, "--review-share", 0.1], "only one of"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(cli, line, tmp_path, options, message):
+    outcome = cli("predict", *line, "--out", tmp_path / "out.csv", *options)
+    assert (outcome.status, message in outcome.err) == (2, True)
+    assert not (tmp_path / "out.csv").exists()
+
+
+def test_the_output_is_checked_before_the_model_is_opened(cli, line):
+    assert "already exists" in cli("predict", "no-model", line[1], "--out", line[1]).err
