@@ -1,5 +1,6 @@
 """A table whose cells stay as the file had them, and the one way to read it."""
 
+import logging
 import math
 import re
 import unicodedata
@@ -18,6 +19,9 @@ from jaxuq.data.header import name_key
 from jaxuq.data.numerals import MISSING, decimal_marks, readings, settle_mark
 from jaxuq.data.terminal import quoted
 
+logger = logging.getLogger(__name__)
+
+_TOTALS = ("total", "totals", "grand_total", "sum", "average", "mean", "合計", "平均")
 _DTYPE_NAMES = {"f": "double", "i": "int64", "u": "int64", "b": "bool"}
 _ROWS_THAT_SHOW_MARKS = 200
 
@@ -87,6 +91,12 @@ class Table:
             text: re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", text.strip()))
             for text in set(texts)
         }
+        spellings: dict[str, str] = {}
+        for label in sorted(set(labels.values())):
+            if (first := spellings.setdefault(name_key(label).rstrip("."), label)) != label:
+                both = f"{quoted(first)} and {quoted(label)}"
+                logger.warning(f"Column {name!r} has both {both}. They count as different.")
+                break
         return np.array([labels[text] for text in texts], dtype=str)
 
     def numbers(
@@ -190,8 +200,15 @@ def read_chunks(
     first = list(islice(remaining, _ROWS_THAT_SHOW_MARKS))
     if not first:
         yield empty
+        return
     marks = decimal_marks(cell for _, cells in first for cell in cells)
     remaining = chain(first, remaining)
     while chunk := list(islice(remaining, rows)):
+        line, last = chunk[-1]
         cells = [list(column) for column in zip(*(cells for _, cells in chunk), strict=True)]
         yield replace(empty, cells=cells, lines=[line for line, _ in chunk], file_marks=marks)
+    # A spreadsheet's closing row of sums has a label, and gaps where the text was.
+    texts = [cell_text(cell).strip() for cell in last]
+    if "" in texts and name_key(next(filter(None, texts), "")).rstrip(":") in _TOTALS:
+        where = f"{grid.place.format(line).capitalize()}{path}"
+        logger.warning(f"{where} looks like a row of totals. Delete it, or it counts as data.")

@@ -207,7 +207,7 @@ def _optional(table: Table, name: str) -> np.ndarray | None:
 def _review_column(table: Table) -> np.ndarray | None:
     if table.find("review") is None:
         return None
-    words = np.char.lower(table.labels("review"))
+    words = np.array([text.strip().lower() for text in table.texts("review")])
     sent, known = np.isin(words, ["true", "1"]), np.isin(words, ["true", "1", "false", "0"])
     if known.all():
         return sent

@@ -3,7 +3,6 @@ import json
 
 import numpy as np
 import pytest
-from pytest import approx
 from scipy import stats
 from sklearn import metrics as sk
 
@@ -80,9 +79,11 @@ def test_our_output_by_question(evaluate, save, ours, name):
             "share_reviewed": c["review"].mean(),
             "error_rate_accepted": wrong[~c["review"]].mean(),
         }
-        assert {name: values(result["metrics"])[name] for name in expected} == approx(expected)
+        assert {name: values(result["metrics"])[name] for name in expected} == pytest.approx(
+            expected
+        )
     each = [result["metrics"]["qwk"]["value"] for result in report["results"]]
-    assert report["mean"]["qwk"] == {"value": approx(np.mean(each)), "n": 200}
+    assert report["mean"]["qwk"] == {"value": pytest.approx(np.mean(each)), "n": 200}
 
 
 def test_a_given_scale_beats_the_record_which_beats_inference(evaluate, save):
@@ -93,7 +94,7 @@ def test_a_given_scale_beats_the_record_which_beats_inference(evaluate, save):
 
     assert adjacent() == 1
     write_run_record(path, RunRecord(Columns(["h"], "answer"), {"": [Scale(0, 4)]}, "ensemble"))
-    assert (adjacent(), adjacent("--scale", "0:4:2")) == (approx(2 / 3), 1)
+    assert (adjacent(), adjacent("--scale", "0:4:2")) == (pytest.approx(2 / 3), 1)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +107,10 @@ def test_a_given_scale_beats_the_record_which_beats_inference(evaluate, save):
 )
 def test_the_scale_of_anyones_scores(evaluate, save, human, machine, scale, exact):
     (result,) = evaluate(save(h=human, m=machine), *THEIRS)["results"]
-    assert (result["scale"], values(result["metrics"])["exact_agreement"]) == (scale, approx(exact))
+    assert (result["scale"], values(result["metrics"])["exact_agreement"]) == (
+        scale,
+        pytest.approx(exact),
+    )
 
 
 def test_constant_scores_leave_qwk_undefined(evaluate, cli, save):
@@ -129,7 +133,7 @@ def test_no_second_scores_and_everything_reviewed(evaluate, save, ours):
 def test_rows_with_gaps_are_counted_out(evaluate, cli, save):
     path = save(q=list("aaaab"), h=[0, 1, 2, None, 1], h_pred=[0, 1, 1, 1, None])
     report = evaluate(path, "--target", "h", "--per", "q")
-    assert report["mean"]["qwk"] == {"value": approx(2 / 3), "n": 3}
+    assert report["mean"]["qwk"] == {"value": pytest.approx(2 / 3), "n": 3}
     assert report["results"][1]["metrics"]["qwk"] == {"value": None, "n": 0, "reason": "no rows"}
     assert cli("evaluate", path, "--target", "h").err.count("Left out 1 of 5") == 2
     assert evaluate(save(h=["NA"], m=[1]), *THEIRS)["mean"]["rmse"]["n"] == 0
@@ -140,7 +144,7 @@ def test_several_targets_with_a_rater_each(evaluate, save):
     path = save(a=a, a_pred=[0, 1, 1], a2=a, b=b, b_pred=b, b2=b[::-1])
     report = evaluate(path, *["--target", "a", "--target", "b"], "--rater", "a2", "--rater", "b2")
     assert [values(t["mean"])["rater_qwk"] for t in report["targets"].values()] == [1, -1]
-    assert report["mean"]["qwk"]["value"] == approx(5 / 6)
+    assert report["mean"]["qwk"]["value"] == pytest.approx(5 / 6)
 
 
 def test_flags(evaluate, save):
@@ -162,7 +166,7 @@ def test_a_harder_question_is_not_mistaken_for_bias(evaluate, save):
     group = np.repeat(["x", "y"], [90, 30])
     path = save(h=human, m=human + (question == "a"), q=question, g=group)
     groups = evaluate(path, *THEIRS, "--per", "q", "--subgroup", "g")["targets"]["h"]["subgroups"]
-    assert [figures["dsm"]["value"] for figures in groups["g"].values()] == approx([0, 0])
+    assert [figures["dsm"]["value"] for figures in groups["g"].values()] == pytest.approx([0, 0])
 
 
 def test_measurements_have_no_scale(evaluate, save):
@@ -173,9 +177,10 @@ def test_measurements_have_no_scale(evaluate, save):
     path = save(y=y, y_pred=mean, y_mean=mean, y_var=ones, **parts, **ranges)
     report = evaluate(path, "--target", "y")
     figures = values(report["mean"])
-    assert figures["mean_squared_z"] == approx(sk.mean_squared_error(y, mean))
+    assert figures["mean_squared_z"] == pytest.approx(sk.mean_squared_error(y, mean))
     assert (figures["range_coverage"], figures["range_width"]) == (1, None)
-    assert not ({"qwk", "error_auc"} & set(figures) or report["flags"])
+    assert not {"qwk", "error_auc"} & set(figures)
+    assert not report["flags"]
 
 
 def test_two_classes(evaluate, save):
@@ -186,7 +191,7 @@ def test_two_classes(evaluate, save):
         "error_auc": 0.75,
         "set_coverage": 0.75,
         "share_decided": 0.75,
-        "accuracy_decided": approx(2 / 3),
+        "accuracy_decided": pytest.approx(2 / 3),
     }
 
 
@@ -244,14 +249,14 @@ def test_rater_figures_agree_with_rsmtool(evaluate, shared_data, scale):
         expected[f"{prefix}exact_agreement"] = row["exact_agr"] / 100
         expected[f"{prefix}adjacent_agreement"] = row["adj_agr"] / 100
     expected |= {"rater_r": raters["corr"], "rater_smd": raters["SMD"]}
-    assert values(report["mean"]) == approx(expected, abs=1e-6)
+    assert values(report["mean"]) == pytest.approx(expected, abs=1e-6)
     for column, groups in report["targets"]["h1"]["subgroups"].items():
         theirs = reference(folder, f"eval_by_{column}")
         assert set(groups) == set(theirs) - {"All data"}
         for group, figures in groups.items():
             found = [values(figures)[name] for name in ("dsm", "dsm_rounded", "rmse")]
             names = ("DSM.scale_trim", "DSM.scale_trim_round", "RMSE.scale_trim")
-            assert found == approx([theirs[group][name] for name in names], abs=1e-6)
+            assert found == pytest.approx([theirs[group][name] for name in names], abs=1e-6)
 
 
 def test_prmse_with_four_raters_agrees_with_rsmtool(cli, shared_data):
@@ -260,6 +265,6 @@ def test_prmse_with_four_raters_agrees_with_rsmtool(cli, shared_data):
     for name, expected in reference(folder, "prmse").items():
         report = json.loads(cli("evaluate", folder / name, *options.split()).out)
         assert report["mean"]["prmse"] == {
-            "value": approx(expected["prmse"], abs=1e-6),
+            "value": pytest.approx(expected["prmse"], abs=1e-6),
             "n": 10_000,
         }

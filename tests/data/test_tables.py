@@ -213,6 +213,12 @@ def test_labels_ignore_padding_and_how_a_number_or_accent_is_stored():
     assert table.labels("q").tolist() == ["1", "1", "1", "é", "é"]
 
 
+def test_a_row_of_totals_and_labels_spelt_two_ways_get_a_warning(read, caplog):
+    table = read("id,group,score\n1,North,1\n2,north,2\nTotal,,3\n")
+    assert table.labels("group").tolist() == ["North", "north", ""]
+    assert re.search(r"Line 4 .*totals.*\n.*'North' and 'north'", caplog.text)
+
+
 def test_a_column_is_replaced_only_on_request():
     table = Table.from_columns({"Review": ["mine"], "b": [1]})
     with pytest.raises(InputError, match=r"'Review'.*--overwrite"):

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from pytest import approx
 from scipy import stats
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
@@ -14,7 +13,7 @@ from jaxuq.core.scale import Scale
     [([0, 1, 2], [0, 1, 1], 2, 2 / 3), ([0, 1, 3, 3], [0, 3, 1, 3], 3, 11 / 27)],
 )
 def test_qwk_by_hand(human, machine, high, expected):
-    assert metrics.qwk(human, machine, Scale(0, high)) == approx(expected)
+    assert metrics.qwk(human, machine, Scale(0, high)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -25,13 +24,15 @@ def test_agreement_matches_scikit_learn(seed):
     machine = np.clip(human + rng.integers(-2, 3, 60), 0, 6)
     scores = np.append(scale.levels[human], np.nan), np.append(scale.levels[machine], 1)
     weighted = sk.cohen_kappa_score(human, machine, labels=range(7), weights="quadratic")
-    assert metrics.qwk(*scores, scale) == approx(weighted)
-    assert metrics.kappa(*scores, scale) == approx(sk.cohen_kappa_score(human, machine))
-    assert metrics.agreement_rate(*scores, scale) == approx(sk.accuracy_score(human, machine))
+    assert metrics.qwk(*scores, scale) == pytest.approx(weighted)
+    assert metrics.kappa(*scores, scale) == pytest.approx(sk.cohen_kappa_score(human, machine))
+    assert metrics.agreement_rate(*scores, scale) == pytest.approx(
+        sk.accuracy_score(human, machine)
+    )
     assert metrics.agreement_rate(*scores, scale, within=1) == np.mean(abs(human - machine) < 2)
-    assert metrics.rmse(*scores) == approx(sk.root_mean_squared_error(human, machine) / 2)
-    assert metrics.pearson(*scores) == approx(stats.pearsonr(human, machine).statistic)
-    assert metrics.paired_t_test(*scores) == approx(stats.ttest_rel(human, machine).pvalue)
+    assert metrics.rmse(*scores) == pytest.approx(sk.root_mean_squared_error(human, machine) / 2)
+    assert metrics.pearson(*scores) == pytest.approx(stats.pearsonr(human, machine).statistic)
+    assert metrics.paired_t_test(*scores) == pytest.approx(stats.ttest_rel(human, machine).pvalue)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -39,20 +40,24 @@ def test_uncertainty_matches_scikit_learn_and_scipy(seed):
     rng = np.random.default_rng(seed)
     p_error = rng.random(300)
     wrong, tied = rng.random(300) < p_error**2, p_error.round(1)
-    assert metrics.error_auc(wrong, tied) == approx(sk.roc_auc_score(wrong, tied))
+    assert metrics.error_auc(wrong, tied) == pytest.approx(sk.roc_auc_score(wrong, tied))
     observed, stated = calibration_curve(wrong, p_error, n_bins=10)
     gap = np.average(abs(observed - stated), weights=np.histogram(p_error, 10, (0, 1))[0])
-    assert metrics.calibration_error(wrong, p_error) == approx(gap)
+    assert metrics.calibration_error(wrong, p_error) == pytest.approx(gap)
     target, mean = rng.normal(size=(2, 300))
     density = stats.norm.logpdf(target, mean, p_error**0.5)
-    assert metrics.gaussian_nll(target, mean, p_error) == approx(-density.mean())
+    assert metrics.gaussian_nll(target, mean, p_error) == pytest.approx(-density.mean())
 
 
 def test_small_cases_by_hand():
     assert metrics.mean_squared_z([1, 4], [0, 0], [1, 4]) == 2.5
-    assert metrics.range_coverage([1, 2, 3], [1, -np.inf, 0], [1, np.inf, 2]) == approx(2 / 3)
-    assert metrics.risk_coverage_area([1, 0, 1], [3, 1, 2]) == approx((0 + 1 / 2 + 2 / 3) / 3)
-    assert metrics.risk_coverage_area([1, 0, 0, 0], [np.inf] * 4) == approx(1 / 4)
+    assert metrics.range_coverage([1, 2, 3], [1, -np.inf, 0], [1, np.inf, 2]) == pytest.approx(
+        2 / 3
+    )
+    assert metrics.risk_coverage_area([1, 0, 1], [3, 1, 2]) == pytest.approx(
+        (0 + 1 / 2 + 2 / 3) / 3
+    )
+    assert metrics.risk_coverage_area([1, 0, 0, 0], [np.inf] * 4) == pytest.approx(1 / 4)
 
 
 def test_prmse_sees_through_rater_noise():
@@ -60,7 +65,9 @@ def test_prmse_sees_through_rater_noise():
     true = rng.normal(size=40_000)
     ratings = true[:, None] + rng.normal(0, 0.8, (40_000, 3))
     ratings[:, 1:][rng.random((40_000, 2)) < 0.6] = np.nan
-    assert metrics.prmse(ratings, true + rng.normal(0, 0.5, 40_000)) == approx(0.75, abs=0.02)
+    assert metrics.prmse(ratings, true + rng.normal(0, 0.5, 40_000)) == pytest.approx(
+        0.75, abs=0.02
+    )
 
 
 @pytest.mark.filterwarnings("error")

@@ -71,9 +71,10 @@ def _try_separator(
     start = find_header([cells for _, cells in rows], columns)
     end, header = rows[start]
     fitting = sum(len(cells) == len(header) for _, cells in rows[start:])
-    # Spaces after separators are dropped only if every row has them; else they are the text's.
+    # Spaces after separators are dropped only if the header and most rows have them.
     seconds = [cells[1] for line, cells in first_rows(False) if line >= end and len(cells) > 1]
-    spaced = bool(seconds) and all(cell.startswith(" ") for cell in seconds if cell)
+    padded = [cell.startswith(" ") for cell in seconds if cell]
+    spaced = any(padded[:1]) and sum(padded) > 0.75 * len(padded)
     merit = (count_named(header, columns), len(header) > 1, fitting)
     return _Layout(separator, spaced, header, end, merit)
 
