@@ -64,10 +64,7 @@ def run_folds(
 
 def check_methods(comparison: Comparison) -> None:
     """A mistyped name should not turn up hours into a run."""
-    if comparison.columns.text:
-        known = [*METHODS, FLOOR]
-    else:
-        known = list(REGRESSORS)
+    known = [*METHODS, FLOOR] if comparison.columns.text else list(REGRESSORS)
     for entry in comparison.methods:
         if entry.method not in known:
             raise InputError(f"There is no method {entry.method!r}. Choose {', '.join(known)}.")

@@ -91,7 +91,8 @@ def test_text_metrics_agree_with_scikit_learn_for_each_item(compare):
 
 def test_scorers_run_beside_the_floor_and_are_tested_against_the_ensemble(tiny_encoder):
     settings = {"encoder": str(tiny_encoder), "members": 2, "epochs": 1}
-    path = config(TEXT, methods=["gaussian", "ensemble"], settings=settings, run_folds=1)
+    methods = ["gaussian", "ensemble"]
+    path = config(TEXT, methods=methods, settings=settings, questions=[1], run_folds=1)
     report = experiment.run_comparison(path, Path("out"))
     results = pd.read_csv("out/results.csv", index_col="method")
     assert results.index.tolist() == ["ridge", "gaussian", "ensemble"]
