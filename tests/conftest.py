@@ -1,10 +1,12 @@
 import logging
+import os
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 from jaxuq.cli.main import main
+from tests.tiny import write_encoder
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -25,6 +27,7 @@ def cli(capsys, monkeypatch):
             main([str(argument) for argument in arguments])
         return Outcome(ending.value.code or 0, *capsys.readouterr())
 
+    monkeypatch.setattr(os, "environ", os.environ.copy())
     logger = logging.getLogger("jaxuq")
     for name in ("handlers", "propagate"):
         monkeypatch.setattr(logger, name, getattr(logger, name))
@@ -36,3 +39,8 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("needs the public data sets in ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    return write_encoder(tmp_path_factory.mktemp("encoder"))

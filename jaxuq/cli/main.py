@@ -8,7 +8,9 @@ from pathlib import Path
 import typer
 
 from jaxuq import __version__
+from jaxuq.cli import bench, calibrate, compare, demo, evaluate, predict, review, train
 from jaxuq.core.errors import InputError, TrainingStopped
+from jaxuq.data.terminal import printable
 
 app = typer.Typer(
     add_completion=False,
@@ -16,6 +18,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for command in (
+    *(demo.demo, train.train, calibrate.calibrate, predict.predict, evaluate.evaluate),
+    *(compare.compare, bench.bench),
+):
+    app.command()(command)
+app.add_typer(review.app, name="review")
 
 
 def _print_version(asked: bool) -> None:
@@ -37,7 +45,7 @@ class _CurrentStderr(logging.Handler):
     """Looks `sys.stderr` up for each message, because a progress bar replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr)
+        print(printable(record.getMessage()), file=sys.stderr)
 
 
 def _configure_process() -> None:
@@ -58,7 +66,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="jaxuq")
     except (InputError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(2)
     except TrainingStopped as stopped:
         print(stopped, file=sys.stderr)

@@ -29,6 +29,8 @@ class Prediction:
         aleatoric: The part of `variance` that more training rows would not remove.
         epistemic: The part of `variance` that they would.
         input_variance: The part of `variance` that comes from uncertain inputs.
+        aleatoric_entropy: For an ensemble of classifiers, the members' mean entropy in bits.
+        epistemic_entropy: The entropy of their mean, less that: the mutual information.
         p_error: The probability that `score` is not the human score.
         probabilities: Of each level, on a further last axis; 0 past the end of a row's scale.
         levels: The levels that `probabilities` refers to; NaN past the end of a row's scale.
@@ -45,6 +47,8 @@ class Prediction:
     aleatoric: np.ndarray | None = None
     epistemic: np.ndarray | None = None
     input_variance: np.ndarray | None = None
+    aleatoric_entropy: np.ndarray | None = None
+    epistemic_entropy: np.ndarray | None = None
     p_error: np.ndarray | None = None
     probabilities: np.ndarray | None = None
     levels: np.ndarray | None = None

@@ -35,11 +35,21 @@ def resolve_scales(
             seen = np.unique(column[(questions == question) & ~np.isnan(column)])
             scale = next((given[name] for name in names if name in given), None)
             # A question whose answers all scored alike shows no scale, so it takes the file's.
-            scale = scale or Scale.infer(seen if len(seen) > 1 else column)
-            if (strays := seen[~scale.holds(seen)]).size:
-                where = f"{target!r}, question {question}," if question else repr(target)
-                raise InputError(f"The score {strays[0]:g} in {where} is not on the scale {scale}.")
-            book[question].append(scale)
+            book[question].append(scale or Scale.infer(seen if len(seen) > 1 else column))
     if unused:
         raise InputError(f"The scale's name {min(unused)!r} is neither a target nor a question.")
+    check_on_scales(scores, questions, targets, book)
     return book
+
+
+def check_on_scales(
+    scores: np.ndarray, questions: np.ndarray, targets: Sequence[str], book: ScaleBook
+) -> None:
+    """Refuse a score that is not a level. It is never rounded to one."""
+    for question, scales in book.items():
+        for column, target, scale in zip(
+            scores[questions == question].T, targets, scales, strict=True
+        ):
+            if (strays := column[~scale.holds(column) & ~np.isnan(column)]).size:
+                where = f"{target!r}, question {question!r}," if question else repr(target)
+                raise InputError(f"The score {strays[0]:g} in {where} is not on the scale {scale}.")

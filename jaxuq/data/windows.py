@@ -1,7 +1,7 @@
 """Answers as tokens, cut into windows that the encoder can read."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -29,6 +29,14 @@ class Tokenized:
             lengths += [len(reference) + len(self.separator) for reference in self.references]
         return lengths
 
+    def words(self, rows: Iterable[int]) -> np.ndarray:
+        """The distinct tokens that these rows are read with."""
+        used: set[int] = set()
+        for row in rows:
+            used.update(self.answers[row], (self.start, self.end))
+            used.update(self.references[row] if self.references else ())
+        return np.array(sorted(used), np.int32)
+
 
 def tokenize(tokenizer: Any, texts: Sequence[str], references: Sequence[str] | None) -> Tokenized:
     """Nothing is cut short, and "[SEP]" typed by a student stays ordinary text."""
@@ -43,10 +51,10 @@ def tokenize(tokenizer: Any, texts: Sequence[str], references: Sequence[str] | N
     return Tokenized(ids(texts), reference_ids, tokenizer.cls_token_id, end, separator)
 
 
-def choose_window(lengths: np.ndarray, most: int) -> int:
+def choose_window(lengths: np.ndarray) -> int:
     """The shortest usual length that holds 95% of the answers. Attention costs its square."""
     wanted = np.quantile(lengths, 0.95)
-    return min(next((n for n in _WINDOW_LENGTHS if n >= wanted), _WINDOW_LENGTHS[-1]), most)
+    return next((n for n in _WINDOW_LENGTHS if n >= wanted), _WINDOW_LENGTHS[-1])
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,7 @@ def contract(subscripts: str, left: Array, right: Array, bfloat16: bool) -> Arra
     return (exact if jax.default_backend() == "cpu" else rounded)(left, right)
 
 
-def _multiply(left: Array, right: Array, over: int = 0) -> Array:
+def multiply(left: Array, right: Array, over: int = 0) -> Array:
     """The product over the last axis of `left` and the axis `over` of `right`."""
     dot = partial(jax.lax.dot_general, dimension_numbers=(((1,), (over,)), ((), ())))
     # XLA uses a CPU's bfloat16 instructions only where the result is float32.
@@ -50,13 +50,13 @@ def _bfloat16_product(inputs: Array, kernel: Array) -> Array:
 
 def _forward(inputs: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
     inputs, kernel = inputs.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)
-    return _multiply(inputs, kernel), (inputs, kernel)
+    return multiply(inputs, kernel), (inputs, kernel)
 
 
 def _backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     inputs, kernel = saved
     gradient = gradient.astype(jnp.bfloat16)
-    return _multiply(gradient, kernel, over=1), _multiply(_transposed(inputs), gradient)
+    return multiply(gradient, kernel, over=1), multiply(_transposed(inputs), gradient)
 
 
 def _transposed(matrix: Array) -> Array:

@@ -1,0 +1,111 @@
+"""`jaxuq train`."""
+
+import logging
+import shutil
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from jaxuq.cli.options import Encoding, Overwrite, Scales, Sheet
+from jaxuq.core.columns import Columns
+from jaxuq.core.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    data: Annotated[Path, Argument(help="A table of scored answers, or of measurements.")],
+    target: Annotated[list[str], Option(metavar="COL", help="A column to predict. May repeat.")],
+    out: Annotated[Path, Option(metavar="MODEL", help="The model folder to write.")],
+    text: Annotated[str | None, Option(metavar="COL", help="The column of answers.")] = None,
+    features: Annotated[str | None, Option(metavar="A,B,C", help="Numeric input columns.")] = None,
+    method: Annotated[
+        str | None, Option(metavar="M", help="Default: hybrid for text, ensemble for features.")
+    ] = None,
+    preset: Annotated[
+        str | None, Option(metavar="paper|fast", help="Train every layer, or only the top ones.")
+    ] = None,
+    encoder: Annotated[
+        str | None, Option(metavar="NAME_OR_DIR", help="A Hugging Face name or a folder.")
+    ] = None,
+    members: Annotated[int | None, Option(metavar="R", help="Ensemble size. Default: 5.")] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="Passes over the rows.")] = None,
+    per: Annotated[str | None, Option(metavar="COL", help="The question column.")] = None,
+    reference: Annotated[str | None, Option(metavar="COL", help="A reference answer.")] = None,
+    scale: Scales = None,
+    calibration: Annotated[
+        float | None, Option(metavar="SHARE", help="Rows held out for ranges. Default: 0.2.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="S", help="Default: 0.")] = None,
+    config: Annotated[Path | None, Option(metavar="YAML", help="Further settings.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with a stopped run.")] = False,
+    encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a model on a table, and save it as a folder."""
+    from jaxuq.data.config import read_config
+    from jaxuq.data.tables import read_table
+
+    if (text is None) == (features is None):
+        raise InputError("Give either --text, for written answers, or --features, for numbers.")
+    settings = read_config(config) if config else {}
+    flags: dict[str, Any] = {"method": method, "members": members, "epochs": epochs}
+    flags |= {"calibration": calibration, "seed": seed}
+    for_text = {"preset": preset, "encoder": encoder, "scale": scale}
+    if text is not None:
+        flags |= for_text
+    elif given := [n for n, v in (for_text | {"per": per, "reference": reference}).items() if v]:
+        raise InputError(f"--{given[0]} is for --text, not for --features.")
+    # A config may hold these too, and the command line wins.
+    configured = {name: settings.pop(name, None) for name in flags}
+    flags = configured | {name: value for name, value in flags.items() if value is not None}
+    checkpoint = _check_outputs(out, resume=resume, overwrite=overwrite)
+
+    inputs = [name.strip() for name in features.split(",")] if features is not None else []
+    named = [*target, *inputs, *(name for name in (text, reference, per) if name is not None)]
+    table = read_table(data, encoding=encoding, sheet=sheet, columns=named)
+    found = [table.name(name) for name in named]
+    if twice := [name for name in found if found.count(name) > 1]:
+        raise InputError(f"The column {twice[0]!r} is given twice. Each can play one part.")
+    text, reference, per = (name and table.name(name) for name in (text, reference, per))
+    columns = Columns(found[: len(target)], text, reference, per, list(map(table.name, inputs)))
+
+    from jaxuq.cli.processes import join_processes
+
+    leads = join_processes()
+    if not resume and leads:
+        shutil.rmtree(checkpoint, ignore_errors=True)
+    if text is None:
+        from jaxuq.cli.measurements import train_on_features
+
+        model: Any = train_on_features(
+            table, columns, **flags, settings=settings, checkpoint=checkpoint, resume=resume
+        )
+    else:
+        from jaxuq.estimators.table_training import train_on_texts
+
+        model = train_on_texts(table, columns, flags, settings, checkpoint)
+    if leads:
+        model.save(out, overwrite=overwrite)
+        shutil.rmtree(checkpoint, ignore_errors=True)
+        print(f"Saved the model to {out}.")
+
+
+def _check_outputs(out: Path, *, resume: bool, overwrite: bool) -> Path:
+    """Refuse now what could not be written later. Returns the checkpoint folder."""
+    from jaxuq.data.files import check_writable
+    from jaxuq.estimators.storage import check_replaceable
+
+    check_replaceable(out)
+    check_writable(out, overwrite=overwrite, folder=True)
+    checkpoint = Path(f"{out.resolve()}.checkpoint")
+    if checkpoint.exists() and not (resume or overwrite):
+        raise InputError(
+            f"A stopped run left {checkpoint}. Give --resume to go on with it, or --overwrite to "
+            "start afresh."
+        )
+    if resume and not checkpoint.exists():
+        logger.warning("There is no checkpoint in %s, so training starts afresh.", checkpoint)
+    return checkpoint

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jaxuq import InputError, Scale
+from jaxuq.core.scale_book import parse_scales, resolve_scales
+from jaxuq.core.settings import Settings
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.integers(-50, 50), st.sampled_from([1, 2, 5, 0.5, 0.25, 0.1, 0.125]), st.integers(1, 200))
+def test_a_scale_is_inferred_from_its_levels_and_survives_text(first, step, steps):
+    scale = Scale(round(first * step, 6), round((first + steps) * step, 6), step)
+    assert Scale.infer([*scale.levels[[0, 1, -1]], np.nan]) == scale == Scale.parse(str(scale))
+    assert scale.holds(scale.levels).all()
+    for offset in (-0.49 * step, 0.49 * step):
+        np.testing.assert_array_equal(scale.snap(scale.levels + offset), scale.levels)
+
+
+@pytest.mark.parametrize(
+    ("scores", "count"),
+    [([0, 0.5, 1.5], 4), ([0, 4, 10], 6), ([0, 0.333, 0.667, 1], 4), ([0, 1, 1000], 1001)],
+)
+def test_the_step_is_the_greatest_common_one(scores, count):
+    assert Scale.infer(scores).count == count
+
+
+@pytest.mark.parametrize("text", ["0:3", "a:b:c", "3:0:1", "0:3:0", "0:3:2", "0:1e9:1", "0:nan:1"])
+def test_a_bad_scale_is_refused(text):
+    with pytest.raises(InputError, match="scale"):
+        Scale.parse(text)
+
+
+def test_scores_that_show_no_scale_are_refused():
+    with pytest.raises(InputError, match="all the same"):
+        Scale.infer([2, 2])
+    with pytest.raises(InputError, match="fit no scale"):
+        Scale.infer(np.random.default_rng(0).random(50))
+
+
+def test_the_most_specific_scale_wins_and_the_rest_are_inferred():
+    scores, questions = np.array([[0, 1], [2, 1.5], [1, 1], [1, 3]]), np.array(list("aabb"))
+    book = resolve_scales(scores, questions, ["x", "y"], parse_scales(["y=0:5:0.5", "b/y=1:3:1"]))
+    assert book == {"a": [Scale(0, 2, 2), Scale(0, 5, 0.5)], "b": [Scale(0, 2), Scale(1, 3)]}
+    with pytest.raises(InputError, match=r"1\.5 in 'y', question 'a', is not on the scale"):
+        resolve_scales(scores, questions, ["x", "y"], parse_scales(["0:3:1"]))
+    with pytest.raises(InputError, match="neither a target nor a question"):
+        resolve_scales(scores, questions, ["x", "y"], parse_scales(["z=0:3:1"]))
+
+
+@pytest.mark.parametrize(
+    "bad", [{"lr": 1}, {"batch_size": 0}, {"batch_size": 1.5}, {"pooling": "max"}, {"remat": "y"}]
+)
+def test_a_bad_setting_is_named(bad):
+    with pytest.raises(InputError, match=next(iter(bad))):
+        Settings.read(bad)

@@ -1,0 +1,55 @@
+"""A tiny random BERT checkpoint, written without PyTorch, and answers that it can learn."""
+
+import json
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from jaxuq.nn.layers import weight_shapes
+from jaxuq.pretrained.conversion import checkpoint_name, convert_config
+
+IDEAS = ("sun", "vapour", "rises")
+FILLER = ["the", "water", "it", "goes", "away", "puddle", "because", "and", "then", "dries", "up"]
+UNRELATED = ["football", "pizza", "holiday", "guitar", "dragon", "castle", "money", "train"]
+WORDS = [*IDEAS, *FILLER, *UNRELATED]
+LETTERS = "abcdefghijklmnopqrstuvwxyz"
+VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *LETTERS]
+VOCABULARY += [f"##{letter}" for letter in LETTERS]
+
+
+def write_encoder(folder, vocabulary=VOCABULARY, tokenizer=None, **changes):
+    config = {
+        "model_type": "bert",
+        "vocab_size": len(vocabulary),
+        "hidden_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "intermediate_size": 48,
+        "max_position_embeddings": 64,
+    }
+    generator, tensors = np.random.default_rng(0), {}
+    for name, shape in weight_shapes(convert_config("tiny", config)).items():
+        deviation = 1 if name == "embeddings.words" else 0.1
+        weight = name.endswith("scale") + deviation * generator.standard_normal(shape, np.float32)
+        tensors[checkpoint_name(name, "bert")] = weight.T.copy() if "kernel" in name else weight
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n", encoding="utf-8")
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps(tokenizer or {"tokenizer_class": "BertTokenizer"})
+    )
+    return folder
+
+
+def answers(rows, seed=0, noise=0.1):
+    """Texts of ten words that score a point an idea, and those scores with some rater noise."""
+    generator = np.random.default_rng(seed)
+    texts, scores = [], []
+    for _ in range(rows):
+        ideas = [idea for idea in IDEAS if generator.random() < 0.5]
+        texts.append(
+            " ".join(generator.permutation([*ideas, *generator.choice(FILLER, 10 - len(ideas))]))
+        )
+        scores.append(len(ideas) + generator.choice([-1, 1]) * (generator.random() < noise))
+    return texts, np.clip(scores, 0, 3).astype(float)
