@@ -142,7 +142,9 @@ def _uncertainty(item: Item) -> Figures:
         figures["range_width"] = _figure(average, item.high - item.low)
     if item.set_size is not None and item.in_set is not None:
         figures["set_coverage"] = _figure(average, item.in_set)
-        figures["share_decided"] = _figure(average, item.set_size == 1)
+        figures["share_decided"] = _figure(
+            average, np.where(np.isnan(item.set_size), np.nan, item.set_size == 1)
+        )
         figures["accuracy_decided"] = _figure(average, item.in_set[item.set_size == 1])
     return figures
 

@@ -159,13 +159,13 @@ def _read_target(table: Table, target: str, prediction: str | None) -> Item:
             f"{table.source} has no column {target + '_pred'!r}. Run `jaxuq predict` first, or "
             "name the column of machine scores with --prediction."
         )
-    if prediction is None and table.find(f"{target}_set"):
+    if prediction is None and table.find(f"{target}_set") and not table.find(f"{target}_mean"):
         item = _read_classes(table, name)
     else:
         truth = table.numbers(target, allow_missing=True)
         score = table.numbers(prediction or f"{target}_pred", allow_missing=True)
         parts = {} if prediction else _read_parts(table, target)
-        item = Item(name, rows, truth, score, **{"mean": score} | parts)
+        item = Item(name, rows, truth, score, parts.pop("mean", score), **parts)
     for values, lack in ((item.truth, "true value"), (item.score, "prediction")):
         if count := np.isnan(values).sum():
             logger.info(f"Left out {count:,} of {len(table):,} rows with no {lack} for {name!r}.")
@@ -185,6 +185,8 @@ def _read_classes(table: Table, target: str) -> Item:
     codes = {"": np.nan} | {label: float(code) for code, label in enumerate(classes)}
     true, predicted = (np.array([codes[label] for label in side]) for side in (truth, score))
     sets = [set(text.split("|")) - {""} for text in table.labels(f"{target}_set")]
+    # A model with no calibration rows leaves the whole column empty.
+    gaps = np.full(len(table), 0.0 if any(sets) else np.nan)
     return Item(
         target,
         np.arange(len(table)),
@@ -193,8 +195,9 @@ def _read_classes(table: Table, target: str) -> Item:
         predicted,
         classes=classes,
         uncertainty=_optional(table, f"{target}_uncertainty"),
-        set_size=np.array([len(labels) for labels in sets], float),
-        in_set=np.where(truth == "", np.nan, list(map(set.__contains__, sets, truth))),
+        p_error=_optional(table, f"{target}_p_error"),
+        set_size=gaps + [len(labels) for labels in sets],
+        in_set=gaps + np.where(truth == "", np.nan, list(map(set.__contains__, sets, truth))),
     )
 
 

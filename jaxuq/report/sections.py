@@ -15,6 +15,7 @@ from jaxuq.report.marked_file import Item, MarkedFile
 
 # A longer scale gets a scatter plot in place of a table of counts.
 _MOST_TABLED_LEVELS = 13
+_MOST_TABLED_CLASSES = 50
 _MISTAKES = 10
 _ANSWER_NAMES = ("answer", "text", "response", "essay", "EssayText")
 _EXCERPT_CHARACTERS = 600
@@ -66,10 +67,14 @@ def comparisons(items: list[Item]) -> list[Confusion | Chart]:
             title += " and others" * (len(names) > 6)
         truth, score = _joined(group, "truth", "score")
         labels = group[0].classes or ([f"{level:.4g}" for level in scale.levels] if scale else [])
-        if truth.size and 1 < len(labels) <= _MOST_TABLED_LEVELS:
+        if (
+            truth.size
+            and len(labels) > 1
+            and len(labels) <= (_MOST_TABLED_LEVELS if scale else _MOST_TABLED_CLASSES)
+        ):
             counts = confusion(truth, score, scale or Scale(0, len(labels) - 1))
             panels.append(Confusion(title, labels, counts.tolist()))
-        elif truth.size:
+        elif truth.size and not group[0].classes:
             x = Axis.over("True value", np.append(truth, score))
             chart, some = Chart(title, x, x._replace(label="Prediction")), thinned(len(truth))
             chart.line("chance", "A perfect prediction", [x.low, x.high], [x.low, x.high])
@@ -94,7 +99,8 @@ def reliability_chart(items: list[Item]) -> Chart | None:
         labels, radius = ("Stated chance of being in range", "Actually in range"), np.array(4.5)
     else:
         return None
-    chart = Chart("Reliability", *(Axis.over(label, [0, 1], is_share=True) for label in labels))
+    x, y = (Axis.over(label, [0, 1], is_share=True) for label in labels)
+    chart = Chart("Reliability", x, y)
     chart.line("chance", "Perfectly honest", [0, 1], [0, 1])
     chart.scatter("model", "This model", stated, found, radius)
     return chart

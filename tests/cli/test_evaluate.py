@@ -195,6 +195,13 @@ def test_two_classes(evaluate, save):
     }
 
 
+def test_classes_with_no_sets(evaluate, save):
+    path = save(y=["a", "b"], y_pred=["a", "a"], y_set=["", ""], y_p_error=[0.1, 0.4])
+    figures = values(evaluate(path, "--target", "y")["mean"])
+    assert (figures["set_coverage"], figures["share_decided"]) == (None, None)
+    assert figures["calibration_error"] == pytest.approx(0.35)
+
+
 def test_labels_cannot_drive_the_terminal(cli, save):
     path = save(h=[0, 1], m=[1, 0], g=["\x1b[2J[/red]", "b\nc"])
     out = cli("evaluate", path, *THEIRS, "--per", "g", "--subgroup", "g").out
