@@ -86,7 +86,9 @@ class Classifier(ClassifierMixin, TabularEstimator):
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         return np.asarray(self.predict_distribution(X, coverage=None).probabilities)
 
-    def predict_distribution(self, X: ArrayLike, *, coverage: float | None = 0.9) -> ClassPrediction:
+    def predict_distribution(
+        self, X: ArrayLike, *, coverage: float | None = 0.9
+    ) -> ClassPrediction:
         """The label and the doubt about it. `coverage` applies to a network's label sets."""
         x = self._checked(X, reset=False)
         best, aleatoric, epistemic, possible, probabilities, plausible = self._fitted[0].classify(x)

@@ -55,7 +55,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
         """Replace the calibration rows with a fresh random sample."""
         x, y = self._checked(X, y, reset=False, multi_output=True, y_numeric=True)
         if np.size(y) != len(x) * len(self._fitted):
-            raise InputError(f"The model has {len(self._fitted)} target(s), and y has another count.")
+            raise InputError(
+                f"The model has {len(self._fitted)} target(s), and y has another count."
+            )
         self.calibration_ = CalibrationSet(self._predict(x), y)
         return self
 

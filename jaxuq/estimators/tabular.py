@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from numbers import Integral
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -57,7 +57,9 @@ class TabularEstimator(BaseEstimator):
         settings = asdict(self._fitted[0].method)
         if any(map(callable, settings.values())):
             raise InputError("A Python function cannot be saved. Give it as a formula instead.")
-        given = {n: v.item() if isinstance(v, np.generic) else v for n, v in self.get_params().items()}
+        given = {
+            n: v.item() if isinstance(v, np.generic) else v for n, v in self.get_params().items()
+        }
         description, arrays = self._own_parts()
         description |= {
             "parameters": given | {"settings": settings},
@@ -111,10 +113,16 @@ class TabularEstimator(BaseEstimator):
     def _split(self, rows: int, share: float | None) -> Split:
         if share is None:
             share = 0.2 if rows >= CALIBRATED_FROM_ROWS else 0.0
+        if not isinstance(share, Real):
+            raise InputError(f"The calibration share must be a number, not {share!r}.")
         # The method draws its validation rows from `seed`, and these must be independent of them.
-        split = split_rows(np.zeros(rows), calibration=share, validation=0, seed=self.seed + 2**31)
+        split = split_rows(
+            np.zeros(rows), calibration=float(share), validation=0, seed=int(self.seed) + 2**31
+        )
         if len(split.train) < 2:
-            raise InputError(f"Fitting needs 2 training rows, and got {len(split.train)} sample(s).")
+            raise InputError(
+                f"Fitting needs 2 training rows, and got {len(split.train)} sample(s)."
+            )
         self.training_rows_ = len(split.train)
         self.columns_ = self.calibration_ = None
         return split

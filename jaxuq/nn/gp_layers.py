@@ -2,9 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
+
+from jaxuq.nn.noise import normal_like, rehash
 
 _JITTER = 1e-4
 
@@ -12,14 +15,14 @@ _JITTER = 1e-4
 class GPLayer(nnx.Module):
     """RBF processes that share inducing points, a kernel and a whitened posterior covariance."""
 
-    def __init__(self, points: Array, outputs: int, signal: float, doubt: float) -> None:
+    def __init__(self, points: np.ndarray, outputs: int, signal: float, doubt: float) -> None:
         count, width = points.shape
         self.points = nnx.Param(points)
-        self.log_lengths = nnx.Param(jnp.full(width, jnp.log(0.5 * width**0.75), jnp.float32))
-        self.log_signal = nnx.Param(jnp.log(jnp.float32(signal)))
-        self.mean = nnx.Param(jnp.zeros((count, outputs), jnp.float32))
-        self.lower = nnx.Param(jnp.zeros((count, count), jnp.float32))
-        self.log_diagonal = nnx.Param(jnp.full(count, jnp.log(doubt), jnp.float32))
+        self.log_lengths = nnx.Param(np.full(width, np.log(0.5 * width**0.75), np.float32))
+        self.log_signal = nnx.Param(np.full((), np.log(signal), np.float32))
+        self.mean = nnx.Param(np.zeros((count, outputs), np.float32))
+        self.lower = nnx.Param(np.zeros((count, count), np.float32))
+        self.log_diagonal = nnx.Param(np.full(count, np.log(doubt), np.float32))
 
     def __call__(
         self, x: Float[Array, "row feature"]
@@ -53,22 +56,22 @@ class GPLayer(nnx.Module):
 class GPStack(nnx.Module):
     """Each hidden layer adds a process to its input, so the stack starts as a shallow GP."""
 
-    def __init__(self, points: Float[Array, "point feature"], layers: int) -> None:
+    def __init__(self, points: np.ndarray, layers: int) -> None:
         width = points.shape[1]
         self.hidden = nnx.List([GPLayer(points, width, 0.1, 0.03) for _ in range(layers - 1)])
         self.last = GPLayer(points, 1, 1.0, 0.3)
-        self.log_noise = nnx.Param(jnp.float32(-2.0))
+        self.log_noise = nnx.Param(np.full((), -2.0, np.float32))
 
     def __call__(
-        self, x: Float[Array, "row feature"], key: Array, tied: bool = False
+        self, x: Float[Array, "row feature"], seed: Array, tied: bool = False
     ) -> Float[Array, "row 3"]:
         """The mean, the log noise variance and the last layer's variance, for one draw."""
         # Accelerators round float32 products by default, which the variance cannot bear.
         with jax.default_matmul_precision("highest"):
-            for depth, layer in enumerate(self.hidden):
+            for layer in self.hidden:
                 mean, variance = layer(x)
-                noise = jax.random.normal(jax.random.fold_in(key, depth), x.shape[int(tied) :])
-                x = x + mean + jnp.sqrt(variance) * noise
+                seed = rehash(seed)
+                x += mean + jnp.sqrt(variance) * normal_like(x[0] if tied else x, seed)
             mean, variance = self.last(x)
         return jnp.hstack([mean, jnp.full_like(mean, self.log_noise[...]), variance])
 

@@ -5,7 +5,9 @@ import numpy as np
 _LEAST_SHUFFLE = 4096
 
 
-def row_order(rows: int, seed: int, member: int, start: int, length: int, resample: bool) -> np.ndarray:
+def row_order(
+    rows: int, seed: int, member: int, start: int, length: int, resample: bool
+) -> np.ndarray:
     """A stretch of an endless run of shuffled epochs, so that every batch is full.
 
     With `resample`, the epochs go over the member's own bootstrap sample.

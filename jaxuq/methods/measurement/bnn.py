@@ -2,22 +2,26 @@
 
 from dataclasses import dataclass
 
-from flax import nnx
+import numpy as np
 from jax import Array
 
 from jaxuq.methods.measurement.network import Network
-from jaxuq.methods.measurement.settings import count
+from jaxuq.methods.measurement.settings import count, number
 from jaxuq.nn.mlp import MLP, VariationalDense
 
 
 @dataclass(frozen=True)
 class BNN(Network):
-    # Mean-field inference prunes a deeper network to almost nothing on a small table.
-    layers: int = count(1)
+    prior_variance: float = number(10.0)
+    # At the exact bound's 1, mean-field inference prunes most units and underfits small tables.
+    kl_weight: float = number(0.1)
     samples: int = count(50, least=2)
 
-    def module(self, examples: Array, classes: int, rngs: nnx.Rngs) -> MLP:
-        return MLP(self.widths(examples, classes), layer=VariationalDense, rngs=rngs)
+    def module(self, examples: np.ndarray, classes: int, generator: np.random.Generator) -> MLP:
+        return MLP(self.widths(examples, classes), generator, layer=VariationalDense)
+
+    def penalty(self, module: MLP) -> Array:
+        return self.kl_weight * super().penalty(module)
 
     def draws(self) -> int:
         return self.samples

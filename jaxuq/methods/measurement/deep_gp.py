@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jax import Array
 
 from jaxuq.functional.losses import gaussian_nll
@@ -22,7 +21,7 @@ class DeepGP(GradientMethod):
     inducing: int = count(48)
     samples: int = count(30, least=2)
 
-    def module(self, examples: Array, classes: int, rngs: nnx.Rngs) -> GPStack:
+    def module(self, examples: np.ndarray, classes: int, generator: np.random.Generator) -> GPStack:
         return GPStack(examples, self.layers)
 
     def loss(self, outputs: Array, y: Array) -> Array:

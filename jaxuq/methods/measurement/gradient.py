@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import product
 from typing import Any
 
 import jax
@@ -19,25 +20,26 @@ from jaxuq.methods.measurement.settings import count, number
 from jaxuq.training.checkpoint import Checkpoint, fingerprint
 from jaxuq.training.loop import Plan, train
 from jaxuq.training.optimizer import scheduled_adamw, with_schedule
-from jaxuq.training.state import EnsembleState, assemble, init_ensemble
+from jaxuq.training.state import EnsembleState, assemble, start_member
 from jaxuq.training.step import Step, make_train_steps
 
 # Steps in one call, and between validations. An epoch of a small table is too short for either.
 ROUND_STEPS = 100
 _VALIDATED_FROM_ROWS, _MOST_VALIDATION_ROWS = 100, 2000
 _BLOCK_ROWS = 256
-_OPTIMIZER = scheduled_adamw(warmup=0.05, weight_decay=0.0)
+WARMUP = 0.05
+_OPTIMIZER = scheduled_adamw(warmup=WARMUP, weight_decay=0.0)
 
 
 @dataclass(frozen=True)
 class GradientMethod(Method):
-    """A subclass gives a module, its loss and its penalty. Modules take `(x, key, tied)`."""
+    """A subclass gives a module, its loss and its penalty. Modules take `(x, seed, tied)`."""
 
     learning_rate: float = number(0.01)
     batch_size: int = count(32)
     validation: float = number(0.1, above=-1e-9, below=0.5)
 
-    def module(self, examples: Array, classes: int, rngs: nnx.Rngs) -> Any:
+    def module(self, examples: np.ndarray, classes: int, generator: np.random.Generator) -> Any:
         """A new module, given some training rows."""
         raise NotImplementedError
 
@@ -59,14 +61,15 @@ class GradientMethod(Method):
     def members(self, run: Run) -> int:
         return 1
 
-    def resamples(self) -> bool:
+    def resamples(self, validated: bool) -> bool:
         return False
 
     def example_rows(self) -> int:
         return 1
 
     def default_steps(self, rows: int) -> int:
-        return int(np.clip(40 * rows / self.batch_size, 3000, 30_000))
+        """40 epochs of a large table, 3,000 steps of a middling one, fewer of a tiny one."""
+        return int(np.clip(40 * rows / self.batch_size, min(max(15 * rows, 300), 3000), 30_000))
 
     def fit_all(self, tasks: Sequence[Task], run: Run) -> list[State]:
         alike: dict[Any, list[int]] = {}
@@ -95,7 +98,9 @@ class GradientMethod(Method):
         x = np.array([task.x for task in tasks], np.float32)
         y = np.array([task.y for task in tasks], np.int32 if classes else np.float32)
         total = x.shape[1]
-        share = min(self.validation, _MOST_VALIDATION_ROWS / total) * (total >= _VALIDATED_FROM_ROWS)
+        share = min(self.validation, _MOST_VALIDATION_ROWS / total) * (
+            total >= _VALIDATED_FROM_ROWS
+        )
         rows, held, _ = split_rows(np.zeros(total), calibration=0, validation=share, seed=run.seed)
 
         steps = self.default_steps(len(rows))
@@ -106,10 +111,13 @@ class GradientMethod(Method):
 
         def batches(round_number: int, first: int) -> dict[str, np.ndarray]:
             start = round_number * plan.steps_per_epoch * self.batch_size
-            stretch = (start, ROUND_STEPS * self.batch_size, self.resamples())
+            stretch = (start, ROUND_STEPS * self.batch_size, self.resamples(len(held) > 0))
             picked = rows[[row_order(len(rows), run.seed, m, *stretch) for m in range(members)],]
             shape = (len(tasks) * members, ROUND_STEPS, self.batch_size)
-            return {"x": x.take(picked, 1).reshape(*shape, -1), "y": y.take(picked, 1).reshape(shape)}
+            return {
+                "x": x.take(picked, 1).reshape(*shape, -1),
+                "y": y.take(picked, 1).reshape(shape),
+            }
 
         checkpoint = None
         if run.checkpoint is not None:
@@ -118,8 +126,8 @@ class GradientMethod(Method):
             if not run.resume:
                 checkpoint.path.unlink(missing_ok=True)
         examples = np.resize(np.random.default_rng(run.seed).permutation(rows), self.example_rows())
-        key = jax.random.key(run.seed)
-        state = _start(self, classes, members, key, x[:, examples], len(rows), plan.steps)
+        state = self._start(x[:, examples], classes, run, len(rows))
+        state = with_schedule(state, steps=plan.steps, learning_rate=self.learning_rate)
         validate = partial(_validation_loss, self, x[:, held], y[:, held]) if len(held) else None
         state = train(state, _steps(self), batches, plan, validate=validate, checkpoint=checkpoint)
 
@@ -133,6 +141,18 @@ class GradientMethod(Method):
             states.append(own)
         return states
 
+    def _start(self, examples: np.ndarray, classes: int, run: Run, rows: int) -> EnsembleState:
+        """A member's start depends on the seed alone, so a task trains as it would by itself."""
+        members = []
+        for task_examples, member in product(examples, range(self.members(run))):
+            generator = np.random.default_rng([run.seed, member, 2])
+            module = self.module(task_examples, classes, generator)
+            # A variable and not a constant, so that another table size compiles nothing.
+            module.rows = nnx.Variable(np.array(rows, np.float32))
+            graph, params, buffers = nnx.split(module, nnx.Param, ...)
+            members.append((params, buffers, generator.integers(2**32, size=2, dtype=np.uint32)))
+        return _stack(graph, *jax.tree.map(lambda *leaves: np.stack(leaves), *members))
+
 
 def _best_scale(estimate: Estimate, y: np.ndarray) -> np.ndarray:
     """The factor on the aleatoric part under which the total variance fits `y` best."""
@@ -145,35 +165,20 @@ def _name(path: tuple[Any, ...]) -> str:
     return "/".join(["weights", *map(str, path)])
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _start(
-    method: GradientMethod,
-    classes: int,
-    members: int,
-    key: Array,
-    examples: Array,
-    rows: int,
-    steps: int,
-) -> EnsembleState:
-    """Every task starts from the same key, so it trains as it would alone."""
-
-    def start_task(examples: Array) -> EnsembleState:
-        def make_module(rngs: nnx.Rngs) -> nnx.Module:
-            module = method.module(examples, classes, rngs)
-            # A variable and not a constant, so that another table size compiles nothing.
-            module.rows = nnx.Variable(jnp.float32(rows))
-            return module
-
-        return init_ensemble(make_module, _OPTIMIZER, key, members)
-
-    state = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.vmap(start_task)(examples))
-    return with_schedule(state, steps=steps, learning_rate=method.learning_rate)
+@partial(jax.jit, static_argnums=0)
+def _stack(graph: nnx.GraphDef, params: Any, buffers: Any, keys: Array) -> EnsembleState:
+    start = jax.vmap(
+        lambda params, buffers, key: start_member(graph, params, buffers, _OPTIMIZER, key)
+    )
+    return start(params, buffers, jax.random.wrap_key_data(keys)).replace(shared=nnx.State({}))
 
 
 @lru_cache(maxsize=16)
 def _steps(method: GradientMethod) -> Step:
     return make_train_steps(
-        lambda module, batch, key: method.loss(module(batch["x"], key), batch["y"]),
+        lambda module, batch, key: method.loss(
+            module(batch["x"], jax.random.key_data(key)[0]), batch["y"]
+        ),
         _OPTIMIZER,
         penalty=lambda module: method.penalty(module) / module.rows[...],
     )
@@ -183,7 +188,7 @@ def _steps(method: GradientMethod) -> Step:
 def _validation_loss(method: GradientMethod, x: Array, y: Array, state: EnsembleState) -> Array:
     def member_loss(params: Any, buffers: Any, x: Array, y: Array) -> Array:
         module = assemble(state.graph, params, buffers)
-        return method.loss(module(x, jax.random.key(0)), y).mean()
+        return method.loss(module(x, jnp.uint32(0)), y).mean()
 
     x, y = (jnp.repeat(part, state.members // len(x), axis=0) for part in (x, y))
     return jax.vmap(member_loss)(state.params, state.buffers, x, y)
@@ -191,12 +196,13 @@ def _validation_loss(method: GradientMethod, x: Array, y: Array, state: Ensemble
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _draw(method: GradientMethod, classes: int, weights: dict[str, Array], x: Array) -> Array:
-    def draw(weights: dict[str, Array], key: Array) -> Array:
-        module = method.module(jnp.zeros((method.example_rows(), x.shape[1])), classes, nnx.Rngs(0))
+    def draw(weights: dict[str, Array], seed: Array) -> Array:
+        examples = np.zeros((method.example_rows(), x.shape[1]), np.float32)
+        module = method.module(examples, classes, np.random.default_rng(0))
         paths = nnx.to_flat_state(nnx.state(module, nnx.Param)).paths
         nnx.update(module, nnx.from_flat_state({path: weights[_name(path)] for path in paths}))
-        return module(x, key, tied=True)
+        return module(x, seed, tied=True)
 
-    keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), method.draws())
-    outputs = jax.vmap(jax.vmap(draw, (None, 0)), (0, None))(weights, keys)
+    seeds = jnp.arange(method.draws(), dtype=jnp.uint32)
+    outputs = jax.vmap(jax.vmap(draw, (None, 0)), (0, None))(weights, seeds)
     return outputs.reshape(-1, *outputs.shape[2:])

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from flax import nnx
-from jax import Array
+import numpy as np
 
 from jaxuq.methods.measurement.network import Network
 from jaxuq.methods.measurement.settings import count, number
@@ -15,8 +14,8 @@ class MCDropout(Network):
     dropout: float = number(0.05, below=1)
     samples: int = count(50, least=2)
 
-    def module(self, examples: Array, classes: int, rngs: nnx.Rngs) -> MLP:
-        return MLP(self.widths(examples, classes), dropout=self.dropout, rngs=rngs)
+    def module(self, examples: np.ndarray, classes: int, generator: np.random.Generator) -> MLP:
+        return MLP(self.widths(examples, classes), generator, dropout=self.dropout)
 
     def draws(self) -> int:
         return self.samples

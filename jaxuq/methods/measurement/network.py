@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.nn import softplus
 from scipy.special import softmax
 
 from jaxuq.functional.likelihoods import laplace_nll, student_t_nll
@@ -16,37 +17,39 @@ from jaxuq.methods.measurement.gradient import GradientMethod
 from jaxuq.methods.measurement.method import ClassEstimate, Estimate, State
 from jaxuq.methods.measurement.settings import choice, count, number
 
-# In standardised units: noise below 0.25% of the target's spread is not resolved.
-LEAST_LOG_VARIANCE = -12.0
+# In standardised units: noise below 0.1% of the target's spread is not resolved.
+LEAST_VARIANCE = 1e-6
 
 
 @dataclass(frozen=True)
 class Network(GradientMethod):
-    """The outputs are a mean and a log variance, or one logit a class."""
+    """The outputs are a mean and a variance before softplus, or one logit a class."""
 
-    hidden: int = count(50)
+    hidden: int = count(32)
     layers: int = count(2)
     likelihood: str = choice("gaussian", "laplace", "student-t")
     degrees_of_freedom: float = number(4.0, above=2)
     prior_variance: float = number(1.0)
 
-    def widths(self, examples: Array, classes: int) -> list[int]:
+    def widths(self, examples: np.ndarray, classes: int) -> list[int]:
         return [examples.shape[1], *[self.hidden] * self.layers, classes or 2]
 
     def loss(self, outputs: Array, y: Array) -> Array:
         if jnp.issubdtype(y.dtype, jnp.integer):
             return optax.softmax_cross_entropy_with_integer_labels(outputs, y)
-        mean, log_variance = outputs[:, 0], jnp.logaddexp(outputs[:, 1], LEAST_LOG_VARIANCE)
+        # Softplus, because an exponential lets one wild draw swamp the mean variance.
+        mean, log_variance = outputs[:, 0], jnp.log(softplus(outputs[:, 1]) + LEAST_VARIANCE)
         if self.likelihood == "student-t":
             return student_t_nll(mean, log_variance, y, self.degrees_of_freedom)
-        return (laplace_nll if self.likelihood == "laplace" else gaussian_nll)(mean, log_variance, y)
+        return (laplace_nll if self.likelihood == "laplace" else gaussian_nll)(
+            mean, log_variance, y
+        )
 
     def penalty(self, module: Any) -> Array:
         return module.penalty(self.prior_variance)
 
     def moments(self, outputs: np.ndarray) -> Estimate:
-        # The cap keeps a row far outside the training range finite.
-        variances = np.exp(np.minimum(outputs[..., 1], 30)) + np.exp(LEAST_LOG_VARIANCE)
+        variances = np.logaddexp(outputs[..., 1], 0) + LEAST_VARIANCE
         return Estimate(outputs[..., 0].mean(0), variances.mean(0), outputs[..., 0].var(0))
 
     def classify(self, state: State, x: np.ndarray) -> ClassEstimate:

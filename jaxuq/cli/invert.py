@@ -1,0 +1,55 @@
+"""`jaxuq invert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from jaxuq.cli.options import Encoding, Overwrite, Sheet
+
+
+def invert(
+    model: Annotated[Path, Argument(help="A straight line fitted by fisher or deming.")],
+    data: Annotated[Path, Argument(help="A table with readings in the model's target column.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The table to write.")],
+    reading_uncertainty: Annotated[
+        str | None,
+        Option(
+            metavar="COL_OR_VALUE",
+            help="The readings' standard uncertainty. By default, the noise of the fit.",
+        ),
+    ] = None,
+    coverage_factor: Annotated[float, Option(help="k of the expanded uncertainty.")] = 2.0,
+    encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Turn readings back into values along a calibration line, with their uncertainty."""
+    from jaxuq.cli.measurements import check_coverage_factor, numeric_columns, standard_uncertainty
+    from jaxuq.core.errors import InputError
+    from jaxuq.data.tables import read_table
+    from jaxuq.data.writing import check_table_path, write_table
+    from jaxuq.estimators.batch import model_columns
+    from jaxuq.estimators.regressor import Regressor
+    from jaxuq.report.measurement_text import budget
+
+    check_coverage_factor(coverage_factor)
+    check_table_path(out, overwrite=overwrite)
+    line = Regressor.load(model)
+    columns = model_columns(line)
+    if len(columns.targets) > 1:
+        raise InputError(f"{model} has several targets. Train a line for the one to invert.")
+    table = read_table(data, encoding=encoding, sheet=sheet, columns=columns.targets)
+    stated = standard_uncertainty(table, reading_uncertainty) if reading_uncertainty else None
+    found = line.invert(numeric_columns(table, columns.targets), uncertainty=stated)
+    parts = {
+        "pred": found.mean,
+        "var": found.variance,
+        "var_aleatoric": found.aleatoric,
+        "var_epistemic": found.epistemic,
+        "expanded": coverage_factor * found.variance**0.5,
+    }
+    added = {f"{columns.features[0]}_{name}": part for name, part in parts.items()}
+    write_table(out, table.with_columns(added, overwrite=overwrite), overwrite=overwrite)
+    print(budget(found, columns.features[0], coverage_factor, table))
+    print(f"Wrote {len(table):,} rows to {out}.")

@@ -1,0 +1,79 @@
+"""What the command line prints about a model of numeric features."""
+
+import numpy as np
+
+from jaxuq.core.prediction import Prediction
+from jaxuq.data.tables import Table
+from jaxuq.data.terminal import printable
+from jaxuq.estimators.classifier import Classifier
+from jaxuq.estimators.regressor import Regressor
+from jaxuq.methods.measurement.gp import ExactGP
+from jaxuq.methods.measurement.parametric import Coefficients, Parametric
+from jaxuq.methods.measurement.table import METHODS
+
+_MOST_BUDGET_ROWS = 20
+
+
+def training_summary(model: Regressor | Classifier, rows: int) -> str:
+    assert model.columns_ is not None
+    held, kind = rows - model.training_rows_, METHODS[model.method]
+    lines = [f"Fitted {model.method} to {model.training_rows_:,} rows."]
+    if held:
+        lines[0] += f" Another {held:,} calibrate it; --calibration 0 fits to all."
+    if isinstance(model, Classifier):
+        return "\n".join([*lines, printable(f"Classes: {', '.join(model.classes_)}.")])
+    if not held:
+        lines[0] += " None is held out, so there will be no conformal ranges."
+    for index, target in enumerate(map(printable, model.columns_.targets)):
+        if issubclass(kind, Parametric):
+            lines += ["", _coefficients(model.coefficients(index), target)]
+        if issubclass(kind, ExactGP):
+            pairs = zip(
+                model.columns_.features, model.hyperparameters(index)["length_scale"], strict=True
+            )
+            lengths = printable(", ".join(f"{name} {length:.3g}" for name, length in pairs))
+            lines.append(f"Length scales for {target}, in standard deviations: {lengths}.")
+    return "\n".join(lines)
+
+
+def budget(prediction: Prediction, quantity: str, coverage_factor: float, table: Table) -> str:
+    """Standard uncertainties in GUM's terms: of each row, or their root mean square over many."""
+    named = {
+        "input": prediction.input_variance,
+        "epistemic": prediction.epistemic,
+        "aleatoric": prediction.aleatoric,
+        "combined": prediction.variance,
+        f"expanded (k = {coverage_factor:g})": coverage_factor**2 * prediction.variance,
+    }
+    variances = {name: part for name, part in named.items() if part is not None}
+    title = f"Uncertainty budget for {printable(quantity)}, as standard uncertainties"
+    if len(prediction) > _MOST_BUDGET_ROWS:
+        title += f" (root mean square of {len(prediction):,} rows from {table.where(0)})"
+        rows = [list(variances), [f"{np.sqrt(part.mean()):.4g}" for part in variances.values()]]
+    else:
+        rows = [["line", "value", *variances]]
+        for row, line in enumerate(table.lines):
+            parts = (f"{np.sqrt(part[row]):.4g}" for part in variances.values())
+            rows.append([str(line), f"{prediction.mean[row]:.10g}", *parts])
+    return f"{title}:\n{_aligned(rows)}"
+
+
+def _coefficients(fit: Coefficients, target: str) -> str:
+    names = [printable(name) for name in fit.names]
+    numbers = np.column_stack([fit.values, fit.standard_uncertainties, fit.intervals(0.95)])
+
+    def listed(header: list[str], matrix: np.ndarray) -> str:
+        cells = ([f"{value:.10g}" for value in row] for row in matrix)
+        return _aligned([header, *([name, *row] for name, row in zip(names, cells, strict=True))])
+
+    noise = (
+        f"The noise in {target} has the standard deviation {fit.noise_variance**0.5:.6g}, "
+        f"on {fit.degrees_of_freedom:,} degrees of freedom."
+    )
+    values = listed(["coefficient", "value", "standard uncertainty", "95% from", "to"], numbers)
+    return "\n\n".join([values, listed(["covariance", *names], fit.covariance), noise])
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,112 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from jaxuq import Regressor
+
+LOAD = np.arange(1.0, 11.0)
+VOLTS = (2 + 0.5 * LOAD + np.random.default_rng(0).normal(0, 0.1, 10)).round(4)
+LINE = stats.linregress(LOAD, VOLTS)
+
+
+@pytest.fixture
+def train(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    kind = np.where(LOAD > 5, "heavy", "light")
+    table = {"load": LOAD, "volts": VOLTS, "u": LOAD / 100, "kind": kind, "on": (LOAD > 5) * 1}
+    pd.DataFrame(table).to_csv("data.csv", index=False)
+
+    def run(method, target="volts", *more):
+        named = ("--features", "load", "--target", target, "--method", method)
+        return cli("train", "data.csv", *named, "--out", "model", *more)
+
+    return run
+
+
+def test_a_ten_point_line_with_its_budget(train, cli):
+    printed = train("fisher").out
+    assert f"{LINE.slope:.10g}" in printed
+    assert f"{LINE.stderr:.10g}" in printed
+    options = ("--input-uncertainty", "Load=u:rectangular", "--coverage-factor", 3)
+    outcome = cli("predict", "model", "data.csv", "--out", "out.csv", *options)
+    out = pd.read_csv("out.csv")
+    np.testing.assert_allclose(out["volts_var_input"], (LINE.slope * out["u"]) ** 2)
+    parts = out[["volts_var_input", "volts_var_epistemic", "volts_var_aleatoric"]].sum(axis=1)
+    np.testing.assert_allclose(out["volts_expanded"], 3 * parts**0.5)
+    assert out["volts_low"].isna().all()
+    header, first = (line.split() for line in outcome.out.splitlines()[1:3])
+    assert header[2:7] == ["input", "epistemic", "aleatoric", "combined", "expanded"]
+    assert float(first[-1]) == pytest.approx(out["volts_expanded"][0], rel=1e-3)
+
+
+def test_calibrate_gives_a_line_its_ranges(train, cli):
+    train("deming")
+    assert cli("calibrate", "model", "data.csv", "--out", "second").status == 0
+    cli("predict", "second", "data.csv", "--out", "out.csv")
+    out = pd.read_csv("out.csv")
+    assert out["volts"].between(out["volts_low"] - 1e-9, out["volts_high"] + 1e-9).all()
+
+
+def test_invert_turns_readings_into_values(train, cli):
+    train("fisher")
+    outcome = cli("invert", "model", "data.csv", "--out", "out.csv", "--reading-uncertainty", 0.2)
+    assert outcome.status == 0, outcome.err
+    out = pd.read_csv("out.csv")
+    np.testing.assert_allclose(out["load_pred"], (VOLTS - LINE.intercept) / LINE.slope)
+    np.testing.assert_allclose(out["load_var_aleatoric"], (0.2 / LINE.slope) ** 2)
+
+
+def test_a_config_gives_a_formula(train, tmp_path):
+    (tmp_path / "curve.yaml").write_text("function: a + b * x\ninitial: {a: 0, b: 1e-1}\n")
+    assert train("fisher", "volts", "--config", "curve.yaml").status == 0
+    values = Regressor.load("model").coefficients().values
+    np.testing.assert_allclose(values, [LINE.intercept, LINE.slope])
+
+
+@pytest.mark.parametrize(
+    ("method", "target", "labels", "column"),
+    [
+        ("version-space", "kind", ["light", "heavy"], "kind_plausibility_heavy"),
+        ("reliable", "kind", ["light", "heavy"], "kind_plausibility_heavy"),
+        ("ensemble", "kind", ["light", "heavy"], "kind_probability_heavy"),
+        ("ensemble", "on", [0, 1], "on_probability_1"),
+    ],
+)
+def test_labels_make_a_classifier(train, cli, tmp_path, method, target, labels, column):
+    assert train(method, target).status == 0
+    (tmp_path / "new.csv").write_text("load\n1\n10\n5.5\n")
+    assert cli("predict", "model", "new.csv", "--out", "out.csv").status == 0
+    out = pd.read_csv("out.csv")
+    assert out[f"{target}_pred"][:2].tolist() == labels
+    assert out[column][0] < 0.2 < 0.8 < out[column][1]
+    if method != "ensemble":
+        assert out["kind_set"].tolist() == ["light", "heavy", "heavy|light"]
+
+
+@pytest.mark.parametrize(("column", "cell"), [("load", ""), ("volts", "two"), ("volts", "")])
+def test_a_bad_cell_is_named_by_line_and_column(train, tmp_path, column, cell):
+    table = pd.read_csv("data.csv", dtype=str)
+    table.loc[3, column] = cell
+    table.to_csv("data.csv", index=False)
+    outcome = train("ensemble")
+    assert outcome.status == 2
+    assert f"line 5 of data.csv, column '{column}'" in outcome.err
+    assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("mass=0.1", "The features are 'load'"),
+        ("load", "FEATURE=COL_OR_VALUE"),
+        ("load=-1", "0 or more"),
+        ("load=spread", "no column 'spread'"),
+        ("load=0.1:triangular", "normal or rectangular"),
+    ],
+)
+def test_a_bad_input_uncertainty_writes_nothing(train, cli, tmp_path, option, message):
+    train("fisher")
+    outcome = cli("predict", "model", "data.csv", "--out", "out.csv", "--input-uncertainty", option)
+    assert (outcome.status, message in outcome.err) == (2, True)
+    assert not (tmp_path / "out.csv").exists()

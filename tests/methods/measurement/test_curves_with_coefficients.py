@@ -1,0 +1,116 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+from jaxuq import InputError, Regressor
+
+X = np.arange(1.0, 11.0)
+Y = 2 + 0.5 * X + np.random.default_rng(0).normal(0, 0.1, 10)
+DECAY = 3 * np.exp(-X / 4) + np.random.default_rng(1).normal(0, 0.02, 10)
+
+
+def fitted(method, x=X, y=Y, **settings):
+    return Regressor(method, settings=settings).fit(np.reshape(x, (len(y), -1)), y)
+
+
+def test_fisher_gives_the_textbook_intervals_from_ten_points():
+    model, peer = fitted("fisher"), stats.linregress(X, Y)
+    fit = model.coefficients()
+    values, errors = np.array([[peer.intercept, peer.slope], [peer.intercept_stderr, peer.stderr]])
+    np.testing.assert_allclose(fit.intervals().T, stats.t.interval(0.95, 8, values, errors))
+    noise = np.sum((Y - values @ [np.ones(10), X]) ** 2) / 8
+    new = np.array([0.0, 5.5, 20.0])
+    prediction = model.predict_distribution(new[:, None])
+    leverage = 1 / 10 + (new - X.mean()) ** 2 / np.sum((X - X.mean()) ** 2)
+    np.testing.assert_allclose(prediction.epistemic, noise * leverage)
+    np.testing.assert_allclose(prediction.aleatoric, noise)
+
+
+def test_a_polynomial_in_two_features_has_the_normal_equations_covariance():
+    generator = np.random.default_rng(0)
+    x, y = generator.normal(3, 2, (30, 2)), generator.normal(size=30)
+    design = np.column_stack([np.ones(30), x[:, 0], x[:, 0] ** 2, x[:, 1], x[:, 1] ** 2])
+    values, (squares,), *_ = np.linalg.lstsq(design, y)
+    fit = fitted("fisher", x, y, degree=2).coefficients()
+    assert fit.names == ["intercept", "x1", "x1^2", "x2", "x2^2"]
+    np.testing.assert_allclose(fit.values, values)
+    np.testing.assert_allclose(fit.covariance, squares / 25 * np.linalg.inv(design.T @ design))
+
+
+@pytest.mark.parametrize(
+    "function", ["a * exp(-x / tau)", lambda x, a, tau: a * jnp.exp(-x[:, 0] / tau)]
+)
+@pytest.mark.parametrize("unit", [1.0, 1e-9])
+def test_a_users_function_agrees_with_curve_fit_in_any_unit(function, unit):
+    values, covariance = optimize.curve_fit(lambda x, a, tau: a * np.exp(-x / tau), X, DECAY)
+    initial = {"a": unit, "tau": unit}
+    fit = fitted(
+        "fisher", X * unit, DECAY * unit, function=function, initial=initial
+    ).coefficients()
+    np.testing.assert_allclose(fit.values / unit, values, rtol=1e-6)
+    np.testing.assert_allclose(fit.covariance / unit**2, covariance, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"function": "a * open(x)", "initial": {"a": 1}}, "cannot use 'open"),
+        ({"function": "a * x.real", "initial": {"a": 1}}, "cannot use 'x.real"),
+        ({"function": "a * x + b", "initial": {"a": 1}}, "cannot use 'b'"),
+        ({"function": "a *", "initial": {"a": 1}}, "not arithmetic"),
+        ({"function": "log(a - x)", "initial": {"a": 1}}, "not finite"),
+        ({"function": "a * b * x", "initial": {"a": 1, "b": 1}}, "do not determine"),
+        ({"function": "a * x"}, "go together"),
+        ({"degree": 9}, "at least 11 training rows"),
+    ],
+)
+def test_a_curve_that_cannot_be_fitted_is_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        fitted("fisher", **settings)
+
+
+@pytest.mark.parametrize("ratio", [0.01, 1.0, 30.0])
+def test_deming_is_total_least_squares_after_scaling(ratio):
+    centred = np.column_stack([X - X.mean(), (Y - Y.mean()) / ratio**0.5])
+    direction = np.linalg.svd(centred)[2][0]
+    slope = ratio**0.5 * direction[1] / direction[0]
+    values = fitted("deming", variance_ratio=ratio).coefficients().values
+    np.testing.assert_allclose(values, [Y.mean() - slope * X.mean(), slope], rtol=1e-12)
+
+
+def test_deming_becomes_least_squares_when_x_is_exact():
+    ours, ordinary = fitted("deming", variance_ratio=1e14).coefficients(), fitted("fisher")
+    np.testing.assert_allclose(ours.values, ordinary.coefficients().values)
+    np.testing.assert_allclose(ours.covariance, ordinary.coefficients().covariance)
+
+
+def test_demings_covariance_and_noise_match_simulation():
+    generator, fits = np.random.default_rng(0), []
+    for _ in range(600):
+        true, x_error, y_error = generator.normal([[3], [0], [0]], [[2], [0.8], [0.4]], (3, 44))
+        x, y = true + x_error, 1 + 2 * true + y_error
+        fits.append(fitted("deming", x, y, variance_ratio=0.25).coefficients())
+    values = np.array([fit.values for fit in fits])
+    np.testing.assert_allclose(values.mean(0), [1, 2], atol=0.05)
+    stated = np.mean([fit.covariance for fit in fits], 0)
+    np.testing.assert_allclose(stated, np.cov(values.T), rtol=0.15)
+    assert np.mean([fit.noise_variance for fit in fits]) == pytest.approx(0.16, rel=0.05)
+
+
+def test_inversion_is_the_classical_calibration_formula():
+    model, readings = fitted("fisher"), np.array([2.5, 4.75, 9.0])
+    fit = model.coefficients()
+    intercept, slope = fit.values
+    line = 1 / 10 + (readings - Y.mean()) ** 2 / (slope**2 * np.sum((X - X.mean()) ** 2))
+    found = model.invert(readings)
+    np.testing.assert_allclose(found.mean, (readings - intercept) / slope)
+    np.testing.assert_allclose(found.variance, fit.noise_variance / slope**2 * (1 + line))
+    np.testing.assert_allclose(model.invert(readings, uncertainty=0.3).aleatoric, 0.09 / slope**2)
+
+
+def test_only_a_sloping_line_inverts():
+    with pytest.raises(InputError, match="straight line"):
+        fitted("fisher", degree=2).invert([3.0])
+    with pytest.raises(InputError, match="slope"):
+        fitted("fisher", y=(-1) ** X).invert([3.0])
