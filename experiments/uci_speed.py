@@ -88,7 +88,7 @@ def main():
     parser.add_argument("folder", type=Path, help="holds SET.csv and SET.splits.json")
     parser.add_argument("--set", default="concrete")
     parser.add_argument("--splits", type=int, default=20)
-    parser.add_argument("--epochs", type=int, default=115, help="115 is concrete's default")
+    parser.add_argument("--epochs", type=int, default=100)
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
     table = np.loadtxt(arguments.folder / f"{arguments.set}.csv", delimiter=",", skiprows=1)
@@ -98,6 +98,8 @@ def main():
     tables = [(x[split["train"]], y[split["train"]]) for split in splits]
     tests = [split["test"] for split in splits]
     torch.set_num_threads(1)
+    # The first optimizer imports much of PyTorch, which is no part of the work.
+    torch_split(*tables[0], x[:1], epochs=1)
     jax.config.update("jax_enable_compilation_cache", False)
 
     def with_jaxuq():

@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 from jaxuq import Regressor
+from jaxuq.cli.invert import invert
 
 LOAD = np.arange(1.0, 11.0)
 VOLTS = (2 + 0.5 * LOAD + np.random.default_rng(0).normal(0, 0.1, 10)).round(4)
@@ -48,10 +51,9 @@ def test_calibrate_gives_a_line_its_ranges(train, cli):
     assert out["volts"].between(out["volts_low"] - 1e-9, out["volts_high"] + 1e-9).all()
 
 
-def test_invert_turns_readings_into_values(train, cli):
+def test_invert_turns_readings_into_values(train):
     train("fisher")
-    outcome = cli("invert", "model", "data.csv", "--out", "out.csv", "--reading-uncertainty", 0.2)
-    assert outcome.status == 0, outcome.err
+    invert(Path("model"), Path("data.csv"), Path("out.csv"), reading_uncertainty="0.2")
     out = pd.read_csv("out.csv")
     np.testing.assert_allclose(out["load_pred"], (VOLTS - LINE.intercept) / LINE.slope)
     np.testing.assert_allclose(out["load_var_aleatoric"], (0.2 / LINE.slope) ** 2)

@@ -1,6 +1,6 @@
 """Maximum likelihood under Gaussian noise, with the inverse Fisher information as covariance."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,10 @@ from jaxuq.methods.measurement.standardise import centre_and_spread
 _COMPLEX_STEP = 1e-100
 
 
+def _read_function(given: Any) -> Any:
+    return given if isinstance(given, str) or callable(given) else None
+
+
 def _read_initial(given: Any) -> dict[str, float] | None:
     return {str(name): float(value) for name, value in dict(given).items()} or None
 
@@ -37,10 +41,8 @@ class Fisher(Parametric):
     """
 
     degree: int = count(1)
-    function: str | Callable[..., Any] | None = setting(
-        None, "a formula or a callable", lambda f: f if isinstance(f, str) or callable(f) else None
-    )
-    initial: dict[str, float] | None = setting(None, "a mapping of names to numbers", _read_initial)
+    function: Any = setting(None, "a formula or a callable", _read_function)
+    initial: Mapping[str, float] | None = setting(None, "names with numbers", _read_initial)  # noqa: RUF009
 
     def __post_init__(self) -> None:
         if (self.function is None) != (self.initial is None):

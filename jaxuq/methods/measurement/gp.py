@@ -58,6 +58,8 @@ class ExactGP(Method):
     def pilot_kernel(self, x: np.ndarray, y: np.ndarray, seed: int) -> Kernel:
         """The best of three fits to a few rows: from one start, a fast wiggle passes for noise."""
         rows = np.random.default_rng(seed).permutation(len(x))[:PILOT_ROWS]
+        # Rows entered twice look like proof that there is no noise, which is the wrong basin.
+        rows = rows[np.sort(np.unique(np.c_[x[rows], y[rows]], axis=0, return_index=True)[1])]
         x, y, width = x[rows], y[rows], x.shape[1]
 
         def objective(kernel: Kernel) -> tuple[float, np.ndarray]:

@@ -98,9 +98,9 @@ class GradientMethod(Method):
         x = np.array([task.x for task in tasks], np.float32)
         y = np.array([task.y for task in tasks], np.int32 if classes else np.float32)
         total = x.shape[1]
-        share = min(self.validation, _MOST_VALIDATION_ROWS / total) * (
-            total >= _VALIDATED_FROM_ROWS
-        )
+        share = min(self.validation, _MOST_VALIDATION_ROWS / total)
+        if total < _VALIDATED_FROM_ROWS:
+            share = 0
         rows, held, _ = split_rows(np.zeros(total), calibration=0, validation=share, seed=run.seed)
 
         steps = self.default_steps(len(rows))
@@ -112,7 +112,9 @@ class GradientMethod(Method):
         def batches(round_number: int, first: int) -> dict[str, np.ndarray]:
             start = round_number * plan.steps_per_epoch * self.batch_size
             stretch = (start, ROUND_STEPS * self.batch_size, self.resamples(len(held) > 0))
-            picked = rows[[row_order(len(rows), run.seed, m, *stretch) for m in range(members)],]
+            picked = rows.take(
+                [row_order(len(rows), run.seed, m, *stretch) for m in range(members)]
+            )
             shape = (len(tasks) * members, ROUND_STEPS, self.batch_size)
             return {
                 "x": x.take(picked, 1).reshape(*shape, -1),

@@ -15,9 +15,9 @@ def setting(default: Any, wanted: str, read: Callable[[Any], Any]) -> Any:
     return field(default=default, metadata={"wanted": wanted, "read": read})
 
 
-def choice(*options: str | bool) -> Any:
+def choice(*options: str) -> Any:
     """One of `options`, the first by default."""
-    wanted = "one of " + ", ".join(str(option).lower() for option in options)
+    wanted = "one of " + ", ".join(options)
     return setting(options[0], wanted, lambda value: value if value in options else None)
 
 

@@ -53,8 +53,14 @@ class SparseGP(ExactGP):
             points, _ = choose_inducing(kernel, x, self.inducing)
             return self.maximise(lambda k: collapsed_bound(k, points, x, y), kernel, len(x), 15)
 
+        def bound(kernel: Kernel) -> float:
+            return collapsed_bound(kernel, choose_inducing(kernel, x, self.inducing)[0], x, y)[0]
+
+        # From a kernel too sharp for so few points, the search ends by calling everything noise.
+        smooth = Kernel(self.kernel, np.log([x.shape[1] ** 0.5] * x.shape[1] + [1, 0.5]))
+        start = max(self.pilot_kernel(x, y, seed), smooth, key=bound)
         # The best points depend on the kernel and the kernel on the points, so they take turns.
-        return improve(improve(self.pilot_kernel(x, y, seed)))
+        return improve(improve(start))
 
 
 def choose_inducing(kernel: Kernel, x: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:

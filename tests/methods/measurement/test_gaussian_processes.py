@@ -79,6 +79,14 @@ def test_given_hyperparameters_stay_fixed():
     assert found["noise_variance"] == pytest.approx(0.25)
 
 
+def test_repeated_rows_do_not_hide_the_noise_from_the_sparse_gp():
+    generator = np.random.default_rng(0)
+    x, new = generator.normal(size=(2, 200, 6))
+    y = x[:, 0] + generator.normal(0, 1, 200)
+    model = fitted("sparse-gp", np.r_[x, x[:60]], np.r_[y, y[:60]], inducing=40)
+    assert np.std(model.predict(new) - new[:, 0]) < 0.4
+
+
 def test_a_fast_wiggle_is_not_taken_for_noise():
     x = np.linspace(0, 1, 150)[:, None]
     y = np.sin(60 * x[:, 0]) + np.random.default_rng(0).normal(0, 0.1, 150)

@@ -45,7 +45,7 @@ def test_reliable_agrees_with_brute_force(seed):
     generator = np.random.default_rng(seed)
     x = generator.normal(size=12)
     y = np.r_[(x[:-2] + generator.normal(size=10) > 0), 0, 1].astype(int)
-    slope, intercept = np.meshgrid(*[np.linspace(-6, 6, 801)] * 2)
+    slope, intercept = np.meshgrid(*[np.sinh(np.linspace(-4, 4, 1001))] * 2)
     logs = sum(log_expit((2 * c - 1) * (slope * v + intercept)) for v, c in zip(x, y, strict=True))
     likelihood, new = np.exp(logs - logs.max()), [-3.0, -0.5, 0.0, 1.0, 4.0]
     supports = ([np.tanh(sign * (slope * v + intercept) / 2) for sign in (-1, 1)] for v in new)

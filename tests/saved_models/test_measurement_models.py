@@ -1,0 +1,23 @@
+"""Models saved in format 1 must go on giving the same predictions. Never save them again."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jaxuq.estimators.loading import load_model
+from jaxuq.methods.measurement.table import METHODS
+
+FOLDER = Path(__file__).parent / "measurement"
+EXPECTED = json.loads((FOLDER / "predictions.json").read_text("utf-8"))
+
+
+@pytest.mark.parametrize("name", sorted({*METHODS, *EXPECTED}))
+def test_a_saved_model_predicts_as_it_did(name):
+    found = load_model(FOLDER / name).predict_distribution([[0.5], [2.0], [6.0]])
+    for field, expected in EXPECTED[name].items():
+        if field == "label":
+            assert found.label.tolist() == expected
+        else:
+            np.testing.assert_allclose(getattr(found, field), expected, rtol=1e-3, atol=1e-5)
