@@ -28,6 +28,7 @@ class TabularEstimator(BaseEstimator):
     _kind: ClassVar[str]
     _methods: ClassVar[dict[str, type[Method]]]
     _fitted: list[Fitted]
+    training_rows_: int
     columns_: Columns | None
     calibration_: CalibrationSet | None
 
@@ -106,7 +107,7 @@ class TabularEstimator(BaseEstimator):
         for name, least in (("members", 1), ("epochs", 1), ("seed", 0)):
             value = getattr(self, name)
             unset = name == "epochs" and value is None
-            if not unset and not (isinstance(value, Integral) and least <= value < 2**31):
+            if not unset and not (isinstance(value, Integral) and least <= int(value) < 2**31):
                 raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
         return Run(int(self.seed), int(self.members), self.epochs, checkpoint, resume)
 

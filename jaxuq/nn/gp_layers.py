@@ -37,7 +37,7 @@ class GPLayer(nnx.Module):
         return jnp.sqrt(signal) * basis @ self.mean[...], signal * variance[:, None]
 
     def divergence(self) -> Array:
-        count, outputs = self.mean.shape
+        count, outputs = self.mean[...].shape
         spread = jnp.square(self._root()).sum() - count - 2 * self.log_diagonal[...].sum()
         return 0.5 * (jnp.square(self.mean[...]).sum() + outputs * spread)
 

@@ -1,6 +1,5 @@
 """Maximum likelihood under Gaussian noise, with the inverse Fisher information as covariance."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +41,7 @@ class Fisher(Parametric):
 
     degree: int = count(1)
     function: Any = setting(None, "a formula or a callable", _read_function)
-    initial: Mapping[str, float] | None = setting(None, "names with numbers", _read_initial)  # noqa: RUF009
+    initial: Any = setting(None, "names with their starting values", _read_initial)
 
     def __post_init__(self) -> None:
         if (self.function is None) != (self.initial is None):

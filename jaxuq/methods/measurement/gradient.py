@@ -145,14 +145,14 @@ class GradientMethod(Method):
 
     def _start(self, examples: np.ndarray, classes: int, run: Run, rows: int) -> EnsembleState:
         """A member's start depends on the seed alone, so a task trains as it would by itself."""
-        members = []
+        members: list[Any] = []
         for task_examples, member in product(examples, range(self.members(run))):
             generator = np.random.default_rng([run.seed, member, 2])
             module = self.module(task_examples, classes, generator)
             # A variable and not a constant, so that another table size compiles nothing.
             module.rows = nnx.Variable(np.array(rows, np.float32))
-            graph, params, buffers = nnx.split(module, nnx.Param, ...)
-            members.append((params, buffers, generator.integers(2**32, size=2, dtype=np.uint32)))
+            graph, *variables = nnx.split(module, nnx.Param, ...)
+            members.append((*variables, generator.integers(2**32, size=2, dtype=np.uint32)))
         return _stack(graph, *jax.tree.map(lambda *leaves: np.stack(leaves), *members))
 
 

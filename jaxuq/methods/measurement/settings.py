@@ -23,7 +23,7 @@ def choice(*options: str) -> Any:
 
 def count(default: int, least: int = 1) -> Any:
     def read(value: Any) -> int | None:
-        return int(value) if isinstance(value, Integral) and value >= least else None
+        return int(value) if isinstance(value, Integral) and int(value) >= least else None
 
     return setting(default, f"a whole number of at least {least}", read)
 
