@@ -40,8 +40,8 @@ class Fisher(Parametric):
     """
 
     degree: int = count(1)
-    function: Any = setting(None, "a formula or a callable", _read_function)
-    initial: Any = setting(None, "names with their starting values", _read_initial)
+    function: Any = setting(None, "a formula or a callable", _read_function)  # noqa: RUF009
+    initial: Any = setting(None, "names with starting values", _read_initial)  # noqa: RUF009
 
     def __post_init__(self) -> None:
         if (self.function is None) != (self.initial is None):
