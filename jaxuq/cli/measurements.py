@@ -50,6 +50,7 @@ def train_on_features(
         classifier.fit_in_place(model, x, _labels(table, columns.targets), checkpoint, resume)
     else:
         y = numeric_columns(table, columns.targets)
+        _refuse_total_row(table, np.hstack([x, y]))
         regressor.fit_in_place([model], [(x, y)], checkpoint, resume)
     model.columns_ = columns
     if method == "deming" and "variance_ratio" not in settings:
@@ -117,6 +118,15 @@ def standard_uncertainty(table: Table, source: str) -> np.ndarray:
         for row in np.flatnonzero(values < 0)[:1]:
             raise InputError(f"In {table.where(row)}, the uncertainty {source!r} is negative.")
     return values
+
+
+def _refuse_total_row(table: Table, values: np.ndarray) -> None:
+    """A spreadsheet's row of totals would pass for a measurement, and bend the whole fit."""
+    if len(values) > 3 and values[-1].all() and np.allclose(values[-1], values[:-1].sum(0), atol=0):
+        raise InputError(
+            f"The last row, {table.where(len(table) - 1)}, is the sum of those above it. "
+            "Remove it if it is a total, or move it up if it is a measurement."
+        )
 
 
 def _stated_inputs(table: Table, features: list[str], options: list[str]) -> dict[str, Any]:
