@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from transformers import AutoModel, AutoTokenizer, get_linear_schedule_with_warmup
+from transformers import AutoModel, AutoTokenizer, get_linear_schedule_with_warmup, logging
 
 from jaxuq.data.splits import split_rows
 
@@ -109,6 +109,8 @@ def main():
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
 
     table = pd.read_csv(options.table, keep_default_na=False)
     answers = AutoTokenizer.from_pretrained(options.encoder)(list(table.text), truncation=True)[

@@ -17,7 +17,9 @@ VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *LETTERS]
 VOCABULARY += [f"##{letter}" for letter in LETTERS]
 
 
-def write_encoder(folder, vocabulary=VOCABULARY, tokenizer=None, **changes):
+def write_encoder(folder, vocabulary=VOCABULARY, tokenizer=None, sizes=None, **changes):
+    """`sizes` change the config and the weights; `changes` only the config, to spoil it."""
+    sizes = sizes or {}
     config = {
         "model_type": "bert",
         "vocab_size": len(vocabulary),
@@ -28,13 +30,13 @@ def write_encoder(folder, vocabulary=VOCABULARY, tokenizer=None, **changes):
         "max_position_embeddings": 64,
     }
     generator, tensors = np.random.default_rng(0), {}
-    for name, shape in weight_shapes(convert_config("tiny", config)).items():
+    for name, shape in weight_shapes(convert_config("tiny", config | sizes)).items():
         deviation = 1 if name == "embeddings.words" else 0.1
         weight = name.endswith("scale") + deviation * generator.standard_normal(shape, np.float32)
         tensors[checkpoint_name(name, "bert")] = weight.T.copy() if "kernel" in name else weight
     folder.mkdir(parents=True, exist_ok=True)
     save_file(tensors, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(config | changes))
+    (folder / "config.json").write_text(json.dumps(config | sizes | changes))
     (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n", encoding="utf-8")
     (folder / "tokenizer_config.json").write_text(
         json.dumps(tokenizer or {"tokenizer_class": "BertTokenizer"})

@@ -1,5 +1,6 @@
 """The `jaxuq` command. Commands import their work late, so that `--help` answers at once."""
 
+import io
 import logging
 import os
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 import typer
 
 from jaxuq import __version__
-from jaxuq.cli import bench, calibrate, compare, demo, evaluate, predict, review, train
+from jaxuq.cli import bench, calibrate, compare, demo, evaluate, invert, predict, review, train
 from jaxuq.core.errors import InputError, TrainingStopped
 from jaxuq.data.terminal import printable
 
@@ -20,7 +21,7 @@ app = typer.Typer(
 )
 for command in (
     *(demo.demo, train.train, calibrate.calibrate, predict.predict, evaluate.evaluate),
-    *(compare.compare, bench.bench),
+    *(invert.invert, compare.compare, bench.bench),
 ):
     app.command()(command)
 app.add_typer(review.app, name="review")
@@ -54,6 +55,8 @@ def _configure_process() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("jaxuq")
     logger.handlers = [_CurrentStderr()]
     logger.setLevel(logging.INFO)

@@ -12,6 +12,6 @@ Scales = Annotated[
     Option(
         "--scale",
         metavar="[NAME=]MIN:MAX:STEP",
-        help="The score scale; NAME is a target, a question or QUESTION/TARGET. Inferred if absent.",
+        help="NAME is a target, a question or QUESTION/TARGET. Inferred where not given.",
     ),
 ]

@@ -67,11 +67,8 @@ class Settings:
 def check_number(name: str, value: Any, least: float, most: float) -> Any:
     """`value` as a plain number. It must be whole where `least` is an int."""
     whole = isinstance(least, int)
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral if whole else Real)
-        or not least <= value <= most
-    ):
+    numeric = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (numeric and least <= value <= most):
         span = f"of at least {least}" if math.isinf(most) else f"from {least} to {most}"
         raise InputError(f"{name} must be a {'whole ' * whole}number {span}, not {value!r}.")
     return int(value) if whole else float(value)

@@ -109,7 +109,7 @@ def cut_windows(tokenized: Tokenized, length: int) -> Windows:
         logger.warning("%d references were cut short to fit beside their answers.", shortened)
     return Windows(
         tokens=np.fromiter(chain.from_iterable(windows), np.int32),
-        types=np.repeat(np.tile(np.int8([0, 1]), len(windows)), types),
+        types=np.repeat(np.tile(np.arange(2, dtype=np.int8), len(windows)), types),
         starts=np.cumsum([0, *map(len, windows)]),
         firsts=np.cumsum([0, *counts]),
     )

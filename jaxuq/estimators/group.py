@@ -77,7 +77,7 @@ class Scoring:
         for state, readouts in zip(self.group.fitted, self.readouts(rows), strict=True):
             parts = [self.method.predict(state, readout) for readout in readouts]
             per_target.append(in_row_order(parts, [readout.rows for readout in readouts]))
-        unusual = novelty(self.group.familiar, self.encoded, self.reader)[rows]
+        unusual = novelty(self.group.familiar, self.encoded.windows, self.reader.tokenizer)[rows]
         empty = [not any(map(str.isalnum, text)) for text in self.answers.texts[rows]]
         forced = np.where(empty, EMPTY, np.where(unusual > 1, UNLIKE_TRAINING, ""))
         return replace(stack_targets(per_target), novelty=unusual, forced=forced)

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -110,7 +110,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         scored = ~np.isnan(values).all(axis=1)
         if scored.sum() < LEAST_ROWS:
             raise InputError(
-                f"Training needs at least {LEAST_ROWS} scored answers, and there are {scored.sum()}."
+                f"Training needs at least {LEAST_ROWS} scored answers, not {scored.sum()}."
             )
         answers, values = answers.take(scored), values[scored]
         scales = resolve_scales(values, answers.questions, self.targets_, self._given_scales())
@@ -293,5 +293,4 @@ def _log_scales(scales: ScaleBook, targets: list[str]) -> None:
             questions.setdefault(of_question[number], []).append(question)
         for scale, names in questions.items():
             where = f" in {listed(names)}" if len(questions) > 1 else ""
-            message = f"Scale of {target}{where}: {scale.low:g} to {scale.high:g} in steps of {scale.step:g}."
-            logger.info("%s", message)
+            logger.info("Scale of %s%s: %g to %g in steps of %g.", target, where, *astuple(scale))

@@ -151,7 +151,7 @@ class Fitting:
             answers, scores = self.answers.take(share.rows), self.scores[share.rows]
             encoded = self.model.encode(answers, self.reuse)
             members = self._members(number, encoded)
-            familiar = fit_novelty(encoded, share.split, self.model.reader)
+            familiar = fit_novelty(encoded.windows, share.split.train, self.pretrained.tokenizer)
             group = Group(share.questions, share.grid, members, [], familiar)
             scoring = self.model.scoring(group, answers, encoded, self.reuse)
             readouts = (scoring.readouts(rows, scores) for rows in share.split[:2])
@@ -216,7 +216,7 @@ class Fitting:
             running.path.unlink(missing_ok=True)
             if jax.process_count() == 1:  # on disk from here on, so that memory stays flat
                 return Members(finished.read, words)
-        return Members(lambda: weights, words)
+        return Members(weights.copy, words)
 
     def _announce(self, longer: np.ndarray) -> None:
         origin, shape = self.model.origin, self.model.reader.architecture

@@ -56,7 +56,8 @@ def embed(config: EncoderConfig, weights: Weights, batch: Weights, seed: Array |
         "positions", batch["positions"] + config.position_offset
     )
     if config.token_types:
-        x += rows("types", batch["types"])
+        # RoBERTa has one type for both segments.
+        x += rows("types", batch["types"] * (config.token_types > 1))
     if "embeddings.word_changes" in weights:
         x += rows("word_changes", batch["word_rows"], outside=0.0)
     x = _norm(x, part(weights, "embeddings"), "norm", config.epsilon)
@@ -113,8 +114,8 @@ def transformer_layer(
     query = heads(dense("query", x)) * (config.width // config.heads) ** -0.5
     key, value = heads(dense("key", hidden)), heads(dense("value", hidden))
     visible = x_segments[:, None, :, None] == segments[:, None, None, :]
-    scores = jnp.where(visible, contract("rhqd,rhkd->rhqk", query, key, compute.bfloat16), -1e9)
-    attention = drop(jax.nn.softmax(scores), config.attention_dropout, 0)
+    scores = contract("rhqd,rhkd->rhqk", query, key, compute.bfloat16) + jnp.where(visible, 0, -1e9)
+    attention = drop(_softmax(scores), config.attention_dropout, 0)
     context = contract("rhqk,rhkd->rhqd", attention, value, compute.bfloat16)
     mixed = dense("mix", context.swapaxes(1, 2).reshape(x.shape))
     x += drop(mixed, config.attention_output_dropout, 1)
@@ -122,6 +123,18 @@ def transformer_layer(
     inner = ACTIVATIONS[config.activation](dense("expand", x))
     x += drop(dense("contract", inner), config.dropout, 2)
     return _norm(x, weights, "output_norm", config.epsilon)
+
+
+@jax.custom_jvp
+def _softmax(scores: Array) -> Array:
+    """Its gradient needs only its result. JAX's own keeps more, and makes more passes."""
+    return jax.nn.softmax(scores)
+
+
+@_softmax.defjvp
+def _softmax_slope(scores: tuple[Array], push: tuple[Array]) -> tuple[Array, Array]:
+    result = _softmax(*scores)
+    return result, result * (push[0] - (result * push[0]).sum(-1, keepdims=True))
 
 
 def _norm(x: Array, weights: Weights, name: str, epsilon: float) -> Array:

@@ -46,7 +46,7 @@ def locate(name: str) -> Source:
         hub.try_to_load_from_cache(name, file) for file in ("config.json", "tokenizer_config.json")
     ]
     if all(isinstance(path, str) for path in cached):
-        folder = Path(cached[0]).parent
+        folder = Path(str(cached[0])).parent
     else:
         folder = _download(name, ["config.json", *_TOKENIZER_FILES], None)
     return Source(name, folder, folder.name)

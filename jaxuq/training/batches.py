@@ -59,7 +59,7 @@ class MemberBatches:
         word_rows: np.ndarray | None,
         row_multiple: int = 1,
     ) -> dict[str, np.ndarray]:
-        """`[member, step, row, ...]`. Empty rows at the end make up a multiple of `row_multiple`."""
+        """`[member, step, row, ...]`. Empty rows make up a multiple of `row_multiple`."""
         geometry = replace(
             self.geometry, rows=-(-self.geometry.rows // row_multiple) * row_multiple
         )

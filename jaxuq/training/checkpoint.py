@@ -80,7 +80,7 @@ class Checkpoint:
         arrays = self.read()
 
         def fill(keys: Any, leaf: Any) -> Any:
-            array = arrays[_name(keys)]
+            array: Any = arrays[_name(keys)]
             return jax.random.wrap_key_data(array) if _is_key(leaf) else array
 
         state = jax.tree.map_with_path(fill, _own(like))

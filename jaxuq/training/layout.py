@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -67,25 +68,33 @@ class Layout:
 
         # A lone member runs without vmap: batched matrix products are slower on a CPU.
         alone = chunk * shards == 1
-        lead = () if alone else (chunk * shards,)
+        # Slicing within each device's members moves no data between devices. On one device the
+        # extra axis is left out, because reshaping would copy the whole state at every call.
+        outer = (shards,) if shards > 1 else ()
+        axis = len(outer)
+
+        def take(index: jax.Array, leaf: jax.Array) -> jax.Array:
+            part = jax.lax.dynamic_slice_in_dim(leaf, index * chunk, chunk, axis)
+            return part[0] if alone else part.reshape(chunk * shards, *leaf.shape[axis + 1 :])
+
+        def put(index: jax.Array, leaf: jax.Array, part: jax.Array) -> jax.Array:
+            part = part.reshape(*outer, chunk, *leaf.shape[axis + 1 :])
+            return jax.lax.dynamic_update_slice_in_dim(leaf, part, index * chunk, axis)
 
         def update_chunk(index: jax.Array, whole: Any) -> Any:
-            def take(leaf: jax.Array) -> jax.Array:
-                return leaf[:, index].reshape(*lead, *leaf.shape[3:])
+            parts = jax.tree.map(partial(take, index), (whole, inputs))
+            return jax.tree.map(
+                partial(put, index), whole, (update if alone else jax.vmap(update))(*parts)
+            )
 
-            def put(leaf: jax.Array, part: jax.Array) -> jax.Array:
-                part = part.reshape(shards, chunk, *leaf.shape[3:])
-                return jax.lax.dynamic_update_index_in_dim(leaf, part, index, 1)
-
-            run = update if alone else jax.vmap(update)
-            return jax.tree.map(put, whole, run(*jax.tree.map(take, (whole, inputs))))
-
-        chunks = members // (shards * chunk)
+        local = members // shards
         tree, inputs = jax.tree.map(
-            lambda leaf: leaf.reshape(shards, chunks, chunk, *leaf.shape[1:]), (tree, inputs)
+            lambda x: x.reshape(*outer, local, *x.shape[1:]), (tree, inputs)
         )
-        tree = jax.lax.fori_loop(0, chunks, update_chunk, tree)
-        return self.pin_members(jax.tree.map(lambda x: x.reshape(members, *x.shape[3:]), tree))
+        tree = jax.lax.fori_loop(0, local // chunk, update_chunk, tree)
+        return self.pin_members(
+            jax.tree.map(lambda x: x.reshape(members, *x.shape[axis + 1 :]), tree)
+        )
 
 
 ALL_AT_ONCE = Layout()

@@ -75,13 +75,14 @@ def read_answers(
         owners = encoded.owners[slots[real]]
         shares = lengths[slots[real]] / encoded.answer_lengths[owners]
         np.add.at(vectors, place[owners], slot_vectors[0, real] * shares[:, None])
-        np.add.at(outputs, np.s_[:, place[owners]], slot_outputs[:, real] * shares[:, None, None])
+        weighted = slot_outputs[:, real] * shares[:, None, None]
+        np.add.at(outputs.swapaxes(0, 1), place[owners], weighted.swapaxes(0, 1))
 
     running = None
     for number, packed in enumerate(encoded.in_order(answers, geometry)):
         laid = lay_out(packed, encoded.windows, geometry)
         batch = layout.place(encoded.inputs(laid, rows))
-        seed = None if sample is None else np.uint32([sample, number])
+        seed = None if sample is None else np.array([sample, number], np.uint32)
         results = _read(architecture, reader.compute, layout, weights, frozen, batch, seed)
         if running:  # one batch behind, so that the device never waits for the host
             collect(*running)

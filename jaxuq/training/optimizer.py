@@ -1,6 +1,5 @@
 """AdamW with warm-up and decay, whose schedule is data."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,12 +8,9 @@ import optax
 
 from jaxuq.training.state import EnsembleState
 
-# From a parameter's path, such as "head/kernel", and its shape to a factor that broadcasts.
-PerParameter = Callable[[str, tuple[int, ...]], Any]
-
 
 class _Schedule(NamedTuple):
-    count: jax.Array
+    done: jax.Array
     total: jax.Array
     peak: jax.Array
 
@@ -24,7 +20,6 @@ def scheduled_adamw(
     warmup: float = 0.1,
     weight_decay: float = 0.01,
     clip_norm: float = 1.0,
-    rate_factor: PerParameter = lambda path, shape: 1.0,
 ) -> optax.GradientTransformation:
     """Clipped AdamW whose rate rises over the share `warmup` of the steps, then falls to 0.
 
@@ -37,17 +32,17 @@ def scheduled_adamw(
 
     def update(updates: Any, schedule: _Schedule, params: Any = None) -> tuple[Any, _Schedule]:
         rising = jnp.maximum(warmup * schedule.total, 1)
-        falling = (schedule.total - schedule.count) / jnp.maximum(schedule.total - rising, 1)
-        rate = schedule.peak * jnp.clip(jnp.minimum((schedule.count + 1) / rising, falling), 0, 1)
+        falling = (schedule.total - schedule.done) / jnp.maximum(schedule.total - rising, 1)
+        rate = schedule.peak * jnp.clip(jnp.minimum((schedule.done + 1) / rising, falling), 0, 1)
 
         def scale(keys: Any, direction: jax.Array, value: jax.Array) -> jax.Array:
             path = jax.tree_util.keystr(keys, simple=True, separator="/")
             # By name: a mask by rank would decay stacked biases, and embeddings too.
             if "kernel" in path:
                 direction += weight_decay * value
-            return -rate * rate_factor(path, value.shape) * direction
+            return -rate * direction
 
-        moved = schedule._replace(count=schedule.count + 1)
+        moved = schedule._replace(done=schedule.done + 1)
         return jax.tree.map_with_path(scale, updates, params), moved
 
     return optax.chain(

@@ -95,10 +95,7 @@ class Reader:
         )
 
     def cut(self, texts: Sequence[str], references: Sequence[str] | None) -> Windows:
-        windows = cut_windows(tokenize(self.tokenizer, texts, references), self.geometry.length)
-        if self.architecture.encoder.token_types < 2:
-            windows.types[:] = 0
-        return windows
+        return cut_windows(tokenize(self.tokenizer, texts, references), self.geometry.length)
 
     def encode(self, windows: Windows) -> Encoded:
         """Run the shared layers, once for all members and epochs."""

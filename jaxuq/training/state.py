@@ -60,6 +60,11 @@ class EnsembleState:
         return assemble(self.graph, params, buffers, self.shared)
 
 
+def take_apart(module: nnx.Module) -> Any:
+    """The graph, the parameters, the shared weights and the buffers."""
+    return nnx.split(module, nnx.Param, Shared, ...)
+
+
 def assemble(graph: nnx.GraphDef, *states: Any) -> Any:
     """A module with variables of its own, so that it may change them under a transform."""
     return nnx.merge(graph, *states, copy=True)
@@ -84,10 +89,10 @@ def init_ensemble(
     if members < 1:
         raise ValueError(f"An ensemble needs at least one member, not {members}.")
 
-    def build(index: jax.Array) -> tuple[EnsembleState, Any]:
+    def build(index: Any) -> tuple[EnsembleState, Any]:
         module_key, step_key = jax.random.split(jax.random.fold_in(key, index))
         module = make_module(nnx.Rngs(module_key))
-        graph, params, shared, buffers = nnx.split(module, nnx.Param, Shared, ...)
+        graph, params, shared, buffers = take_apart(module)
         return start_member(graph, params, buffers, optimizer, step_key), shared
 
     state, shared = jax.vmap(build, out_axes=(0, None))(np.arange(members))

@@ -7,11 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from flax import nnx
 
-from jaxuq.nn.shared import Shared
 from jaxuq.training.layout import ALL_AT_ONCE, Layout
-from jaxuq.training.state import EnsembleState, assemble
+from jaxuq.training.state import EnsembleState, assemble, take_apart
 
 Loss = Callable[[Any, Any, jax.Array], jax.Array]
 Penalty = Callable[[Any], jax.Array]
@@ -99,19 +97,19 @@ def _update_member(
         value = jnp.mean(loss(module, batch, key), dtype=jnp.float32)
         if penalty is not None:
             value += penalty(module)
-        return value, nnx.split(module, nnx.Param, Shared, ...)[3]
+        return value, take_apart(module)[-1]
 
     (value, buffers), gradients = jax.value_and_grad(objective, has_aux=True)(member.params)
-    updates, opt_state = optimizer.update(gradients, member.opt_state, member.params)
     sound = jnp.isfinite(value) & jnp.isfinite(optax.tree.norm(gradients))
-    alive = member.alive & (sound | member.finished)
-    # The whole update is masked, because even a zero gradient would move Adam.
-    params, buffers, opt_state, step = jax.tree.map(
-        partial(jnp.where, alive & ~member.finished),
-        (optax.apply_updates(member.params, updates), buffers, opt_state, member.step + 1),
-        (member.params, member.buffers, member.opt_state, member.step),
-    )
-    moved = member.replace(
-        params=params, buffers=buffers, opt_state=opt_state, step=step, alive=alive
-    )
-    return moved, value.astype(jnp.float32)
+    member = member.replace(alive=member.alive & (sound | member.finished))
+
+    def move(member: EnsembleState) -> EnsembleState:
+        updates, opt_state = optimizer.update(gradients, member.opt_state, member.params)
+        params = optax.apply_updates(member.params, updates)
+        return member.replace(
+            params=params, buffers=buffers, opt_state=opt_state, step=member.step + 1
+        )
+
+    # The whole update is skipped, because even a zero gradient would move Adam.
+    member = jax.lax.cond(member.alive & ~member.finished, move, lambda same: same, member)
+    return member, value.astype(jnp.float32)

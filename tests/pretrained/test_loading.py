@@ -135,7 +135,8 @@ def test_a_mecab_tokenizer_keeps_voiced_kana_apart_or_asks_for_its_extra(tmp_pat
 
 
 def test_loading_needs_no_pytorch(tiny_encoder):
-    code = "import sys, jaxuq; sys.modules['torch'] = None; print(jaxuq.load_encoder(sys.argv[1])[0]([[2, 5]]).shape)"
+    code = "import sys, jaxuq; sys.modules['torch'] = None; "
+    code += "print(jaxuq.load_encoder(sys.argv[1])[0]([[2, 5]]).shape)"
     done = subprocess.run(
         [sys.executable, "-c", code, tiny_encoder], capture_output=True, text=True
     )

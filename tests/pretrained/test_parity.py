@@ -19,16 +19,17 @@ run = nnx.jit(lambda encoder, *arguments: encoder(*arguments))
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("name", "dtype"),
     [
-        "sentence-transformers/all-MiniLM-L6-v2",
-        "google-bert/bert-base-multilingual-cased",
-        "distilbert/distilbert-base-uncased",
-        "FacebookAI/roberta-base",
-        "FacebookAI/xlm-roberta-base",
+        ("sentence-transformers/all-MiniLM-L6-v2", "float32"),
+        ("google-bert/bert-base-multilingual-cased", "float32"),
+        ("distilbert/distilbert-base-uncased", "float32"),
+        ("FacebookAI/roberta-base", "float32"),
+        # On one of these tokens PyTorch's float32 result is itself 3e-3 from its float64 one.
+        ("FacebookAI/xlm-roberta-base", "float64"),
     ],
 )
-def test_real_checkpoints_give_pytorchs_hidden_states_packed_or_not(name):
+def test_real_checkpoints_give_pytorchs_hidden_states_packed_or_not(name, dtype):
     try:
         encoder, tokenizer = load_encoder(name)
     except InputError as error:
@@ -37,13 +38,17 @@ def test_real_checkpoints_give_pytorchs_hidden_states_packed_or_not(name):
         pytest.skip(f"needs the network once, to download {name}")
     batch = tokenizer(TEXTS, ["It dries."] * 3, padding=True, return_tensors="pt")
     with torch.no_grad():
-        expected = transformers.AutoModel.from_pretrained(locate(name).folder)(**batch)[0].numpy()
+        reference = transformers.AutoModel.from_pretrained(locate(name).folder, dtype=dtype)
+        expected = reference(**batch)[0].numpy()
     ids, real = batch["input_ids"].numpy(), batch["attention_mask"].numpy() > 0
     types = np.asarray(batch.get("token_type_ids", 0 * ids))
 
-    padded = np.asarray(run(encoder, ids, real.astype(int), types))
+    with jax.enable_x64(dtype == "float64"):
+        encoder = jax.tree.map(lambda weight: np.asarray(weight, dtype), encoder)
+        padded = np.asarray(run(encoder, ids, real.astype(int), types))
+        segments = np.nonzero(real)[0] + 1
+        packed = np.asarray(run(encoder, ids[real][None], segments[None], types[real][None]))
     np.testing.assert_allclose(padded[real], expected[real], atol=1e-4, rtol=0)
-    packed = run(encoder, ids[real][None], np.nonzero(real)[0][None] + 1, types[real][None])
     np.testing.assert_allclose(packed[0], expected[real], atol=1e-4, rtol=0)
 
     framed = cut_windows(tokenize(tokenizer, TEXTS, ["It dries."] * 3), 128)

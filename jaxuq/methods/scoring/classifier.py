@@ -53,8 +53,8 @@ def predict(state: State, readout: Readout) -> Prediction:
 
 
 def predict_single(state: State, readout: Readout) -> Prediction:
-    split = ("aleatoric", "epistemic", "aleatoric_entropy", "epistemic_entropy")
-    return replace(predict(state, readout), **dict.fromkeys(split))
+    whole = replace(predict(state, readout), aleatoric=None, epistemic=None)
+    return replace(whole, aleatoric_entropy=None, epistemic_entropy=None)
 
 
 CLASSIFIER_ENSEMBLE = Method(OBJECTIVE, False, fit, predict)

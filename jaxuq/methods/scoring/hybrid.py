@@ -1,4 +1,89 @@
-from jaxuq.methods.scoring import gaussian
+"""`hybrid`: members with both heads, pooled with a lexical model, and a rule fitted for QWK."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from jaxuq.core.prediction import Prediction
+from jaxuq.functional.levels import level_probabilities_of
+from jaxuq.methods.scoring.classifier import discrete_moments
+from jaxuq.methods.scoring.lexical import fit_lexical, lexical_means
+from jaxuq.methods.scoring.readout import Method, Readout, State, gather
 from jaxuq.training.objective import Objective
 
-HYBRID = gaussian.ENSEMBLE._replace(objective=Objective(gaussian=4.0, softmax=1.0, beta=0.5))
+# β = ½ multiplies the Gaussian loss by a deviation of about a quarter, which the 4 undoes.
+OBJECTIVE = Objective(gaussian=4.0, softmax=1.0, beta=0.5)
+# The exponents of the Gaussian head, the softmax head and the lexical model, before any data.
+_PRIOR_EXPONENTS = np.array([0.3, 0.3, 0.4])
+_MOST_STRETCH, _SURE = 1.5, 2 / 3
+
+
+def fit(train: Sequence[Readout], validation: Sequence[Readout]) -> State:
+    texts = [text for readout in train for text in readout.texts]
+    state = fit_lexical(texts, gather(train, lambda r: r.human_units))
+    human = gather(validation, lambda r: r.human_units)
+    residuals = human - gather(validation, lambda r: lexical_means(state, r.texts))
+    state["lexical_variance"] = np.array([np.mean(residuals**2) + 1e-3])
+    # Even n rows without a miss leave it a chance of 1 in 2n (Jeffreys), so no answer is surer.
+    state["slip"] = np.array([max(0.5 / (len(human) + 1), 0.002)])
+    opinions = [_opinions(state, readout) for readout in validation]
+
+    def pooled(logs: np.ndarray) -> list[tuple[np.ndarray, Readout]]:
+        exponents = _PRIOR_EXPONENTS * np.exp(logs)
+        each = (_pool(one, exponents, state["slip"]).mean(0) for one in opinions)
+        return list(zip(each, validation, strict=True))
+
+    def loss(logs: np.ndarray) -> float:
+        chances = [p[np.arange(len(p)), readout.human] for p, readout in pooled(logs)]
+        return float(logs @ logs - np.log(np.concatenate(chances) + 1e-12).sum())
+
+    logs = minimize(loss, np.zeros(3), method="L-BFGS-B", bounds=[(-5, 3)] * 3).x
+    means = np.concatenate([p @ readout.units for p, readout in pooled(logs)])
+    # Expected scores huddle towards the middle, and QWK is highest at the humans' own spread.
+    stretch = np.clip(np.sqrt((human.var() + 1e-9) / (means.var() + 1e-9)), 1, _MOST_STRETCH)
+    rule = np.array([means.mean(), stretch])
+    return state | {"exponents": _PRIOR_EXPONENTS * np.exp(logs), "rule": rule}
+
+
+def predict(state: State, readout: Readout) -> Prediction:
+    each = _pool(_opinions(state, readout), state["exponents"], state["slip"])
+    moments, (centre, stretch) = discrete_moments(each, readout.units), state["rule"]
+    probabilities, stretched = each.mean(0), centre + stretch * (moments.mean - centre)
+    level = np.abs(stretched[:, None] - readout.units).argmin(-1)
+    # The stretch settles doubtful answers. It never overrules a level that is all but sure.
+    level = np.where(probabilities.max(-1) > _SURE, probabilities.argmax(-1), level)
+    prediction = readout.prediction(probabilities, moments, level=level)
+    assert prediction.p_error is not None
+    return replace(prediction, uncertainty=prediction.p_error)
+
+
+def _opinions(state: State, readout: Readout) -> np.ndarray:
+    """Log probabilities, `[member, row, level, source]`."""
+    heads, units = readout.heads, readout.units
+    rounding = (units[1] - units[0]) ** 2 / 20
+    gaussian = level_probabilities_of(
+        heads.mean[None], np.exp(heads.log_variance)[None] + rounding, units
+    )
+    means = lexical_means(state, readout.texts)[None]
+    lexical = level_probabilities_of(
+        means, np.full_like(means, state["lexical_variance"][0]), units
+    )
+    sources = np.broadcast_arrays(gaussian, softmax(heads.logits, axis=-1), lexical)
+    # The floor keeps any one source from vetoing a level.
+    return np.log(np.stack(sources, -1) + 4e-4 / len(units))
+
+
+def _pool(opinions: np.ndarray, exponents: np.ndarray, slip: np.ndarray) -> np.ndarray:
+    """Each member's weighted product of the sources, with a chance of slipping by one level."""
+    product = softmax(opinions @ exponents, axis=-1)
+    slipped = np.zeros_like(product)
+    leaving = product / np.r_[1, np.full(product.shape[-1] - 2, 2), 1]
+    slipped[..., 1:] += leaving[..., :-1]
+    slipped[..., :-1] += leaving[..., 1:]
+    return (1 - slip) * product + slip * slipped
+
+
+HYBRID = Method(OBJECTIVE, False, fit, predict)

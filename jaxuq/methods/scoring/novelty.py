@@ -1,9 +1,53 @@
+"""How unlike the training answers an answer is, by how rare its words are among them.
+
+An off-topic answer, gibberish and another language all consist of tokens that the training
+answers hardly use. The members' own variance often misses that.
+"""
+
+from typing import Any
+
 import numpy as np
 
+from jaxuq.data.windows import Windows
+from jaxuq.methods.scoring.readout import State
 
-def fit_novelty(encoded, rows, reader):
-    return {"threshold": np.ones(1)}
+# The share of ordinary answers that pass the threshold.
+_FALSE_ALARMS = 0.01
+# Ordinary words imagined in every answer, so that one typo does not condemn a short one.
+_IMAGINED_WORDS = 4
 
 
-def novelty(state, encoded, reader):
-    return np.zeros(len(encoded.windows))
+def fit_novelty(windows: Windows, rows: np.ndarray, tokenizer: Any) -> State:
+    """From the training `rows` alone. Each is judged against the others to set the threshold."""
+    answers, tokens = _distinct_words(windows, tokenizer)
+    own = np.isin(answers, rows)
+    answers, tokens = answers[own], tokens[own]
+    counts = np.bincount(tokens, minlength=len(tokenizer))
+    others = np.maximum(counts - 1, 0)
+    for table in (counts, others):
+        table[tokenizer.unk_token_id] = 0
+    rarity = np.log((len(rows) + 1) / (np.stack([counts, others]) + 0.5))
+    typical = rarity[1, tokens].mean() if len(tokens) else 1.0
+    scores = _mean_rarity(answers, rarity[1, tokens], typical, len(windows))[rows]
+    threshold = np.quantile(scores, 1 - _FALSE_ALARMS, method="higher")
+    return {"rarity": rarity[0].astype(np.float32), "limits": np.array([typical, threshold])}
+
+
+def novelty(state: State, windows: Windows, tokenizer: Any) -> np.ndarray:
+    """One value an answer. Above 1 it is unlike the training answers."""
+    answers, tokens = _distinct_words(windows, tokenizer)
+    typical, threshold = state["limits"]
+    return _mean_rarity(answers, state["rarity"][tokens], typical, len(windows)) / threshold
+
+
+def _distinct_words(windows: Windows, tokenizer: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of an answer and a token of its own text, each pair once."""
+    answers = np.repeat(np.arange(len(windows)), np.diff(windows.answer_starts))
+    frame = np.isin(windows.tokens, [tokenizer.cls_token_id, tokenizer.sep_token_id])
+    pairs = (answers * len(tokenizer) + windows.tokens)[~frame & (windows.types == 0)]
+    return np.divmod(np.unique(pairs), len(tokenizer))
+
+
+def _mean_rarity(answers: np.ndarray, rarity: np.ndarray, typical: float, count: int) -> np.ndarray:
+    total = np.bincount(answers, rarity, count) + _IMAGINED_WORDS * typical
+    return total / (np.bincount(answers, minlength=count) + _IMAGINED_WORDS)

@@ -59,7 +59,7 @@ class Readout:
 
     def _heads(self, readings: Readings) -> Heads:
         heads = split_heads(readings.outputs[:, self.rows, self.target])
-        levels = self.placement.classes if heads.logits.size else []
+        levels = self.placement.classes if heads.logits.size else slice(0)
         return heads._replace(logits=heads.logits[..., levels])
 
     def prediction(
