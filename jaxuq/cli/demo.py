@@ -51,7 +51,8 @@ def demo(
         read_table(_EXAMPLE / "train.csv"), Columns(["score"], "answer"), arguments, {}, None
     )
     scorer.save(model, overwrite=overwrite)
-    policy = Policy(max_error_rate=0.15)
+    # The example has too few calibration rows for a promise about the error rate.
+    policy = Policy(review_share=0.3)
     decision = score_file(scorer, _EXAMPLE / "new.csv", scored, policy=policy, overwrite=overwrite)
     _show_kinds(read_table(scored))
     print(f"\n{decision.statement}\n")
