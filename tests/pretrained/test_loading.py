@@ -2,13 +2,15 @@ import subprocess
 import sys
 
 import huggingface_hub
+import jax
 import numpy as np
+import optax
 import pytest
-from flax import serialization, traverse_util
+from flax import nnx, serialization, traverse_util
 from huggingface_hub import errors
 from safetensors.numpy import load_file, save_file
 
-from jaxuq import InputError, load_encoder
+from jaxuq import InputError, apply_ensemble, init_ensemble, load_encoder, make_train_step
 from jaxuq.data.windows import tokenize
 from jaxuq.pretrained.loading import load_pretrained
 from tests.tiny import VOCABULARY, write_encoder
@@ -141,3 +143,22 @@ def test_loading_needs_no_pytorch(tiny_encoder):
         [sys.executable, "-c", code, tiny_encoder], capture_output=True, text=True
     )
     assert done.stdout == "(1, 2, 32)\n", done.stderr
+
+
+def test_a_researcher_can_ensemble_a_loaded_encoder_under_their_own_head(tiny_encoder):
+    encoder, _ = load_encoder(tiny_encoder)
+
+    class Rater(nnx.Module):
+        def __init__(self, rngs):
+            self.encoder, self.head = encoder, nnx.Linear(32, 1, rngs=rngs)
+
+        def __call__(self, ids, key=None):
+            return self.head(self.encoder(ids, key=key)[:, 0])[:, 0]
+
+    optimizer, ids = optax.adam(0.01), np.array([[2, 5, 3], [2, 6, 3]])
+    state = init_ensemble(Rater, optimizer, jax.random.key(0), members=2)
+    step = make_train_step(lambda rater, ids, key: (rater(ids, key) - ids[:, 1]) ** 2, optimizer)
+    for _ in range(150):
+        state, _ = step(state, np.stack([ids, ids]))
+    np.testing.assert_allclose(apply_ensemble(state, ids), [[5, 6]] * 2, atol=0.4)
+    np.testing.assert_array_equal(encoder(ids), load_encoder(tiny_encoder)[0](ids))
