@@ -21,6 +21,7 @@ import pandas as pd
 from sklearn.metrics import cohen_kappa_score
 
 from jaxuq.pretrained.source import locate
+from jaxuq.training.planning import this_device
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 PRESETS, PEERS = ("paper", "fast"), ("best", "frozen", "usual")
@@ -30,14 +31,9 @@ HERE = Path(__file__).parent
 def commands(name, work, options, top_score):
     """The contestant's training command and its prediction command."""
     train, new, model, out = (work / part for part in ("train.csv", "new.csv", name, f"{name}.csv"))
-    shared = [
-        "--encoder",
-        locate(ENCODER).folder,
-        "--epochs",
-        options.epochs,
-        "--members",
-        options.members,
-    ]
+    encoder = locate(ENCODER)
+    encoder.fetch("model.safetensors")  # before any clock starts
+    shared = ["--encoder", encoder.folder, "--epochs", options.epochs, "--members", options.members]
     if name in PRESETS:
         fit = ["--text", "text", "--target", "score", "--method", "ensemble", "--calibration", 0]
         return (
@@ -86,6 +82,7 @@ def main():
         "epochs": options.epochs,
         "members": options.members,
         "rows": {"train": len(train), "predict": len(new), "held_out": len(held_out)},
+        "cpu_has_bfloat16": this_device().fast_bfloat16,
         "torch_compile": options.compile,
         "versions": {name: version(name) for name in ("jax", "torch", "transformers")},
         "contestants": {},

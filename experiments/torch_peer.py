@@ -1,7 +1,8 @@
 """The paper's ensemble in PyTorch with transformers: the peer that jaxuq is timed against.
 
 usual   a loop over members; batches of 16 padded to their longest; fused AdamW; float32
-best    the same with length-grouped batches and bfloat16, and torch.compile if asked
+best    the same with length-grouped batches, bfloat16 where the device has it, and
+        torch.compile if asked
 frozen  `best` with everything below the top two layers frozen
 """
 
@@ -19,6 +20,8 @@ from jaxuq.data.splits import split_rows
 
 KINDS = ("usual", "best", "frozen")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# Without the instructions a CPU emulates bfloat16, many times slower than float32.
+FAST_BFLOAT16 = DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported()
 
 
 class Member(torch.nn.Module):
@@ -31,9 +34,8 @@ class Member(torch.nn.Module):
             encoder.encoder.layer[-2:].requires_grad_(True)
 
     def forward(self, tokens, mask):
-        with torch.autocast(
-            DEVICE, torch.bfloat16, enabled=self.kind != "usual" or DEVICE == "cuda"
-        ):
+        rounded = FAST_BFLOAT16 and (self.kind != "usual" or DEVICE == "cuda")
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=rounded):
             hidden = self.encoder(input_ids=tokens, attention_mask=mask).last_hidden_state
         pooled = (hidden.float() * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
         mean, log_variance = self.head(pooled).unbind(-1)
