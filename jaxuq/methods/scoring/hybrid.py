@@ -17,13 +17,21 @@ from jaxuq.training.objective import Objective
 # β = ½ multiplies the Gaussian loss by a deviation of about a quarter, which the 4 undoes.
 OBJECTIVE = Objective(gaussian=4.0, softmax=1.0, beta=0.5)
 # The exponents of the Gaussian head, the softmax head and the lexical model, before any data.
-_PRIOR_EXPONENTS = np.array([0.3, 0.3, 0.4])
+PRIOR_EXPONENTS = np.array([0.25, 0.25, 0.55])
+# A hundred or so validation rows move them only a little.
+_PRIOR_WEIGHT = 4
 _MOST_STRETCH, _SURE = 1.5, 2 / 3
 
 
-def fit(train: Sequence[Readout], validation: Sequence[Readout]) -> State:
-    texts = [text for readout in train for text in readout.texts]
-    state = fit_lexical(texts, gather(train, lambda r: r.human_units))
+def fit(
+    train: Sequence[Readout],
+    validation: Sequence[Readout],
+    *,
+    prior: np.ndarray = PRIOR_EXPONENTS,
+    most_stretch: float = _MOST_STRETCH,
+) -> State:
+    """A `prior` of 0 leaves that source out, and a `most_stretch` of 1 the rule."""
+    state = _fit_lexical(train)
     human = gather(validation, lambda r: r.human_units)
     residuals = human - gather(validation, lambda r: lexical_means(state, r.texts))
     state["lexical_variance"] = np.array([np.mean(residuals**2) + 1e-3])
@@ -32,20 +40,22 @@ def fit(train: Sequence[Readout], validation: Sequence[Readout]) -> State:
     opinions = [_opinions(state, readout) for readout in validation]
 
     def pooled(logs: np.ndarray) -> list[tuple[np.ndarray, Readout]]:
-        exponents = _PRIOR_EXPONENTS * np.exp(logs)
+        exponents = prior * np.exp(logs)
         each = (_pool(one, exponents, state["slip"]).mean(0) for one in opinions)
         return list(zip(each, validation, strict=True))
 
     def loss(logs: np.ndarray) -> float:
         chances = [p[np.arange(len(p)), readout.human] for p, readout in pooled(logs)]
-        return float(logs @ logs - np.log(np.concatenate(chances) + 1e-12).sum())
+        return float(_PRIOR_WEIGHT * logs @ logs - np.log(np.concatenate(chances) + 1e-12).sum())
 
     logs = minimize(loss, np.zeros(3), method="L-BFGS-B", bounds=[(-5, 3)] * 3).x
     means = np.concatenate([p @ readout.units for p, readout in pooled(logs)])
     # Expected scores huddle towards the middle, and QWK is highest at the humans' own spread.
-    stretch = np.clip(np.sqrt((human.var() + 1e-9) / (means.var() + 1e-9)), 1, _MOST_STRETCH)
+    stretch = np.clip(np.sqrt((human.var() + 1e-9) / (means.var() + 1e-9)), 1, most_stretch)
     rule = np.array([means.mean(), stretch])
-    return state | {"exponents": _PRIOR_EXPONENTS * np.exp(logs), "rule": rule}
+    # The validation rows have done their work, and the trees are cheap to grow again with them.
+    state |= _fit_lexical([*train, *validation])
+    return state | {"exponents": prior * np.exp(logs), "rule": rule}
 
 
 def predict(state: State, readout: Readout) -> Prediction:
@@ -58,6 +68,11 @@ def predict(state: State, readout: Readout) -> Prediction:
     prediction = readout.prediction(probabilities, moments, level=level)
     assert prediction.p_error is not None
     return replace(prediction, uncertainty=prediction.p_error)
+
+
+def _fit_lexical(readouts: Sequence[Readout]) -> State:
+    texts = [text for readout in readouts for text in readout.texts]
+    return fit_lexical(texts, gather(readouts, lambda r: r.human_units))
 
 
 def _opinions(state: State, readout: Readout) -> np.ndarray:

@@ -1,37 +1,55 @@
-"""A ridge regression on hashed character n-grams. It reads misspellings, and errs differently."""
+"""Boosted trees on an answer's length and character n-grams.
+
+They read misspellings, find a rubric's key phrases, and err differently from the encoder.
+"""
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import csr_array
-from sklearn.linear_model import Ridge
 
+from jaxuq.methods.scoring.boosting import Forest, fit_forest
 from jaxuq.methods.scoring.readout import State
 
 _SIZES, _BITS = range(3, 7), 22
-# Relative to an answer's mean squared norm. Leave-one-out error is flat from 0.3 to 1.
-_PENALTY = 0.7
-_LEAST_ANSWERS = 3
+_MOST_GRAMS, _LEAST_ANSWERS, _LENGTHS = 6000, 3, 32
+# The features take a byte for each answer and n-gram.
+_MOST_ANSWERS = 20_000
+_MOST_TREES, _DEPTH = 600, 4
+# The features tried for each level of a tree. So few make the trees differ.
+_TRIED_GRAMS, _TRIED_LENGTHS = 120, 3
 
 
 def fit_lexical(texts: Sequence[str], targets: np.ndarray) -> State:
+    generator = np.random.default_rng(0)
+    sample = generator.permutation(len(texts))[:_MOST_ANSWERS]
+    texts, targets = [texts[row] for row in sample], targets[sample]
     rows, grams = _distinct_grams(texts)
-    kept, counts = np.unique(grams, return_counts=True)
+    distinct, counts = np.unique(grams, return_counts=True)
+    common = np.argsort(-counts, kind="stable")[:_MOST_GRAMS]
     # The last entry matches nothing, and keeps the table from being empty.
-    kept = np.r_[kept[counts >= _LEAST_ANSWERS], 1 << _BITS]
-    features = _features(rows, grams, kept, len(texts))
-    penalty = _PENALTY * max(np.square(features.data).sum() / len(texts), 1)
-    ridge = Ridge(penalty, solver="lsqr").fit(features, targets)
-    return {
-        "grams": kept.astype(np.int32),
-        "weights": np.r_[ridge.coef_, ridge.intercept_].astype(np.float32),
-    }
+    kept = np.r_[np.sort(distinct[common[counts[common] >= _LEAST_ANSWERS]]), 1 << _BITS]
+    lengths = np.quantile(_lengths(texts), np.arange(_LENGTHS) / _LENGTHS)
+    state = {"grams": kept.astype(np.int32), "lengths": lengths}
+
+    shape = (min(100 + len(texts), _MOST_TREES), _DEPTH)
+    tried_grams = generator.integers(len(kept), size=(*shape, _TRIED_GRAMS))
+    tried_lengths = len(kept) + generator.integers(_LENGTHS, size=(*shape, _TRIED_LENGTHS))
+    forest = fit_forest(
+        _features(state, texts, rows, grams),
+        targets,
+        np.concatenate([tried_grams, tried_lengths], -1),
+        rate=0.04,
+        penalty=8,
+        row_share=0.6,
+        generator=generator,
+    )
+    return state | forest._asdict()
 
 
 def lexical_means(state: State, texts: Sequence[str]) -> np.ndarray:
-    features = _features(*_distinct_grams(texts), state["grams"], len(texts))
-    return features @ state["weights"][:-1] + state["weights"][-1]
+    features = _features(state, texts, *_distinct_grams(texts))
+    return Forest(state["asked"], state["leaves"]).predict(features)
 
 
 def _distinct_grams(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -50,10 +68,19 @@ def _distinct_grams(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     return np.divmod(ordered[np.diff(ordered, prepend=-1) > 0], 1 << _BITS)
 
 
-def _features(rows: np.ndarray, grams: np.ndarray, kept: np.ndarray, count: int) -> csr_array:
-    """Scaled halfway to unit length: a long answer says more, but not in proportion."""
-    columns = kept.searchsorted(grams)
-    known = kept[columns] == grams
-    rows, columns = rows[known], columns[known]
-    values = (np.bincount(rows, minlength=count)[rows] + 1.0) ** -0.25
-    return csr_array((values, (rows, columns)), shape=(count, len(kept)))
+def _lengths(texts: Sequence[str]) -> np.ndarray:
+    """In characters that are not white space, so line ends make no difference."""
+    return np.array([len("".join(text.split())) for text in texts])
+
+
+def _features(
+    state: State, texts: Sequence[str], rows: np.ndarray, grams: np.ndarray
+) -> np.ndarray:
+    """`[feature, row]`: whether the answer has each kept n-gram, then passes each length."""
+    kept = state["grams"]
+    places = kept.searchsorted(grams)
+    known = kept[places] == grams
+    features = np.zeros((len(kept) + len(state["lengths"]), len(texts)), bool)
+    features[places[known], rows[known]] = True
+    features[len(kept) :] = _lengths(texts) > state["lengths"][:, None]
+    return features
