@@ -1,0 +1,50 @@
+"""What each part of `hybrid` adds, on the rows and folds of a comparison.
+
+    python experiments/ablation.py configs/asap-sas-cpu.yaml --out runs/asap-sas-cpu
+
+The variants share hybrid's members, and whatever `jaxuq compare` kept in the folder is used again.
+"""
+
+import argparse
+import logging
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from jaxuq.compare.experiment import run_comparison
+from jaxuq.methods.scoring import hybrid
+from jaxuq.methods.scoring.table import METHODS
+
+# The prior exponents of the Gaussian head, the softmax head and the trees, and the most stretch.
+VARIANTS = {
+    "gaussian-head": {"prior": np.array([1.0, 0, 0]), "most_stretch": 1},
+    "both-heads": {"prior": np.array([0.5, 0.5, 0]), "most_stretch": 1},
+    "no-rule": {"most_stretch": 1},
+    "no-trees": {"prior": np.array([0.5, 0.5, 0])},
+    "only-trees": {"prior": np.array([0, 0, 1.0])},
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("config", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    options = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("jaxuq").setLevel(logging.INFO)
+
+    for name, changes in VARIANTS.items():
+        METHODS[name] = hybrid.HYBRID._replace(fit=partial(hybrid.fit, **changes))
+    comparison = yaml.safe_load(options.config.read_text())
+    comparison |= {"methods": ["hybrid", *VARIANTS], "baseline": "hybrid"}
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "ablation.yaml")
+        config.write_text(yaml.safe_dump(comparison))
+        print(run_comparison(config, options.out))
+
+
+if __name__ == "__main__":
+    main()
