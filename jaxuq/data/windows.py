@@ -39,16 +39,18 @@ class Tokenized:
 
 
 def tokenize(tokenizer: Any, texts: Sequence[str], references: Sequence[str] | None) -> Tokenized:
-    """Nothing is cut short, and "[SEP]" typed by a student stays ordinary text."""
+    """Nothing is cut short, and "[SEP]" typed by a student never acts as a separator."""
+    start, end, unknown = tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.unk_token_id
 
     def ids(strings: Sequence[str]) -> list[list[int]]:
         options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-        return tokenizer(list(strings), truncation=False, padding=False, **options)["input_ids"]
+        rows = tokenizer(list(strings), truncation=False, padding=False, **options)["input_ids"]
+        # SentencePiece holds "</s>" as an ordinary piece too, so splitting does not remove it.
+        return [[unknown if token in (start, end) else token for token in row] for row in rows]
 
-    end = tokenizer.sep_token_id
     separator = [end] * max(tokenizer("a", "b")["input_ids"].count(end) - 1, 1)
     reference_ids = None if references is None else ids(references)
-    return Tokenized(ids(texts), reference_ids, tokenizer.cls_token_id, end, separator)
+    return Tokenized(ids(texts), reference_ids, start, end, separator)
 
 
 def choose_window(lengths: np.ndarray) -> int:
