@@ -69,8 +69,8 @@ def train(
     found = [table.name(name) for name in named]
     if twice := [name for name in found if found.count(name) > 1]:
         raise InputError(f"The column {twice[0]!r} is given twice. Each can play one part.")
-    text, reference, per = (name and table.name(name) for name in (text, reference, per))
-    columns = Columns(found[: len(target)], text, reference, per, list(map(table.name, inputs)))
+    # The names as typed, so that the output's columns do not change with a header's letter case.
+    columns = Columns([name.strip() for name in target], text, reference, per, inputs)
 
     from jaxuq.cli.processes import join_processes
 

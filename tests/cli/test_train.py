@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from jaxuq import Scorer
 from tests.tiny import answers
 
 INPUTS = Path(__file__).parents[1] / "inputs"
@@ -57,6 +58,7 @@ def test_files_as_people_save_them_train_the_same_model(train, tmp_path):
     for name in ("clean.csv", "excel-export.csv", "trailing-tab.txt", "unscored-rows.csv"):
         done = train(name, out=name)
         assert weights(tmp_path / name) == weights(tmp_path / "clean.csv")
+        assert Scorer.load(tmp_path / name).columns_.targets == ["score"]
     assert "Using 40 rows; left out 2 with no score" in done.err
     assert "0 to 1.5 in steps of 0.5" in train("half-points.csv").err
 
@@ -80,6 +82,17 @@ def test_a_mistake_gets_one_plain_message_and_writes_nothing(train, tmp_path, na
     assert (done.status, done.out, len(done.err.splitlines())) == (2, "", 1)
     assert all(word in done.err for word in words), done.err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_row_of_totals_or_a_column_with_no_answers_is_refused(train, tmp_path):
+    clean = rows(INPUTS / "clean.csv")
+    total = sum(int(row["score"]) for row in clean)
+    (tmp_path / "total.csv").write_text((INPUTS / "clean.csv").read_text() + f"All,,{total}\n")
+    (tmp_path / "blank.csv").write_text("answer,score\n" + " ,1\n,2\n" * 20)
+    for name, words in (("total.csv", "line 42"), ("blank.csv", "Every answer")):
+        done = train(tmp_path / name)
+        assert done.status == 2
+        assert words in done.err
 
 
 def test_a_damaged_incomplete_or_newer_model_names_the_cause(train, cli, tmp_path):
