@@ -1,7 +1,7 @@
 """The questions that share one ensemble, and scoring their answers."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import jax
 import numpy as np
@@ -16,7 +16,7 @@ from jaxuq.core.prediction import (
 from jaxuq.estimators.answers import Answers
 from jaxuq.estimators.reuse import Reuse
 from jaxuq.methods.scoring.grid import Grid
-from jaxuq.methods.scoring.novelty import novelty
+from jaxuq.methods.scoring.novelty import novelty, similar_rows
 from jaxuq.methods.scoring.readout import Method, Readout, State
 from jaxuq.training.members import Members, Readings, read_answers
 from jaxuq.training.reader import Encoded, Reader
@@ -49,6 +49,10 @@ class Scoring:
     dropout_samples: int
     reuse: Reuse
 
+    @cached_property
+    def _novelty(self) -> np.ndarray:
+        return novelty(self.group.familiar, self.encoded.windows, self.reader.tokenizer)
+
     def readouts(self, rows: np.ndarray, scores: np.ndarray | None = None) -> list[list[Readout]]:
         """`[target][question]`. With `scores`, each holds only the rows that have one."""
         members = self.group.members
@@ -59,15 +63,16 @@ class Scoring:
             return self.reuse.once(key, lambda: self._read(rows, sampled))
 
         questions, texts = self.answers.questions[rows], self.answers.texts[rows]
+        similar = similar_rows(self.group.familiar, self._novelty[rows])
         readouts: list[list[Readout]] = []
         for target, placements in enumerate(self.group.grid.placements):
             human = np.zeros(len(rows)) if scores is None else scores[rows, target]
             readouts.append([])
             for question, placement in zip(self.group.questions, placements, strict=True):
                 if (own := np.flatnonzero((questions == question) & ~np.isnan(human))).size:
-                    levels = placement.scale.index(human[own])
+                    levels, own_texts = placement.scale.index(human[own]), texts[own].tolist()
                     readouts[-1].append(
-                        Readout(read, own, target, placement, texts[own].tolist(), levels)
+                        Readout(read, own, target, placement, own_texts, levels, similar[own])
                     )
         return readouts
 
@@ -77,7 +82,7 @@ class Scoring:
         for state, readouts in zip(self.group.fitted, self.readouts(rows), strict=True):
             parts = [self.method.predict(state, readout) for readout in readouts]
             per_target.append(in_row_order(parts, [readout.rows for readout in readouts]))
-        unusual = novelty(self.group.familiar, self.encoded.windows, self.reader.tokenizer)[rows]
+        unusual = self._novelty[rows]
         empty = [not any(map(str.isalnum, text)) for text in self.answers.texts[rows]]
         forced = np.where(empty, EMPTY, np.where(unusual > 1, UNLIKE_TRAINING, ""))
         return replace(stack_targets(per_target), novelty=unusual, forced=forced)

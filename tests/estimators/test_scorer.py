@@ -58,6 +58,14 @@ def test_every_method_learns_is_about_calibrated_and_survives_saving(method, fit
     assert_same(Scorer.load(tmp_path / "model").predict_distribution(NEW), found)
 
 
+def test_hybrids_epistemic_variance_falls_with_rows_and_rises_off_topic(fitted, tiny_encoder):
+    many = fitted["hybrid"].predict_distribution([*NEW, "zzq xkcd qqq vvv jjj kkk zxz qzq"])
+    few = scorer(tiny_encoder).fit(TEXTS[:40], SCORES[:40]).predict_distribution(NEW)
+    assert np.median(few.epistemic) > 2 * np.median(many.epistemic)
+    # Wholly foreign text is as unknown as a guess among the four levels.
+    assert many.epistemic[-1] > 0.9 * np.var([0, 1, 2, 3]) > 20 * np.median(many.epistemic)
+
+
 def test_the_papers_methods_report_the_papers_measures(fitted):
     ensemble, classifier, voted = (
         fitted[name].predict_distribution(NEW)

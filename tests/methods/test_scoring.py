@@ -40,8 +40,8 @@ def test_the_trust_score_is_the_ratio_of_nearest_distances():
     generator, placement = np.random.default_rng(0), Grid([[Scale(0, 2)]]).placements[0][0]
     readings = Readings(generator.normal(size=(1, 60, 1, 5)), generator.normal(size=(60, 4)))
     human = np.arange(50) % 3
-    train = Readout(lambda _: readings, np.arange(50), 0, placement, [], human)
-    new = Readout(lambda _: readings, np.arange(50, 60), 0, placement, [], human[:10])
+    train = Readout(lambda _: readings, np.arange(50), 0, placement, [], human, np.ones(50))
+    new = Readout(lambda _: readings, np.arange(50, 60), 0, placement, [], human[:10], np.ones(10))
     found = trust_score.predict(trust_score.fit([train], [train]), new)
     for vector, score, uncertainty in zip(new.vectors, found.score, found.uncertainty, strict=True):
         same, other = (

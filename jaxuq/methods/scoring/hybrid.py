@@ -65,6 +65,9 @@ def predict(state: State, readout: Readout) -> Prediction:
     level = np.abs(stretched[:, None] - readout.units).argmin(-1)
     # The stretch settles doubtful answers. It never overrules a level that is all but sure.
     level = np.where(probabilities.max(-1) > _SURE, probabilities.argmax(-1), level)
+    # Members that share an encoder and trees agree even on text that they know nothing about.
+    unknown = readout.units.var() / (1 + readout.similar_rows)
+    moments = moments._replace(epistemic=moments.epistemic + unknown, total=moments.total + unknown)
     prediction = readout.prediction(probabilities, moments, level=level)
     assert prediction.p_error is not None
     return replace(prediction, uncertainty=prediction.p_error)

@@ -7,6 +7,7 @@ answers hardly use. The members' own variance often misses that.
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from jaxuq.data.windows import Windows
 from jaxuq.methods.scoring.readout import State
@@ -38,6 +39,18 @@ def novelty(state: State, windows: Windows, tokenizer: Any) -> np.ndarray:
     answers, tokens = _distinct_words(windows, tokenizer)
     typical, threshold = state["limits"]
     return _mean_rarity(answers, state["rarity"][tokens], typical, len(windows)) / threshold
+
+
+def similar_rows(state: State, novelties: np.ndarray) -> np.ndarray:
+    """How many training answers speak for each answer: all of them for one of typical novelty.
+
+    Past that they fall off as a normal density does, with the threshold at its 99% point.
+    """
+    typical, threshold = state["limits"]
+    beyond = (novelties * threshold - typical).clip(min=0) / max(threshold - typical, 1e-6)
+    # The rarest token is one that no answer uses, whose rarity is log(2 (rows + 1)).
+    rows = np.exp(float(state["rarity"].max())) / 2 - 1
+    return rows * np.exp(-0.5 * (beyond * ndtri(1 - _FALSE_ALARMS)) ** 2)
 
 
 def _distinct_words(windows: Windows, tokenizer: Any) -> tuple[np.ndarray, np.ndarray]:

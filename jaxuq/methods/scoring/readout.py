@@ -26,6 +26,7 @@ class Readout:
         read: Runs the members over a larger set of answers; with True, samples under dropout.
         rows: These answers' places in that set.
         human: Their human scores' level numbers, where known.
+        similar_rows: How many training answers are like each of them.
     """
 
     read: Callable[[bool], Readings]
@@ -34,6 +35,7 @@ class Readout:
     placement: Placement
     texts: list[str]
     human: np.ndarray
+    similar_rows: np.ndarray
 
     @cached_property
     def heads(self) -> Heads:
