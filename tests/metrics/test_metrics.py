@@ -41,7 +41,7 @@ def test_uncertainty_matches_scikit_learn_and_scipy(seed):
     p_error = rng.random(300)
     wrong, tied = rng.random(300) < p_error**2, p_error.round(1)
     assert metrics.error_auc(wrong, tied) == pytest.approx(sk.roc_auc_score(wrong, tied))
-    observed, stated = calibration_curve(wrong, p_error, n_bins=10)
+    observed, stated = calibration_curve(wrong, p_error, n_bins=10, strategy="uniform")
     gap = np.average(abs(observed - stated), weights=np.histogram(p_error, 10, (0, 1))[0])
     assert metrics.calibration_error(wrong, p_error) == pytest.approx(gap)
     target, mean = rng.normal(size=(2, 300))
