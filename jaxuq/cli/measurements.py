@@ -16,7 +16,7 @@ from jaxuq.estimators import classifier, regressor
 from jaxuq.estimators.classifier import Classifier
 from jaxuq.estimators.regressor import Regressor
 from jaxuq.methods.measurement.propagation import DISTRIBUTIONS
-from jaxuq.methods.measurement.table import CLASSIFIERS, METHODS, REGRESSORS
+from jaxuq.methods.measurement.registry import CLASSIFIERS, METHODS, REGRESSORS
 from jaxuq.report.measurement_text import budget, training_summary
 from jaxuq.review.columns import prediction_columns
 

@@ -1,11 +1,11 @@
 """The YAML file that describes a comparison."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from difflib import get_close_matches
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from jaxuq.core.checks import check_type, count, flag, number, read_settings, setting
 from jaxuq.core.columns import Columns
 from jaxuq.core.errors import InputError
 from jaxuq.data.config import read_config
@@ -44,116 +44,115 @@ class Comparison:
     seed: int
 
 
-_ENTRY_KEYS = [field.name for field in fields(Entry)]
-_KEYS = [
-    *(field.name for field in fields(Comparison) if field.name != "columns"),
-    *("target", "text", "reference", "per", "features"),
-    *("settings", "calibration", "run_folds", "max_train_rows"),
-]
+def _check_name(key: str, value: Any) -> str:
+    return str(check_type(key, value, str | int, "one name"))
+
+
+def _check_names(key: str, value: Any) -> tuple[str, ...]:
+    check_type(key, value, str | int | float | list, "a name or a list of names")
+    names = value if isinstance(value, list) else [value]
+    return tuple(dict.fromkeys(map(str, names)))
+
+
+_check_list = partial(check_type, kind=list, wanted="a list")
+_check_mapping = partial(check_type, kind=dict, wanted="lines of the form 'name: value'")
+
+
+@dataclass(frozen=True)
+class _MethodKeys:
+    """One of a file's `methods`, as it is written."""
+
+    method: str | None = setting(None, _check_name)
+    label: str | None = setting(None, _check_name)
+    settings: Any = setting(None, _check_mapping)
+    run_folds: int | None = count(None)
+    max_train_rows: int | None = count(None)
+
+
+@dataclass(frozen=True)
+class _FileKeys:
+    """A file, as it is written."""
+
+    data: str | None = setting(None, _check_name)
+    target: tuple[str, ...] = setting((), _check_names)
+    text: str | None = setting(None, _check_name)
+    reference: str | None = setting(None, _check_name)
+    per: str | None = setting(None, _check_name)
+    features: tuple[str, ...] = setting((), _check_names)
+    methods: Any = setting(None, _check_list)
+    scale: tuple[str, ...] = setting((), _check_names)
+    questions: tuple[str, ...] = setting((), _check_names)
+    max_rows: int | None = count(None)
+    separate_targets: bool = flag(False)
+    folds: int | None = count(None, least=2)
+    fold_column: str | None = setting(None, _check_name)
+    splits: str | None = setting(None, _check_name)
+    coverage: float = number(0.9, most=1)
+    baseline: str | None = setting(None, _check_name)
+    seed: int = count(0, least=0)
+    settings: Any = setting(None, _check_mapping)
+    calibration: float = number(0.2, most=0.99)
+    run_folds: int | None = count(None)
+    max_train_rows: int | None = count(None)
 
 
 def read_comparison(path: str | Path) -> Comparison:
-    config = _Section(read_config(path), _KEYS, str(path))
-    columns = Columns(
-        targets=config.names("target"),
-        text=config.name("text"),
-        reference=config.name("reference"),
-        per=config.name("per"),
-        features=config.names("features"),
-    )
-    data, splits = config.name("data"), config.name("splits")
-    if not (data and columns.targets and config.values.get("methods")):
+    keys = read_settings(_FileKeys, read_config(path), str(path))
+    if not (keys.data and keys.target and keys.methods):
         raise InputError(f"{path} needs data, target and methods.")
-    if bool(columns.text) == bool(columns.features):
+    if bool(keys.text) == bool(keys.features):
         raise InputError(f"{path} needs either text or features.")
-    if sum(key in config.values for key in ("folds", "fold_column", "splits")) > 1:
+    if sum(map(bool, (keys.folds, keys.fold_column, keys.splits))) > 1:
         raise InputError(f"{path} may give only one of folds, fold_column and splits.")
-    if config.names("questions") and not columns.per:
+    if keys.questions and not keys.per:
         raise InputError(f"{path} lists questions, so it needs per: the column that holds them.")
-    seed = config.count("seed", least=0) or 0
-    shared = {"seed": seed, "calibration": config.share("calibration", 0.2)}
-    listed = config.get("methods", list, "a list")
-    methods = [_entry(entry, config, shared) for entry in listed]
-    if columns.text and not any(entry.method == FLOOR for entry in methods):
-        methods.insert(0, _entry(FLOOR, config, shared))
+    methods = [_entry(given, keys, path) for given in keys.methods]
+    if keys.text and not any(entry.method == FLOOR for entry in methods):
+        methods.insert(0, _entry(FLOOR, keys, path))
     labels = [entry.label for entry in methods]
     if repeated := [label for label in labels if labels.count(label) > 1]:
         raise InputError(f"{path} lists {repeated[0]!r} twice. Give each its own label.")
-    if (baseline := config.name("baseline")) and baseline not in labels:
-        raise InputError(f"The baseline {baseline!r} is not among the methods of {path}.")
-    rows_for_coverage(coverage := config.share("coverage", 0.9))
+    if keys.baseline and keys.baseline not in labels:
+        raise InputError(f"The baseline {keys.baseline!r} is not among the methods of {path}.")
+    rows_for_coverage(keys.coverage)
+    columns = Columns(
+        targets=list(keys.target),
+        text=keys.text,
+        reference=keys.reference,
+        per=keys.per,
+        features=list(keys.features),
+    )
     return Comparison(
-        data=Path(data),
+        data=Path(keys.data),
         columns=columns,
         methods=methods,
-        scale=config.names("scale"),
-        questions=config.names("questions"),
-        max_rows=config.count("max_rows"),
-        separate_targets=bool(config.get("separate_targets", bool, "true or false")),
-        folds=config.count("folds", least=2) or 5,
-        fold_column=config.name("fold_column"),
-        splits=Path(splits) if splits else None,
-        coverage=coverage,
-        baseline=baseline or "ensemble",
-        seed=seed,
+        scale=list(keys.scale),
+        questions=list(keys.questions),
+        max_rows=keys.max_rows,
+        separate_targets=keys.separate_targets,
+        folds=keys.folds or 5,
+        fold_column=keys.fold_column,
+        splits=Path(keys.splits) if keys.splits else None,
+        coverage=keys.coverage,
+        baseline=keys.baseline or "ensemble",
+        seed=keys.seed,
     )
 
 
-def _entry(given: Any, config: "_Section", shared: dict[str, Any]) -> Entry:
+def _entry(given: Any, file: _FileKeys, path: str | Path) -> Entry:
     values = given if isinstance(given, dict) else {"method": given}
-    entry = _Section(values, _ENTRY_KEYS, f"a method of {config.where}")
-    if not (method := entry.name("method")):
-        raise InputError(f"Each of the methods in {config.where} needs a name, as method: NAME.")
+    keys = read_settings(_MethodKeys, values, f"A method of {path}")
+    if not keys.method:
+        raise InputError(f"Each of the methods in {path} needs a name, as method: NAME.")
+    settings = {"seed": file.seed, "calibration": file.calibration}
     # The floor has no encoder, so settings for all methods do not touch it.
-    sections = [entry] if method == FLOOR else [config, entry]
-    settings = dict(shared)
-    for section in sections:
-        settings |= section.get("settings", dict, "lines of the form 'name: value'") or {}
+    if keys.method != FLOOR:
+        settings |= file.settings or {}
+    settings |= keys.settings or {}
     return Entry(
-        method=method,
-        label=entry.name("label") or method,
+        method=keys.method,
+        label=keys.label or keys.method,
         settings={str(name): value for name, value in settings.items()},
-        run_folds=entry.count("run_folds") or config.count("run_folds"),
-        max_train_rows=entry.count("max_train_rows") or config.count("max_train_rows"),
+        run_folds=keys.run_folds or file.run_folds,
+        max_train_rows=keys.max_train_rows or file.max_train_rows,
     )
-
-
-class _Section:
-    """A YAML mapping, with checked access."""
-
-    def __init__(self, values: Mapping[str, Any], keys: list[str], where: str) -> None:
-        self.values, self.where = values, where
-        for key in values.keys() - keys:
-            close = get_close_matches(str(key), keys, n=1)
-            hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(keys)}."
-            raise InputError(f"The key {key!r} in {where} is unknown. {hint}")
-
-    def get(self, key: str, kind: Any, wanted: str) -> Any:
-        value = self.values.get(key)
-        if value is not None and not isinstance(value, kind):
-            raise self._fault(key, wanted)
-        return value
-
-    def name(self, key: str) -> str | None:
-        value = self.get(key, str | int, "one name")
-        return None if value is None else str(value)
-
-    def names(self, key: str) -> list[str]:
-        value = self.get(key, str | int | float | list, "a name or a list of names")
-        names = [] if value is None else value if isinstance(value, list) else [value]
-        return list(dict.fromkeys(map(str, names)))
-
-    def count(self, key: str, least: int = 1) -> int | None:
-        wanted = f"a whole number of at least {least}"
-        if (value := self.get(key, int, wanted)) is not None and value < least:
-            raise self._fault(key, wanted)
-        return value
-
-    def share(self, key: str, default: float) -> float:
-        value = self.get(key, int | float, "a share, such as 0.5")
-        if value is not None and not 0 <= value < 1:
-            raise self._fault(key, "a share, such as 0.5")
-        return default if value is None else float(value)
-
-    def _fault(self, key: str, wanted: str) -> InputError:
-        return InputError(f"In {self.where}, {key} must be {wanted}, not {self.values[key]!r}.")

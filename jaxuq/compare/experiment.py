@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from jaxuq.compare.config import read_comparison
+from jaxuq.compare.folds import read_folded_data
 from jaxuq.compare.plots import draw_plots
 from jaxuq.compare.running import check_methods, run_folds
 from jaxuq.compare.scores import score_folds
 from jaxuq.compare.summary import markdown, summarise
-from jaxuq.compare.tasks import read_tasks
 from jaxuq.data.files import atomic_file, check_writable
 from jaxuq.data.tables import Table
 from jaxuq.data.writing import write_table
@@ -26,9 +26,9 @@ def run_comparison(
     resumed = (out / "folds").is_dir()
     check_writable(out / "folds" if resumed else out, overwrite=overwrite or resumed, folder=True)
     check_methods(comparison)
-    tasks = read_tasks(comparison, encoding=encoding, sheet=sheet)
+    datasets = read_folded_data(comparison, encoding=encoding, sheet=sheet)
     (out / "folds").mkdir(parents=True, exist_ok=True)
-    results = run_folds(comparison, tasks, out, again=overwrite)
+    results = run_folds(comparison, datasets, out, again=overwrite)
     labels = [entry.label for entry in comparison.methods]
     items = list(dict.fromkeys(result.item for result in results))
     results.sort(key=lambda r: (labels.index(r.label), items.index(r.item), r.fold))

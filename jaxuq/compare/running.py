@@ -13,15 +13,15 @@ import numpy as np
 
 import jaxuq
 from jaxuq.compare.config import FLOOR, Comparison, Entry
+from jaxuq.compare.folds import Fold, FoldedData
 from jaxuq.compare.ridge import NgramRidge
 from jaxuq.compare.store import FoldResult, keep, recall
-from jaxuq.compare.tasks import Fold, Task
 from jaxuq.core.errors import InputError
 from jaxuq.core.prediction import Prediction
 from jaxuq.core.settings import Settings
 from jaxuq.data.terminal import printable
 from jaxuq.estimators.regressor import fit_many
-from jaxuq.methods.measurement.table import REGRESSORS
+from jaxuq.methods.measurement.registry import REGRESSORS
 from jaxuq.methods.scoring.table import METHODS
 from jaxuq.review.calibration import by_target
 
@@ -40,24 +40,24 @@ _Finished = Iterator[tuple[_Job, Prediction, float]]
 
 
 def run_folds(
-    comparison: Comparison, tasks: Sequence[Task], folder: Path, *, again: bool
+    comparison: Comparison, datasets: Sequence[FoldedData], folder: Path, *, again: bool
 ) -> list[FoldResult]:
     """Every fold's result, each kept in `folder` as soon as it is finished."""
     results: list[FoldResult] = []
-    for task in tasks:
+    for data in datasets:
         waiting = []
-        for job in _jobs(comparison, task):
+        for job in _jobs(comparison, data):
             kept = [None if again else recall(folder, key, job.entry.label) for key in job.keys]
             if all(kept):
                 results += filter(None, kept)
             else:
                 waiting.append(job)
-        fit = _fit_scorers if task.scales else _fit_regressors
-        for job, prediction, seconds in fit(task, waiting, comparison.coverage):
-            for result in _by_item(task, job, by_target(prediction), seconds):
+        fit = _fit_scorers if data.scales else _fit_regressors
+        for job, prediction, seconds in fit(data, waiting, comparison.coverage):
+            for result in _by_item(data, job, by_target(prediction), seconds):
                 keep(folder, result)
                 results.append(result)
-            name = printable(f"{task.question} {', '.join(task.targets)}".strip())
+            name = printable(f"{data.question} {', '.join(data.targets)}".strip())
             logger.info("%s, fold %d: %s took %.1f s", name, job.number, job.entry.label, seconds)
     return results
 
@@ -74,8 +74,8 @@ def check_methods(comparison: Comparison) -> None:
             Settings.read(_estimator(jaxuq.Scorer, entry).settings)
 
 
-def _jobs(comparison: Comparison, task: Task) -> Iterator[_Job]:
-    for number, (train, test) in enumerate(task.folds):
+def _jobs(comparison: Comparison, data: FoldedData) -> Iterator[_Job]:
+    for number, (train, test) in enumerate(data.folds):
         for entry in comparison.methods:
             if entry.run_folds is not None and number >= entry.run_folds:
                 continue
@@ -84,14 +84,14 @@ def _jobs(comparison: Comparison, task: Task) -> Iterator[_Job]:
                 shuffled = np.random.default_rng([comparison.seed, number]).permutation(train)
                 fold = Fold(np.sort(shuffled[: entry.max_train_rows]), test)
             recipe = [jaxuq.__version__, entry.method, entry.settings, comparison.coverage]
-            about = [task.question, task.targets, task.scales, number, len(test)]
-            digest = _digest([recipe, about], task, np.concatenate(fold))
-            yield _Job(entry, number, fold, [f"{digest}-{i}" for i in range(len(task.targets))])
+            about = [data.question, data.targets, data.scales, number, len(test)]
+            digest = _digest([recipe, about], data, np.concatenate(fold))
+            yield _Job(entry, number, fold, [f"{digest}-{i}" for i in range(len(data.targets))])
 
 
-def _digest(description: list, task: Task, rows: np.ndarray) -> str:
+def _digest(description: list, data: FoldedData, rows: np.ndarray) -> str:
     digest = hashlib.sha256(json.dumps(description, sort_keys=True, default=str).encode())
-    parts = [part[rows] for part in (task.inputs, task.references, task.truth) if part is not None]
+    parts = [part[rows] for part in (data.inputs, data.references, data.truth) if part is not None]
     for part in (rows, *parts):
         digest.update(
             json.dumps(part.tolist()).encode() if part.dtype == object else part.tobytes()
@@ -99,28 +99,28 @@ def _digest(description: list, task: Task, rows: np.ndarray) -> str:
     return digest.hexdigest()[:16]
 
 
-def _fit_scorers(task: Task, jobs: list[_Job], coverage: float) -> _Finished:
+def _fit_scorers(data: FoldedData, jobs: list[_Job], coverage: float) -> _Finished:
     from jaxuq.estimators.reuse import Reuse
 
-    assert task.scales is not None
+    assert data.scales is not None
     for number in dict.fromkeys(job.number for job in jobs):
         reuse = Reuse()
         for job in sorted((job for job in jobs if job.number == number), key=_borrows):
             train, test = job.fold
             if job.entry.method == FLOOR:
-                model: Any = NgramRidge(task.scales, **job.entry.settings)
-                model.fit(task.inputs[train], task.truth[train])
-                prediction = model.predict_distribution(task.inputs[test], coverage=coverage)
+                model: Any = NgramRidge(data.scales, **job.entry.settings)
+                model.fit(data.inputs[train], data.truth[train])
+                prediction = model.predict_distribution(data.inputs[test], coverage=coverage)
             else:
-                scales = dict(zip(task.targets, task.scales, strict=True))
+                scales = dict(zip(data.targets, data.scales, strict=True))
                 model = _estimator(jaxuq.Scorer, job.entry, scale=scales)
                 model.fit(
-                    **_texts(task, train),
-                    scores=task.truth[train],
-                    targets=task.targets,
+                    **_texts(data, train),
+                    scores=data.truth[train],
+                    targets=data.targets,
                     reuse=reuse,
                 )
-                prediction = model.predict_distribution(**_texts(task, test), coverage=coverage)
+                prediction = model.predict_distribution(**_texts(data, test), coverage=coverage)
             yield job, prediction, model.training_seconds_
 
 
@@ -129,15 +129,15 @@ def _borrows(job: _Job) -> bool:
     return job.entry.method != FLOOR and METHODS[job.entry.method].single
 
 
-def _fit_regressors(task: Task, jobs: list[_Job], coverage: float) -> _Finished:
+def _fit_regressors(data: FoldedData, jobs: list[_Job], coverage: float) -> _Finished:
     for label in dict.fromkeys(job.entry.label for job in jobs):
         batch = [job for job in jobs if job.entry.label == label]
-        tables = [(task.inputs[job.fold.train], task.truth[job.fold.train, 0]) for job in batch]
+        tables = [(data.inputs[job.fold.train], data.truth[job.fold.train, 0]) for job in batch]
         started = time.perf_counter()
         models = fit_many(_estimator(jaxuq.Regressor, batch[0].entry), tables)
         seconds = (time.perf_counter() - started) / len(batch)
         for job, model in zip(batch, models, strict=True):
-            test = task.inputs[job.fold.test]
+            test = data.inputs[job.fold.test]
             yield job, model.predict_distribution(test, coverage=coverage), seconds
 
 
@@ -149,24 +149,26 @@ def _estimator(kind: Any, entry: Entry, **fixed: Any) -> Any:
     return kind(method=entry.method, settings=further or None, **direct, **fixed)
 
 
-def _texts(task: Task, rows: np.ndarray) -> dict[str, Any]:
-    references = None if task.references is None else task.references[rows].tolist()
-    return {"texts": task.inputs[rows].tolist(), "references": references}
+def _texts(data: FoldedData, rows: np.ndarray) -> dict[str, Any]:
+    references = None if data.references is None else data.references[rows].tolist()
+    return {"texts": data.inputs[rows].tolist(), "references": references}
 
 
-def _by_item(task: Task, job: _Job, prediction: Prediction, seconds: float) -> Iterator[FoldResult]:
-    for index, (target, key) in enumerate(zip(task.targets, job.keys, strict=True)):
-        truth = task.truth[job.fold.test, index]
+def _by_item(
+    data: FoldedData, job: _Job, prediction: Prediction, seconds: float
+) -> Iterator[FoldResult]:
+    for index, (target, key) in enumerate(zip(data.targets, job.keys, strict=True)):
+        truth = data.truth[job.fold.test, index]
         marked = ~np.isnan(truth)
         yield FoldResult(
             label=job.entry.label,
             method=job.entry.method,
-            question=task.question,
+            question=data.question,
             target=target,
             fold=job.number,
             key=key,
-            seconds=float(seconds) / len(task.targets),
-            scale=task.scales[index] if task.scales else None,
+            seconds=float(seconds) / len(data.targets),
+            scale=data.scales[index] if data.scales else None,
             prediction=prediction.target(index).rows(marked),
             truth=truth[marked],
             rows=job.fold.test[marked],

@@ -15,10 +15,10 @@ from jaxuq.core.errors import InputError
 from jaxuq.estimators.storage import StoredModel
 from jaxuq.estimators.tabular import TabularEstimator
 from jaxuq.functional.conformal import conformal_rank, rows_for_coverage
-from jaxuq.methods.measurement.method import Task
+from jaxuq.methods.measurement.method import TrainingRows
 from jaxuq.methods.measurement.network import Network
+from jaxuq.methods.measurement.registry import CLASSIFIERS
 from jaxuq.methods.measurement.standardise import fit_standardised
-from jaxuq.methods.measurement.table import CLASSIFIERS
 
 logger = logging.getLogger(__name__)
 
@@ -120,15 +120,15 @@ def fit_in_place(
     model: Classifier, X: Any, y: Any, checkpoint: Path | None = None, resume: bool = False
 ) -> None:
     """Fit a classifier, saving to the folder `checkpoint` now and then."""
-    method, run = model._method(), model._run(checkpoint, resume)
+    method, options = model._method(), model._options(checkpoint, resume)
     x, labels = model._checked(X, y, reset=True)
     check_classification_targets(labels)
     model.classes_, classes = np.unique(labels, return_inverse=True)
     if len(model.classes_) < 2:
         raise InputError("The training rows hold one class, and at least two are needed.")
     rows, _, held = model._split(len(x), model.calibration if model._gives_probabilities() else 0)
-    task = Task(x[rows], classes[rows], len(model.classes_))
-    model._fitted = fit_standardised(method, [task], run)
+    table = TrainingRows(x[rows], classes[rows], len(model.classes_))
+    model._fitted = fit_standardised(method, [table], options)
     model.calibration_scores_ = np.zeros(0)
     if len(held):
         model._calibrate(x[held], classes[held])

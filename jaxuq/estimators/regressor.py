@@ -14,11 +14,11 @@ from jaxuq.core.prediction import Prediction, stack_targets
 from jaxuq.estimators.storage import StoredModel
 from jaxuq.estimators.tabular import TabularEstimator
 from jaxuq.methods.measurement.gp import ExactGP
-from jaxuq.methods.measurement.method import Estimate, Task
+from jaxuq.methods.measurement.method import Estimate, TrainingRows
 from jaxuq.methods.measurement.parametric import Coefficients, Parametric
 from jaxuq.methods.measurement.propagation import DISTRIBUTIONS, propagate
+from jaxuq.methods.measurement.registry import REGRESSORS
 from jaxuq.methods.measurement.standardise import fit_standardised
-from jaxuq.methods.measurement.table import REGRESSORS
 from jaxuq.review.calibration import CalibrationSet
 
 
@@ -151,15 +151,15 @@ def fit_in_place(
     resume: bool = False,
 ) -> None:
     """Fit regressors with equal parameters, saving to the folder `checkpoint` now and then."""
-    method, run = models[0]._method(), models[0]._run(checkpoint, resume)
-    tasks, held_out = [], []
+    method, options = models[0]._method(), models[0]._options(checkpoint, resume)
+    tables, held_out = [], []
     for model, (X, y) in zip(models, data, strict=True):
         x, y = model._checked(X, y, reset=True, multi_output=True, y_numeric=True)
         model._flat, y = y.ndim == 1, np.asarray(y, float).reshape(len(x), -1)
         rows, _, held = model._split(len(x), model.calibration)
-        tasks += [Task(x[rows], target[rows]) for target in y.T]
+        tables += [TrainingRows(x[rows], target[rows]) for target in y.T]
         held_out.append((x[held], y[held]))
-    fitted = iter(fit_standardised(method, tasks, run))
+    fitted = iter(fit_standardised(method, tables, options))
     for model, (x, y) in zip(models, held_out, strict=True):
         model._fitted = [next(fitted) for _ in y.T]
         model.calibration_ = CalibrationSet(model._predict(x), y) if len(x) else None

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -11,17 +10,18 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxuq.core.checks import check_number, read_settings
 from jaxuq.core.columns import Columns
 from jaxuq.core.errors import InputError
 from jaxuq.data.splits import Split, split_rows
 from jaxuq.estimators.storage import StoredModel, open_model, save_model
-from jaxuq.methods.measurement.method import Method, Run
-from jaxuq.methods.measurement.settings import configure
+from jaxuq.methods.measurement.method import FitOptions, Method
 from jaxuq.methods.measurement.standardise import Fitted
 from jaxuq.review.calibration import CalibrationSet
 
 # A fifth of these is 9 rows, the fewest that give a 90% range.
 CALIBRATED_FROM_ROWS = 45
+_MOST = 2**31 - 1
 
 
 class TabularEstimator(BaseEstimator):
@@ -101,24 +101,25 @@ class TabularEstimator(BaseEstimator):
         if self.method not in self._methods:
             known = ", ".join(self._methods)
             raise InputError(f"A {self._kind} has no method {self.method!r}. It has: {known}.")
-        return configure(self._methods[self.method], self.method, self.settings or {})
+        kind = self._methods[self.method]
+        return read_settings(kind, self.settings or {}, f"The method {self.method}")
 
-    def _run(self, checkpoint: Path | None, resume: bool) -> Run:
-        for name, least in (("members", 1), ("epochs", 1), ("seed", 0)):
-            value = getattr(self, name)
-            unset = name == "epochs" and value is None
-            if not unset and not (isinstance(value, Integral) and least <= int(value) < 2**31):
-                raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
-        return Run(int(self.seed), int(self.members), self.epochs, checkpoint, resume)
+    def _options(self, checkpoint: Path | None, resume: bool) -> FitOptions:
+        return FitOptions(
+            seed=check_number("seed", self.seed, 0, _MOST),
+            members=check_number("members", self.members, 1, _MOST),
+            epochs=None if self.epochs is None else check_number("epochs", self.epochs, 1, _MOST),
+            checkpoint=checkpoint,
+            resume=resume,
+        )
 
     def _split(self, rows: int, share: float | None) -> Split:
         if share is None:
             share = 0.2 if rows >= CALIBRATED_FROM_ROWS else 0.0
-        if not isinstance(share, Real):
-            raise InputError(f"The calibration share must be a number, not {share!r}.")
+        share = check_number("The calibration share", share, 0.0, 1.0)
         # The method draws its validation rows from `seed`, and these must be independent of them.
         split = split_rows(
-            np.zeros(rows), calibration=float(share), validation=0, seed=int(self.seed) + 2**31
+            np.zeros(rows), calibration=share, validation=0, seed=int(self.seed) + 2**31
         )
         if len(split.train) < 2:
             raise InputError(

@@ -9,7 +9,7 @@ from jaxuq.estimators.classifier import Classifier
 from jaxuq.estimators.regressor import Regressor
 from jaxuq.methods.measurement.gp import ExactGP
 from jaxuq.methods.measurement.parametric import Coefficients, Parametric
-from jaxuq.methods.measurement.table import METHODS
+from jaxuq.methods.measurement.registry import METHODS
 
 _MOST_BUDGET_ROWS = 20
 

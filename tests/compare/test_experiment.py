@@ -12,8 +12,8 @@ from sklearn.metrics import cohen_kappa_score, log_loss, roc_auc_score
 from experiments import promises
 from jaxuq.compare import experiment, running
 from jaxuq.compare.config import read_comparison
+from jaxuq.compare.folds import read_folded_data
 from jaxuq.compare.store import load_results
-from jaxuq.compare.tasks import read_tasks
 from jaxuq.core.errors import InputError
 
 NUMERIC = {"data": "line.csv", "features": ["x"], "target": "y", "methods": ["fisher"]}
@@ -131,7 +131,7 @@ def test_only_what_is_missing_or_changed_is_trained(compare, monkeypatch):
 def test_folds_part_the_rows_whatever_other_questions_are_listed():
     def tasks(**changes):
         comparison = read_comparison(config(TEXT, folds=3, max_rows=50, **changes))
-        return read_tasks(comparison, encoding="utf-8", sheet=None)
+        return read_folded_data(comparison, encoding="utf-8", sheet=None)
 
     (_, among), (alone,) = tasks(), tasks(questions=[2])
     np.testing.assert_equal(among.folds, alone.folds)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxuq.estimators.loading import load_model
-from jaxuq.methods.measurement.table import METHODS
+from jaxuq.methods.measurement.registry import METHODS
 
 FOLDER = Path(__file__).parent / "measurement"
 EXPECTED = json.loads((FOLDER / "predictions.json").read_text("utf-8"))

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from jax import Array
 
+from jaxuq.core.checks import count, positive
 from jaxuq.methods.measurement.network import Network
-from jaxuq.methods.measurement.settings import count, number
 from jaxuq.nn.mlp import MLP, VariationalDense
 
 
 @dataclass(frozen=True)
 class BNN(Network):
-    prior_variance: float = number(10.0)
+    prior_variance: float = positive(10.0)
     # At the exact bound's 1, mean-field inference prunes most units and underfits small tables.
-    kl_weight: float = number(0.1)
+    kl_weight: float = positive(0.1)
     samples: int = count(50, least=2)
 
     def module(self, examples: np.ndarray, classes: int, generator: np.random.Generator) -> MLP:

@@ -6,16 +6,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxuq.core.checks import count, positive
 from jaxuq.functional.losses import gaussian_nll
 from jaxuq.methods.measurement.gradient import GradientMethod
 from jaxuq.methods.measurement.method import Estimate
-from jaxuq.methods.measurement.settings import count, number
 from jaxuq.nn.gp_layers import GPStack
 
 
 @dataclass(frozen=True)
 class DeepGP(GradientMethod):
-    learning_rate: float = number(0.03)
+    learning_rate: float = positive(0.03)
     batch_size: int = count(128)
     layers: int = count(2)
     inducing: int = count(48)

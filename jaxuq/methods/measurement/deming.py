@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxuq.core.checks import positive
 from jaxuq.core.errors import InputError
 from jaxuq.methods.measurement.method import State
 from jaxuq.methods.measurement.parametric import Parametric, degrees_of_freedom
-from jaxuq.methods.measurement.settings import number
 
 
 @dataclass(frozen=True)
 class Deming(Parametric):
     """`variance_ratio` is the target's error variance over the feature's, in their own units."""
 
-    variance_ratio: float = number(1.0)
+    variance_ratio: float = positive(1.0)
 
     def fit(self, x: np.ndarray, y: np.ndarray, seed: int) -> State:
         if x.shape[1] != 1:

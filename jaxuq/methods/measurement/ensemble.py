@@ -4,24 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxuq.methods.measurement.method import Run
+from jaxuq.core.checks import flag
+from jaxuq.methods.measurement.method import FitOptions
 from jaxuq.methods.measurement.network import Network
-from jaxuq.methods.measurement.settings import setting
 from jaxuq.nn.mlp import MLP
 
 
 @dataclass(frozen=True)
 class Ensemble(Network):
     # None resamples only where no rows validate: nothing else then keeps the members apart.
-    bootstrap: bool | None = setting(
-        None, "true or false", lambda b: b if isinstance(b, bool) else None
-    )
+    bootstrap: bool | None = flag(None)
 
     def module(self, examples: np.ndarray, classes: int, generator: np.random.Generator) -> MLP:
         return MLP(self.widths(examples, classes), generator)
 
-    def members(self, run: Run) -> int:
-        return run.members
+    def members(self, options: FitOptions) -> int:
+        return options.members
 
     def resamples(self, validated: bool) -> bool:
         return not validated if self.bootstrap is None else self.bootstrap

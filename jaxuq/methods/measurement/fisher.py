@@ -1,5 +1,6 @@
 """Maximum likelihood under Gaussian noise, with the inverse Fisher information as covariance."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 from scipy.optimize import least_squares
 
+from jaxuq.core.checks import check_type, count, refusal, setting
 from jaxuq.core.errors import InputError
 from jaxuq.methods.measurement.formula import evaluate_formula
 from jaxuq.methods.measurement.method import State
@@ -17,18 +19,23 @@ from jaxuq.methods.measurement.parametric import (
     named,
     powers,
 )
-from jaxuq.methods.measurement.settings import count, setting
 from jaxuq.methods.measurement.standardise import centre_and_spread
 
 _COMPLEX_STEP = 1e-100
 
 
-def _read_function(given: Any) -> Any:
-    return given if isinstance(given, str) or callable(given) else None
+def _check_function(name: str, given: Any) -> Any:
+    return check_type(name, given, str | Callable, "a formula or a callable")
 
 
-def _read_initial(given: Any) -> dict[str, float] | None:
-    return {str(name): float(value) for name, value in dict(given).items()} or None
+def _check_initial(name: str, given: Any) -> dict[str, float]:
+    try:
+        initial = {str(coefficient): float(value) for coefficient, value in dict(given).items()}
+    except (TypeError, ValueError):
+        initial = {}
+    if not initial:
+        raise refusal(name, given, "names with starting values")
+    return initial
 
 
 @dataclass(frozen=True)
@@ -40,8 +47,8 @@ class Fisher(Parametric):
     """
 
     degree: int = count(1)
-    function: Any = setting(None, "a formula or a callable", _read_function)  # noqa: RUF009
-    initial: Any = setting(None, "names with starting values", _read_initial)  # noqa: RUF009
+    function: Any = setting(None, _check_function)
+    initial: Any = setting(None, _check_initial)
 
     def __post_init__(self) -> None:
         if (self.function is None) != (self.initial is None):

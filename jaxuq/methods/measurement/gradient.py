@@ -1,4 +1,4 @@
-"""The methods that learn by gradient steps. Tasks × members train as one vmapped program."""
+"""The methods that learn by gradient steps. Tables × members train as one vmapped program."""
 
 import math
 from collections.abc import Sequence
@@ -13,10 +13,10 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
+from jaxuq.core.checks import count, number, positive
 from jaxuq.data.splits import split_rows
 from jaxuq.methods.measurement.batches import row_order
-from jaxuq.methods.measurement.method import Estimate, Method, Run, State, Task
-from jaxuq.methods.measurement.settings import count, number
+from jaxuq.methods.measurement.method import Estimate, FitOptions, Method, State, TrainingRows
 from jaxuq.training.checkpoint import Checkpoint, fingerprint
 from jaxuq.training.loop import Plan, train
 from jaxuq.training.optimizer import scheduled_adamw, with_schedule
@@ -35,9 +35,9 @@ _OPTIMIZER = scheduled_adamw(warmup=WARMUP, weight_decay=0.0)
 class GradientMethod(Method):
     """A subclass gives a module, its loss and its penalty. Modules take `(x, seed, tied)`."""
 
-    learning_rate: float = number(0.01)
+    learning_rate: float = positive(0.01)
     batch_size: int = count(32)
-    validation: float = number(0.1, above=-1e-9, below=0.5)
+    validation: float = number(0.1, most=0.5)
 
     def module(self, examples: np.ndarray, classes: int, generator: np.random.Generator) -> Any:
         """A new module, given some training rows."""
@@ -58,7 +58,7 @@ class GradientMethod(Method):
         """How many random functions a member gives at prediction."""
         return 1
 
-    def members(self, run: Run) -> int:
+    def members(self, options: FitOptions) -> int:
         return 1
 
     def resamples(self, validated: bool) -> bool:
@@ -71,15 +71,15 @@ class GradientMethod(Method):
         """40 epochs of a large table, 3,000 steps of a middling one, fewer of a tiny one."""
         return int(np.clip(40 * rows / self.batch_size, min(max(15 * rows, 300), 3000), 30_000))
 
-    def fit_all(self, tasks: Sequence[Task], run: Run) -> list[State]:
+    def fit_all(self, tables: Sequence[TrainingRows], options: FitOptions) -> list[State]:
         alike: dict[Any, list[int]] = {}
-        for index, task in enumerate(tasks):
-            alike.setdefault((task.x.shape, task.classes), []).append(index)
+        for index, table in enumerate(tables):
+            alike.setdefault((table.x.shape, table.classes), []).append(index)
         states: dict[int, State] = {}
         for indices in alike.values():
-            fitted = self._fit_alike([tasks[index] for index in indices], run, indices[0])
+            fitted = self._fit_alike([tables[index] for index in indices], options, indices[0])
             states.update(zip(indices, fitted, strict=True))
-        return [states[index] for index in range(len(tasks))]
+        return [states[index] for index in range(len(tables))]
 
     def predict(self, state: State, x: np.ndarray) -> Estimate:
         mean, aleatoric, epistemic = self.moments(self.outputs(state, x))
@@ -93,19 +93,23 @@ class GradientMethod(Method):
         parts = [_draw(self, int(state["classes"]), weights, block) for block in blocks]
         return np.concatenate(parts, axis=1, dtype=float)[:, : len(x)]
 
-    def _fit_alike(self, tasks: list[Task], run: Run, number: int) -> list[State]:
-        classes, members = tasks[0].classes, self.members(run)
-        x = np.array([task.x for task in tasks], np.float32)
-        y = np.array([task.y for task in tasks], np.int32 if classes else np.float32)
+    def _fit_alike(
+        self, tables: list[TrainingRows], options: FitOptions, number: int
+    ) -> list[State]:
+        classes, members = tables[0].classes, self.members(options)
+        x = np.array([table.x for table in tables], np.float32)
+        y = np.array([table.y for table in tables], np.int32 if classes else np.float32)
         total = x.shape[1]
         share = min(self.validation, _MOST_VALIDATION_ROWS / total)
         if total < _VALIDATED_FROM_ROWS:
             share = 0
-        rows, held, _ = split_rows(np.zeros(total), calibration=0, validation=share, seed=run.seed)
+        rows, held, _ = split_rows(
+            np.zeros(total), calibration=0, validation=share, seed=options.seed
+        )
 
         steps = self.default_steps(len(rows))
-        if run.epochs is not None:
-            steps = math.ceil(run.epochs * len(rows) / self.batch_size)
+        if options.epochs is not None:
+            steps = math.ceil(options.epochs * len(rows) / self.batch_size)
         rounds = math.ceil(steps / ROUND_STEPS)
         plan = Plan(rounds, math.ceil(steps / rounds), ROUND_STEPS)
 
@@ -113,42 +117,48 @@ class GradientMethod(Method):
             start = round_number * plan.steps_per_epoch * self.batch_size
             stretch = (start, ROUND_STEPS * self.batch_size, self.resamples(len(held) > 0))
             picked = rows.take(
-                [row_order(len(rows), run.seed, m, *stretch) for m in range(members)]
+                [row_order(len(rows), options.seed, m, *stretch) for m in range(members)]
             )
-            shape = (len(tasks) * members, ROUND_STEPS, self.batch_size)
+            shape = (len(tables) * members, ROUND_STEPS, self.batch_size)
             return {
                 "x": x.take(picked, 1).reshape(*shape, -1),
                 "y": y.take(picked, 1).reshape(shape),
             }
 
         checkpoint = None
-        if run.checkpoint is not None:
-            identity = fingerprint(self, run.seed, members, plan, x, y)
-            checkpoint = Checkpoint(run.checkpoint / f"tasks-{number}.safetensors", identity)
-            if not run.resume:
+        if options.checkpoint is not None:
+            identity = fingerprint(self, options.seed, members, plan, x, y)
+            checkpoint = Checkpoint(options.checkpoint / f"tasks-{number}.safetensors", identity)
+            if not options.resume:
                 checkpoint.path.unlink(missing_ok=True)
-        examples = np.resize(np.random.default_rng(run.seed).permutation(rows), self.example_rows())
-        state = self._start(x[:, examples], classes, run, len(rows))
+        examples = np.resize(
+            np.random.default_rng(options.seed).permutation(rows), self.example_rows()
+        )
+        state = self._start(x[:, examples], classes, options, len(rows))
         state = with_schedule(state, steps=plan.steps, learning_rate=self.learning_rate)
         validate = partial(_validation_loss, self, x[:, held], y[:, held]) if len(held) else None
         state = train(state, _steps(self), batches, plan, validate=validate, checkpoint=checkpoint)
 
         weights = {_name(path): np.asarray(w[...]) for path, w in nnx.to_flat_state(state.params)}
         states = []
-        for index, task in enumerate(tasks):
+        for index, table in enumerate(tables):
             own = {name: w[index * members : (index + 1) * members] for name, w in weights.items()}
             own |= {"classes": np.array(classes), "aleatoric_scale": np.array(1.0)}
             if len(held) and not classes:
-                own["aleatoric_scale"] = _best_scale(self.predict(own, task.x[held]), task.y[held])
+                own["aleatoric_scale"] = _best_scale(
+                    self.predict(own, table.x[held]), table.y[held]
+                )
             states.append(own)
         return states
 
-    def _start(self, examples: np.ndarray, classes: int, run: Run, rows: int) -> EnsembleState:
-        """A member's start depends on the seed alone, so a task trains as it would by itself."""
+    def _start(
+        self, examples: np.ndarray, classes: int, options: FitOptions, rows: int
+    ) -> EnsembleState:
+        """A member's start depends on the seed alone, so a table trains as it would by itself."""
         members: list[Any] = []
-        for task_examples, member in product(examples, range(self.members(run))):
-            generator = np.random.default_rng([run.seed, member, 2])
-            module = self.module(task_examples, classes, generator)
+        for table_examples, member in product(examples, range(self.members(options))):
+            generator = np.random.default_rng([options.seed, member, 2])
+            module = self.module(table_examples, classes, generator)
             # A variable and not a constant, so that another table size compiles nothing.
             module.rows = nnx.Variable(np.array(rows, np.float32))
             graph, *variables = nnx.split(module, nnx.Param, ...)

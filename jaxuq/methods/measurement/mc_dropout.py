@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxuq.core.checks import count, positive
 from jaxuq.methods.measurement.network import Network
-from jaxuq.methods.measurement.settings import count, number
 from jaxuq.nn.mlp import MLP
 
 
 @dataclass(frozen=True)
 class MCDropout(Network):
-    dropout: float = number(0.05, below=1)
+    dropout: float = positive(0.05, below=1)
     samples: int = count(50, least=2)
 
     def module(self, examples: np.ndarray, classes: int, generator: np.random.Generator) -> MLP:

@@ -11,7 +11,7 @@ import numpy as np
 State = dict[str, np.ndarray]
 
 
-class Task(NamedTuple):
+class TrainingRows(NamedTuple):
     """Rows to fit one target to. `y` holds class numbers where `classes` is above 0."""
 
     x: np.ndarray
@@ -20,7 +20,7 @@ class Task(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Run:
+class FitOptions:
     """What the caller decides, whatever the method."""
 
     seed: int = 0
@@ -56,8 +56,8 @@ class Method:
     # False for a method whose coefficients must be in the user's own units.
     standardised: ClassVar[bool] = True
 
-    def fit_all(self, tasks: Sequence[Task], run: Run) -> list[State]:
-        return [self.fit(task.x, task.y, run.seed) for task in tasks]
+    def fit_all(self, tables: Sequence[TrainingRows], options: FitOptions) -> list[State]:
+        return [self.fit(table.x, table.y, options.seed) for table in tables]
 
     def fit(self, x: np.ndarray, y: np.ndarray, seed: int) -> State:
         raise NotImplementedError

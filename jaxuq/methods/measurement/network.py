@@ -10,12 +10,12 @@ from jax import Array
 from jax.nn import softplus
 from scipy.special import softmax
 
+from jaxuq.core.checks import choice, count, positive
 from jaxuq.functional.likelihoods import laplace_nll, student_t_nll
 from jaxuq.functional.losses import gaussian_nll
 from jaxuq.functional.moments import entropy_split
 from jaxuq.methods.measurement.gradient import GradientMethod
 from jaxuq.methods.measurement.method import ClassEstimate, Estimate, State
-from jaxuq.methods.measurement.settings import choice, count, number
 
 # In standardised units: noise below 0.1% of the target's spread is not resolved.
 LEAST_VARIANCE = 1e-6
@@ -27,9 +27,9 @@ class Network(GradientMethod):
 
     hidden: int = count(32)
     layers: int = count(2)
-    likelihood: str = choice("gaussian", "laplace", "student-t")
-    degrees_of_freedom: float = number(4.0, above=2)
-    prior_variance: float = number(1.0)
+    likelihood: str = choice("gaussian", ("gaussian", "laplace", "student-t"))
+    degrees_of_freedom: float = positive(4.0, above=2)
+    prior_variance: float = positive(1.0)
 
     def widths(self, examples: np.ndarray, classes: int) -> list[int]:
         return [examples.shape[1], *[self.hidden] * self.layers, classes or 2]
@@ -41,9 +41,9 @@ class Network(GradientMethod):
         mean, log_variance = outputs[:, 0], jnp.log(softplus(outputs[:, 1]) + LEAST_VARIANCE)
         if self.likelihood == "student-t":
             return student_t_nll(mean, log_variance, y, self.degrees_of_freedom)
-        return (laplace_nll if self.likelihood == "laplace" else gaussian_nll)(
-            mean, log_variance, y
-        )
+        if self.likelihood == "laplace":
+            return laplace_nll(mean, log_variance, y)
+        return gaussian_nll(mean, log_variance, y)
 
     def penalty(self, module: Any) -> Array:
         return module.penalty(self.prior_variance)

@@ -1,14 +1,16 @@
 """A Gaussian process summarised by inducing points, with the collapsed bound of Titsias."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
+from jaxuq.core.checks import count
+from jaxuq.methods.exact_gp import maximise
+from jaxuq.methods.kernels import Kernel
 from jaxuq.methods.measurement.gp import ExactGP
-from jaxuq.methods.measurement.kernels import Kernel
 from jaxuq.methods.measurement.method import Estimate, State
-from jaxuq.methods.measurement.settings import count
 
 _BLOCK_ROWS = 10_000
 _JITTER = 1e-9
@@ -51,7 +53,8 @@ class SparseGP(ExactGP):
     def _bound_kernel(self, x: np.ndarray, y: np.ndarray, seed: int) -> Kernel:
         def improve(kernel: Kernel) -> Kernel:
             points, _ = choose_inducing(kernel, x, self.inducing)
-            return self.maximise(lambda k: collapsed_bound(k, points, x, y), kernel, len(x), 15)
+            objective = partial(collapsed_bound, points=points, x=x, y=y)
+            return maximise(objective, kernel, self.bounds(x.shape[1]), len(x), steps=15)
 
         def bound(kernel: Kernel) -> float:
             return collapsed_bound(kernel, choose_inducing(kernel, x, self.inducing)[0], x, y)[0]

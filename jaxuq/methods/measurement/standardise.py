@@ -5,7 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxuq.methods.measurement.method import ClassEstimate, Estimate, Method, Run, State, Task
+from jaxuq.methods.measurement.method import (
+    ClassEstimate,
+    Estimate,
+    FitOptions,
+    Method,
+    State,
+    TrainingRows,
+)
 
 # Rows predicted at once: this bounds the memory of a kernel matrix.
 _BLOCK_ROWS = 4096
@@ -40,9 +47,11 @@ class Fitted:
         return np.split(standard, range(_BLOCK_ROWS, len(x), _BLOCK_ROWS))
 
 
-def fit_standardised(method: Method, tasks: Sequence[Task], run: Run) -> list[Fitted]:
+def fit_standardised(
+    method: Method, tables: Sequence[TrainingRows], options: FitOptions
+) -> list[Fitted]:
     units, standard = [], []
-    for x, y, classes in tasks:
+    for x, y, classes in tables:
         unit = {"x_centre": np.zeros(x.shape[1]), "x_spread": np.ones(x.shape[1])}
         unit |= {"y_centre": np.array(0.0), "y_spread": np.array(1.0)}
         if method.standardised:
@@ -52,6 +61,6 @@ def fit_standardised(method: Method, tasks: Sequence[Task], run: Run) -> list[Fi
             unit["y_centre"], unit["y_spread"] = centre_and_spread(y)
             y = (y - unit["y_centre"]) / unit["y_spread"]
         units.append(unit)
-        standard.append(Task(x, y, classes))
-    states = method.fit_all(standard, run)
+        standard.append(TrainingRows(x, y, classes))
+    states = method.fit_all(standard, options)
     return [Fitted(method, state | unit) for state, unit in zip(states, units, strict=True)]

@@ -5,52 +5,44 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
-from scipy.optimize import minimize
-from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 
 from jaxuq.core.prediction import Prediction
 from jaxuq.functional.levels import level_probabilities_of
 from jaxuq.functional.moments import Moments
+from jaxuq.methods import exact_gp
+from jaxuq.methods.kernels import Kernel, squared_distances
 from jaxuq.methods.scoring.gaussian import OBJECTIVE
 from jaxuq.methods.scoring.readout import Method, Readout, State, gather
 from jaxuq.methods.scoring.rescaling import fit_rescaling, rescale
 
 logger = logging.getLogger(__name__)
-_MOST_ROWS, _TUNING_ROWS = 5000, 500
+_TUNING_ROWS = 500
 
 
 def fit_gp(vectors: np.ndarray, targets: np.ndarray) -> State:
     """One length scale for all dimensions, and both variances, by marginal likelihood."""
-    order = np.random.default_rng(0).permutation(len(vectors))
-    if len(order) > _MOST_ROWS:
-        logger.warning("The exact gp keeps %d of the %d training answers.", _MOST_ROWS, len(order))
-    vectors, targets = vectors[order[:_MOST_ROWS]].astype(np.float32), targets[order[:_MOST_ROWS]]
-    squares = euclidean_distances(vectors[:_TUNING_ROWS].astype(float), squared=True)
-    centred = targets[:_TUNING_ROWS] - targets.mean()
-
-    def loss(logs: np.ndarray) -> float:
-        length, signal, noise = np.exp(logs)
-        covariance = signal * np.exp(-0.5 * squares / length**2) + noise * np.eye(len(squares))
-        factor = cholesky(covariance, lower=True)
-        whitened = solve_triangular(factor, centred, lower=True)
-        return float(0.5 * np.mean(whitened**2) + np.log(factor.diagonal()).mean())
-
-    start = np.log([np.sqrt(squares.mean()) + 1e-6, centred.var() + 1e-4, 0.01])
-    bounds = [(start[0] - 3, start[0] + 3), (-10, 2), (-10, 0)]
-    kernel = np.exp(minimize(loss, start, method="L-BFGS-B", bounds=bounds).x)
-    return {"vectors": vectors, "targets": targets, "kernel": kernel}
+    kept = np.random.default_rng(0).permutation(len(vectors))[: exact_gp.MAX_ROWS]
+    if len(kept) < len(vectors):
+        logger.warning("The exact gp keeps %d of the %d training answers.", len(kept), len(vectors))
+    vectors, targets = vectors[kept].astype(np.float32), targets[kept]
+    x = vectors[:_TUNING_ROWS].astype(float)
+    y = targets[:_TUNING_ROWS] - targets.mean()
+    usual_distance = np.sqrt(squared_distances(x, x).mean()) + 1e-6
+    start = Kernel("rbf", np.log([usual_distance, y.var() + 1e-4, 0.01]))
+    bounds = np.array([(start.logs[0] - 3, start.logs[0] + 3), (-10, 2), (-10, 0)])
+    kernel = exact_gp.maximise(partial(exact_gp.log_evidence, x=x, y=y), start, bounds, len(x))
+    return {"vectors": vectors, "targets": targets, "kernel": np.exp(kernel.logs)}
 
 
 def posterior(state: State, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and variance of the latent function."""
-    length, signal, noise = state["kernel"]
-    known, prior_mean = state["vectors"].astype(float), state["targets"].mean()
-    correlation = partial(rbf_kernel, known, gamma=0.5 / length**2)
-    factor = cholesky(signal * correlation() + noise * np.eye(len(known)), lower=True)
-    cross = solve_triangular(factor, signal * correlation(vectors), lower=True)
-    whitened = solve_triangular(factor, state["targets"] - prior_mean, lower=True)
-    return prior_mean + whitened @ cross, (signal - np.square(cross).sum(0)).clip(min=0)
+    kernel = Kernel("rbf", np.log(state["kernel"]))
+    prior_mean = state["targets"].mean()
+    known = exact_gp.condition(
+        kernel, state["vectors"].astype(float), state["targets"] - prior_mean
+    )
+    mean, variance = exact_gp.posterior(kernel, known, vectors.astype(float))
+    return prior_mean + mean, variance
 
 
 def _moments(state: State, readout: Readout) -> Moments:

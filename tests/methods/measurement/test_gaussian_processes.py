@@ -4,8 +4,8 @@ from scipy.optimize import approx_fprime
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from jaxuq import InputError, Regressor
-from jaxuq.methods.measurement.gp import log_evidence
-from jaxuq.methods.measurement.kernels import Kernel
+from jaxuq.methods.exact_gp import log_evidence
+from jaxuq.methods.kernels import Kernel
 from jaxuq.methods.measurement.sparse_gp import collapsed_bound
 
 SMOOTHNESS = {"rbf": np.inf, "matern32": 1.5, "matern52": 2.5}

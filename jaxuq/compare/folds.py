@@ -25,7 +25,7 @@ class Fold(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class FoldedData:
     """One question and the targets that are learnt together. Arrays span the whole table."""
 
     question: str
@@ -37,7 +37,9 @@ class Task:
     folds: list[Fold]
 
 
-def read_tasks(comparison: Comparison, *, encoding: str, sheet: str | None) -> list[Task]:
+def read_folded_data(
+    comparison: Comparison, *, encoding: str, sheet: str | None
+) -> list[FoldedData]:
     columns = comparison.columns
     optional = (columns.text, columns.reference, columns.per, comparison.fold_column)
     needed = [*columns.targets, *columns.features, *filter(None, optional)]
@@ -57,7 +59,7 @@ def read_tasks(comparison: Comparison, *, encoding: str, sheet: str | None) -> l
     if unscored := np.isnan(truth).all(axis=1).sum():
         logger.info("Left out %d rows with no score.", unscored)
     given = _given_folds(comparison, table)
-    tasks = []
+    datasets = []
     for question in comparison.questions or dict.fromkeys(questions.tolist()):
         if question not in questions:
             raise InputError(f"{comparison.data} has no question {question!r} in {columns.per!r}.")
@@ -71,8 +73,10 @@ def read_tasks(comparison: Comparison, *, encoding: str, sheet: str | None) -> l
                 raise InputError(f"{whose} has too few rows to fill {len(folds)} folds.")
             names = [columns.targets[item] for item in group]
             scales = [book[question][item] for item in group] if book else None
-            tasks.append(Task(question, names, scales, inputs, references, truth[:, group], folds))
-    return tasks
+            datasets.append(
+                FoldedData(question, names, scales, inputs, references, truth[:, group], folds)
+            )
+    return datasets
 
 
 def _folds(rows: np.ndarray, given: list[Fold] | None, comparison: Comparison) -> list[Fold]:
