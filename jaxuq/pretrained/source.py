@@ -12,6 +12,8 @@ from huggingface_hub import errors
 from jaxuq.core.errors import InputError
 
 _TOKENIZER_FILES = ["tokenizer*", "vocab.*", "merges.txt", "*_tokens*.json", "s*piece*.model"]
+# The forms that a vocabulary takes. A tokenizer needs every file of one of them.
+_VOCABULARIES = [["tokenizer.json"], ["vocab.txt"], ["vocab.json", "merges.txt"], ["*.model"]]
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,29 @@ def locate(name: str) -> Source:
         return Source(name, Path(name).expanduser(), None)
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise InputError(f"The encoder {name!r} is neither a folder nor a Hugging Face name.")
-    cached = [
-        hub.try_to_load_from_cache(name, file) for file in ("config.json", "tokenizer_config.json")
-    ]
-    if all(isinstance(path, str) for path in cached):
-        folder = Path(str(cached[0])).parent
+    cached = hub.try_to_load_from_cache(name, "config.json")
+    if isinstance(cached, str) and _has_tokenizer(Path(cached).parent):
+        folder = Path(cached).parent
     else:
-        folder = _download(name, ["config.json", *_TOKENIZER_FILES], None)
-    return Source(name, folder, folder.name)
+        folder = _download(name, _TOKENIZER_FILES, None)
+        # Last, so that a download which is cut short does not pass for a whole one.
+        _download(name, ["config.json"], folder.name)
+    source = Source(name, folder, folder.name)
+    if _lacks_shards(folder):
+        source.fetch("model*.safetensors")
+    return source
+
+
+def _has_tokenizer(folder: Path) -> bool:
+    return (folder / "tokenizer_config.json").exists() and any(
+        all(any(folder.glob(pattern)) for pattern in patterns) for patterns in _VOCABULARIES
+    )
+
+
+def _lacks_shards(folder: Path) -> bool:
+    """Whether only some of the files named like model-00001-of-00003.safetensors are there."""
+    shards = list(folder.glob("model-*-of-*.safetensors"))
+    return any(len(shards) < int(shard.stem.rpartition("-")[2]) for shard in shards)
 
 
 def _download(name: str, patterns: list[str], revision: str | None) -> Path:
@@ -62,9 +79,12 @@ def _download(name: str, patterns: list[str], revision: str | None) -> Path:
             "is neither a folder nor a model on huggingface.co. Check the spelling, and run "
             "`hf auth login` if it is private"
         )
-    except (OSError, errors.HfHubHTTPError):
+    # Proxy errors and timeouts come from the hub's HTTP client, which differs by version.
+    except Exception as error:
+        cause = error.__cause__ or error
         problem = (
-            "is not a folder, and could not be downloaded from huggingface.co. Check its spelling "
-            "and the network, or download it elsewhere and give its folder as --encoder"
+            f"is not a folder, and could not be downloaded from huggingface.co ({cause!r}). Check "
+            "its spelling, the network and any proxy (HTTPS_PROXY), then try again: finished "
+            "files are kept. Or download it elsewhere and give its folder as --encoder"
         )
     raise InputError(f"The encoder {name!r} {problem}.")
