@@ -83,7 +83,9 @@ class MLP(nnx.Module):
             if depth:
                 mask = dropout(jnp.ones(x.shape[int(tied) :], x.dtype), self.dropout, seed)
                 x = jax.nn.silu(x) * mask
-            x = layer(x, seed, tied)
+            # A TPU's default is bfloat16, under which nearby inputs give the same output.
+            with jax.default_matmul_precision("highest"):
+                x = layer(x, seed, tied)
         return x
 
     def penalty(self, prior_variance: float) -> Array:

@@ -85,7 +85,8 @@ class Fisher(Parametric):
 
     def _evaluate(self, values: np.ndarray, x: np.ndarray) -> np.ndarray:
         coefficients = dict(zip(self.initial or {}, values, strict=True))
-        with np.errstate(all="ignore"), jax.enable_x64(True):
+        # A function in `jax.numpy` stays on the CPU, because a TPU has no complex128.
+        with np.errstate(all="ignore"), jax.enable_x64(True), jax.default_device("cpu"):
             if callable(self.function):
                 return np.asarray(self.function(x, **coefficients)).reshape(len(x))
             features = {f"x{number}": column for number, column in enumerate(x.T, 1)}
