@@ -34,9 +34,11 @@ def mixture_moments(
 def moments_of(means: Any, variances: Any) -> Moments:
     """`mixture_moments` in the arguments' own library: NumPy arrays compile nothing."""
     # The textbook E[m²] - E[m]² cancels to negative values in float32.
-    offsets = means - means[0]
+    # The origin is a reduction, because members spread over devices cannot be indexed.
+    origin = means.min(axis=0)
+    offsets = means - origin
     aleatoric, epistemic = variances.mean(axis=0), offsets.var(axis=0)
-    return Moments(means[0] + offsets.mean(axis=0), aleatoric, epistemic, aleatoric + epistemic)
+    return Moments(origin + offsets.mean(axis=0), aleatoric, epistemic, aleatoric + epistemic)
 
 
 def entropy_split(probabilities: Float[ArrayLike, "member *row level"]) -> EntropySplit:

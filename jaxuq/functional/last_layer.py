@@ -1,0 +1,77 @@
+"""A Gaussian posterior over the weights of a last, linear layer. NumPy, in float64.
+
+This is the Laplace approximation of Daxberger et al. (2021) with the layers below held fixed,
+and on `fourier_features` it is the posterior of Liu et al. (2020). A row's *curvature* is the
+second derivative of its loss by the layer's output: 1 / noise variance for a Gaussian mean.
+For a bias, add a column of ones to the features.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import brentq
+
+_LOG_PRECISIONS = (np.log(1e-6), np.log(1e6))
+
+
+def last_layer_root(
+    features: ArrayLike, curvature: ArrayLike, prior_precision: float
+) -> np.ndarray:
+    """R, such that R Rᵀ is the weights' posterior covariance, from the training rows.
+
+    `features` is `[row, feature]`, `curvature` is `[row]` or one number, and R is square.
+
+    >>> root = last_layer_root([[1.0], [1.0], [1.0]], curvature=1.0, prior_precision=1.0)
+    >>> last_layer_variance(root, [[2.0]]).tolist()
+    [1.0]
+    """
+    if not prior_precision > 0:
+        raise ValueError(f"prior_precision must be above 0, not {prior_precision}.")
+    strengths, axes = _curvature_axes(features, curvature)
+    return axes / np.sqrt(strengths + prior_precision)
+
+
+def last_layer_variance(root: ArrayLike, features: ArrayLike) -> np.ndarray:
+    """The epistemic variance of the layer's output at each row of `features`."""
+    return np.square(np.asarray(features, float) @ np.asarray(root, float)).sum(axis=-1)
+
+
+def last_layer_weights(
+    root: ArrayLike, features: ArrayLike, curvature: ArrayLike, targets: ArrayLike
+) -> np.ndarray:
+    """The weights' posterior mean under Gaussian noise and a prior centred on 0."""
+    root, features = np.asarray(root, float), np.asarray(features, float)
+    return root @ (root.T @ (features.T @ np.multiply(curvature, targets)))
+
+
+def last_layer_prior_precision(
+    features: ArrayLike, curvature: ArrayLike, weights: ArrayLike
+) -> float:
+    """The prior precision that maximises the Laplace estimate of the marginal likelihood.
+
+    `weights` are the trained ones. The result lies between 1e-6 and 1e6.
+    """
+    strengths, _ = _curvature_axes(features, curvature)
+    size = np.square(np.asarray(weights, float)).sum()
+
+    def slope(log_precision: float) -> float:
+        precision = np.exp(log_precision)
+        return (strengths / (strengths + precision)).sum() - precision * size
+
+    least, most = _LOG_PRECISIONS
+    if slope(least) <= 0:
+        return float(np.exp(least))
+    if slope(most) >= 0:
+        return float(np.exp(most))
+    return float(np.exp(brentq(slope, least, most)))
+
+
+def _curvature_axes(features: ArrayLike, curvature: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues and eigenvectors of the loss's Hessian by the weights."""
+    features, curvature = np.asarray(features, float), np.asarray(curvature, float)
+    if features.ndim != 2 or curvature.shape not in ((), features.shape[:1]):
+        raise ValueError(
+            f"features should be [row, feature] and curvature [row], but they are "
+            f"{features.shape} and {curvature.shape}."
+        )
+    strengths, axes = np.linalg.eigh((features.T * curvature) @ features)
+    return strengths.clip(min=0), axes
