@@ -35,12 +35,13 @@ __all__ = [
     "init_ensemble",
     "load_encoder",
     "make_train_step",
+    "metrics",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "functional":
-        return import_module("jaxuq.functional")
+    if name in ("functional", "metrics"):
+        return import_module(f"jaxuq.{name}")
     if name in _HOMES:
         return getattr(import_module(f"jaxuq.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'jaxuq' has no attribute {name!r}")

@@ -55,7 +55,9 @@ def _score(result: FoldResult) -> dict[str, float]:
         scores["coverage"] = metrics.range_coverage(truth, prediction.low, prediction.high)
         scores["range_width"] = float(np.mean(prediction.high - prediction.low))
     if scale is None:
-        return scores | {"nll": metrics.gaussian_nll(truth, prediction.mean, prediction.variance)}
+        return scores | {
+            "nll": metrics.gaussian_log_score(truth, prediction.mean, prediction.variance)
+        }
     wrong, p_error = wrong_scores(result), np.asarray(prediction.p_error)
     likelihood = np.asarray(prediction.probabilities)[np.arange(len(truth)), scale.index(truth)]
     return scores | {

@@ -2,11 +2,14 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtr
 
 from jaxuq.metrics.undefined import NO_ROWS, Undefined, average, complete_rows
 
 _NO_VARIANCE = Undefined("a predicted variance is not above 0")
 _BINS = 10
+# A level that a model rules out in float32 would otherwise make the mean infinite.
+_LEAST_PROBABILITY = 1e-12
 
 
 def error_auc(wrong: ArrayLike, uncertainty: ArrayLike) -> float:
@@ -25,12 +28,93 @@ def error_auc(wrong: ArrayLike, uncertainty: ArrayLike) -> float:
     return float(np.mean(below) / len(right))
 
 
-def gaussian_nll(target: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> float:
-    """The mean negative log density in nats, with its constant ½ log 2π."""
+def out_of_distribution_auc(usual: ArrayLike, unusual: ArrayLike) -> float:
+    """The chance that an unusual input is more uncertain than a usual one. Ties count half.
+
+    Give the uncertainty, such as the epistemic variance, of inputs like the training rows and
+    of inputs unlike them. 1 tells them apart fully, and 0.5 is a guess.
+
+    >>> out_of_distribution_auc(usual=[0.1, 0.4], unusual=[0.4, 0.8])
+    0.875
+    """
+    (usual,), (unusual,) = complete_rows(usual), complete_rows(unusual)
+    if not (usual.size and unusual.size):
+        return NO_ROWS
+    is_unusual = np.repeat([False, True], [usual.size, unusual.size])
+    return error_auc(is_unusual, np.concatenate([usual, unusual]))
+
+
+def gaussian_log_score(target: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> float:
+    """The NLL: the mean negative log density in nats, with its constant ½ log 2π.
+
+    This is the figure to report. The loss to train on is `functional.gaussian_nll`.
+
+    >>> round(gaussian_log_score(target=[0.0], mean=[0.0], variance=[1.0]), 4)
+    0.9189
+    """
     target, mean, variance = complete_rows(target, mean, variance)
     if (variance <= 0).any():
         return _NO_VARIANCE
     return average(((target - mean) ** 2 / variance + np.log(2 * np.pi * variance)) / 2)
+
+
+def gaussian_crps(target: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> float:
+    """The mean continuous ranked probability score (Gneiting and Raftery 2007).
+
+    It is in the target's units, and with a variance of 0 it is the mean absolute error.
+
+    >>> gaussian_crps(target=[3.0], mean=[1.0], variance=[0.0])
+    2.0
+    """
+    target, mean, variance = complete_rows(target, mean, variance)
+    if (variance < 0).any():
+        return Undefined("a predicted variance is below 0")
+    spread = np.maximum(np.sqrt(variance), 1e-100)
+    z = (target - mean) / spread
+    density = np.exp(-0.5 * z**2) / np.sqrt(2 * np.pi)
+    return average(spread * (z * (2 * ndtr(z) - 1) + 2 * density - 1 / np.sqrt(np.pi)))
+
+
+def level_log_score(target: ArrayLike, probabilities: ArrayLike, levels: ArrayLike) -> float:
+    """The NLL of scores on a scale: the mean of minus the log probability of the true level.
+
+    `probabilities` is `[row, level]`, and `levels` that or `[level]`, as in a `Prediction`.
+    """
+    target, probabilities, levels = _on_levels(target, probabilities, levels)
+    likelihood = probabilities.sum(axis=1, where=np.isclose(levels, target))
+    return average(-np.log(likelihood.clip(min=_LEAST_PROBABILITY)))
+
+
+def level_crps(target: ArrayLike, probabilities: ArrayLike, levels: ArrayLike) -> float:
+    """`gaussian_crps` for a probability of each level. It takes what `level_log_score` does.
+
+    >>> level_crps([0], [[0.5, 0.5]], levels=[0, 1])
+    0.25
+    """
+    target, probabilities, levels = _on_levels(target, probabilities, levels)
+    levels = np.nan_to_num(levels)
+    miss = (probabilities * np.abs(levels - target)).sum(axis=1)
+    # The expected distance between two draws, from the probability below each rising level.
+    below = probabilities.cumsum(axis=1) - probabilities / 2
+    spread = 2 * (probabilities * levels * (2 * below - 1)).sum(axis=1)
+    return average(miss - spread / 2)
+
+
+def _on_levels(target: ArrayLike, probabilities: ArrayLike, levels: ArrayLike) -> list[np.ndarray]:
+    """The complete rows of all three, with the target as a column."""
+    target, probabilities = np.asarray(target, float), np.asarray(probabilities, float)
+    if probabilities.ndim != 2 or probabilities.shape[:1] != target.shape:
+        raise ValueError(
+            f"probabilities should be [row, level] and target [row], but they are "
+            f"{probabilities.shape} and {target.shape}."
+        )
+    if np.shape(levels) not in (probabilities.shape, probabilities.shape[1:]):
+        raise ValueError(
+            f"levels {np.shape(levels)} should match probabilities {probabilities.shape}."
+        )
+    levels = np.broadcast_to(np.asarray(levels, float), probabilities.shape)
+    complete = ~np.isnan(target) & ~np.isnan(probabilities).any(axis=1)
+    return [target[complete, None], probabilities[complete], levels[complete]]
 
 
 def mean_squared_z(target: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> float:
@@ -40,6 +124,7 @@ def mean_squared_z(target: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> f
 
 
 def range_coverage(target: ArrayLike, low: ArrayLike, high: ArrayLike) -> float:
+    """The share of targets from `low` to `high`, ends included."""
     target, low, high = complete_rows(target, low, high)
     return average((low <= target) & (target <= high))
 

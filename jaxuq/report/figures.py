@@ -129,7 +129,7 @@ def _uncertainty(item: Item) -> Figures:
     figures = {}
     if item.variance is not None:
         moments = (item.truth, item.mean, item.variance)
-        figures["nll"] = _figure(metrics.gaussian_nll, *moments)
+        figures["nll"] = _figure(metrics.gaussian_log_score, *moments)
         figures["mean_squared_z"] = _figure(metrics.mean_squared_z, *moments)
     if item.uncertainty is not None and not item.is_measured:
         figures["error_auc"] = _figure(metrics.error_auc, item.wrong, item.uncertainty)

@@ -46,7 +46,7 @@ def test_uncertainty_matches_scikit_learn_and_scipy(seed):
     assert metrics.calibration_error(wrong, p_error) == pytest.approx(gap)
     target, mean = rng.normal(size=(2, 300))
     density = stats.norm.logpdf(target, mean, p_error**0.5)
-    assert metrics.gaussian_nll(target, mean, p_error) == pytest.approx(-density.mean())
+    assert metrics.gaussian_log_score(target, mean, p_error) == pytest.approx(-density.mean())
 
 
 def test_small_cases_by_hand():
@@ -80,7 +80,7 @@ def test_undefined_metrics_say_why():
         (metrics.rmse([np.nan], [1]), "no rows"),
         (metrics.calibration_error([], []), "no rows"),
         (metrics.error_auc([0, 0], [1, 2]), "no prediction is wrong"),
-        (metrics.gaussian_nll([1], [1], [0]), "variance"),
+        (metrics.gaussian_log_score([1], [1], [0]), "variance"),
         (metrics.prmse([[1, np.nan], [2, np.nan]], [1, 2]), "two human scores"),
         (metrics.paired_t_test([1, 2], [1, 2]), "same amount"),
     ]:
@@ -91,3 +91,35 @@ def test_undefined_metrics_say_why():
 def test_unequal_shapes_are_refused():
     with pytest.raises(ValueError, match="shapes"):
         metrics.rmse([1, 2], [[1], [2]])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_crps_is_the_integral_of_the_squared_gap_between_distributions(seed):
+    rng = np.random.default_rng(seed)
+    target, mean, spread = rng.normal(), rng.normal(), rng.uniform(0.2, 2)
+    grid = np.linspace(-20, 20, 400_001)
+    gap = stats.norm.cdf(grid, mean, spread) - (grid >= target)
+    found = metrics.gaussian_crps([target, np.nan], [mean, 0], [spread**2, 1])
+    assert found == pytest.approx(np.trapezoid(gap**2, grid), abs=1e-3)
+
+    levels, probabilities = np.array([1, 1.5, 2, 2.5]), rng.dirichlet(np.ones(4), 8)
+    human = np.arange(8) % 4
+    gaps = probabilities.cumsum(1) - (np.arange(4) >= human[:, None])
+    # As in a Prediction, where a shorter scale is padded.
+    padded = np.c_[probabilities, np.zeros(8)], np.append(levels, np.nan)
+    expected = 0.5 * (gaps**2).sum(1).mean()
+    assert metrics.level_crps(levels[human], *padded) == pytest.approx(expected)
+    expected = sk.log_loss(human, probabilities)
+    assert metrics.level_log_score(levels[human], *padded) == pytest.approx(expected)
+
+
+def test_out_of_distribution_auc_is_scikit_learns():
+    values = np.random.default_rng(0).integers(8, size=50) + (np.arange(50) >= 30)
+    found = metrics.out_of_distribution_auc(values[:30], [*values[30:], np.nan])
+    assert found == pytest.approx(sk.roc_auc_score(np.arange(50) >= 30, values))
+    assert metrics.out_of_distribution_auc([1.0], []).reason == "no rows"
+
+
+def test_the_former_name_of_the_log_score_works_and_warns():
+    with pytest.deprecated_call(match="gaussian_log_score"):
+        assert metrics.gaussian_nll([1], [0], [4]) == pytest.approx(-stats.norm.logpdf(1, 0, 2))
