@@ -1,6 +1,6 @@
 """The YAML file that describes a comparison."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,11 +26,20 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class DataFile:
+    """A table to compare on. `name` is empty where a config has only one."""
+
+    name: str
+    path: Path
+    columns: Columns
+    splits: Path | None
+
+
+@dataclass(frozen=True)
 class Comparison:
     """docs/compare.md describes each key."""
 
-    data: Path
-    columns: Columns
+    tables: list[DataFile]
     methods: list[Entry]
     scale: list[str]
     questions: list[str]
@@ -38,10 +47,13 @@ class Comparison:
     separate_targets: bool
     folds: int
     fold_column: str | None
-    splits: Path | None
     coverage: float
     baseline: str
     seed: int
+
+    @property
+    def of_text(self) -> bool:
+        return self.tables[0].columns.text is not None
 
 
 def _check_name(key: str, value: Any) -> str:
@@ -70,8 +82,8 @@ class _MethodKeys:
 
 
 @dataclass(frozen=True)
-class _FileKeys:
-    """A file, as it is written."""
+class _TableKeys:
+    """What describes a table. Each of a file's `tables` may give these for itself."""
 
     data: str | None = setting(None, _check_name)
     target: tuple[str, ...] = setting((), _check_names)
@@ -79,6 +91,14 @@ class _FileKeys:
     reference: str | None = setting(None, _check_name)
     per: str | None = setting(None, _check_name)
     features: tuple[str, ...] = setting((), _check_names)
+    splits: str | None = setting(None, _check_name)
+
+
+@dataclass(frozen=True)
+class _FileKeys(_TableKeys):
+    """A file, as it is written."""
+
+    tables: Any = setting(None, _check_list)
     methods: Any = setting(None, _check_list)
     scale: tuple[str, ...] = setting((), _check_names)
     questions: tuple[str, ...] = setting((), _check_names)
@@ -86,7 +106,6 @@ class _FileKeys:
     separate_targets: bool = flag(False)
     folds: int | None = count(None, least=2)
     fold_column: str | None = setting(None, _check_name)
-    splits: str | None = setting(None, _check_name)
     coverage: float = number(0.9, most=1)
     baseline: str | None = setting(None, _check_name)
     seed: int = count(0, least=0)
@@ -98,6 +117,40 @@ class _FileKeys:
 
 def read_comparison(path: str | Path) -> Comparison:
     keys = read_settings(_FileKeys, read_config(path), str(path))
+    tables = [_table(given, keys, path) for given in keys.tables or [{}]]
+    if len({table.name for table in tables}) < len(tables):
+        raise InputError(f"The tables of {path} need files of different names.")
+    if len({table.columns.text is None for table in tables}) > 1:
+        raise InputError(f"The tables of {path} must all have text, or all have features.")
+    methods = [_entry(given, keys, path) for given in keys.methods]
+    if tables[0].columns.text and not any(entry.method == FLOOR for entry in methods):
+        methods.insert(0, _entry(FLOOR, keys, path))
+    labels = [entry.label for entry in methods]
+    if repeated := [label for label in labels if labels.count(label) > 1]:
+        raise InputError(f"{path} lists {repeated[0]!r} twice. Give each its own label.")
+    if keys.baseline and keys.baseline not in labels:
+        raise InputError(f"The baseline {keys.baseline!r} is not among the methods of {path}.")
+    rows_for_coverage(keys.coverage)
+    return Comparison(
+        tables=tables,
+        methods=methods,
+        scale=list(keys.scale),
+        questions=list(keys.questions),
+        max_rows=keys.max_rows,
+        separate_targets=keys.separate_targets,
+        folds=keys.folds or 5,
+        fold_column=keys.fold_column,
+        coverage=keys.coverage,
+        baseline=keys.baseline or "ensemble",
+        seed=keys.seed,
+    )
+
+
+def _table(given: Any, file: _FileKeys, path: str | Path) -> DataFile:
+    values = given if isinstance(given, dict) else {"data": given}
+    own = read_settings(_TableKeys, values, f"A table of {path}")
+    stated = [field.name for field in fields(own) if getattr(own, field.name)]
+    keys = replace(file, **{name: getattr(own, name) for name in stated})
     if not (keys.data and keys.target and keys.methods):
         raise InputError(f"{path} needs data, target and methods.")
     if bool(keys.text) == bool(keys.features):
@@ -106,15 +159,6 @@ def read_comparison(path: str | Path) -> Comparison:
         raise InputError(f"{path} may give only one of folds, fold_column and splits.")
     if keys.questions and not keys.per:
         raise InputError(f"{path} lists questions, so it needs per: the column that holds them.")
-    methods = [_entry(given, keys, path) for given in keys.methods]
-    if keys.text and not any(entry.method == FLOOR for entry in methods):
-        methods.insert(0, _entry(FLOOR, keys, path))
-    labels = [entry.label for entry in methods]
-    if repeated := [label for label in labels if labels.count(label) > 1]:
-        raise InputError(f"{path} lists {repeated[0]!r} twice. Give each its own label.")
-    if keys.baseline and keys.baseline not in labels:
-        raise InputError(f"The baseline {keys.baseline!r} is not among the methods of {path}.")
-    rows_for_coverage(keys.coverage)
     columns = Columns(
         targets=list(keys.target),
         text=keys.text,
@@ -122,21 +166,8 @@ def read_comparison(path: str | Path) -> Comparison:
         per=keys.per,
         features=list(keys.features),
     )
-    return Comparison(
-        data=Path(keys.data),
-        columns=columns,
-        methods=methods,
-        scale=list(keys.scale),
-        questions=list(keys.questions),
-        max_rows=keys.max_rows,
-        separate_targets=keys.separate_targets,
-        folds=keys.folds or 5,
-        fold_column=keys.fold_column,
-        splits=Path(keys.splits) if keys.splits else None,
-        coverage=keys.coverage,
-        baseline=keys.baseline or "ensemble",
-        seed=keys.seed,
-    )
+    name = Path(keys.data).stem if file.tables else ""
+    return DataFile(name, Path(keys.data), columns, Path(keys.splits) if keys.splits else None)
 
 
 def _entry(given: Any, file: _FileKeys, path: str | Path) -> Entry:

@@ -33,7 +33,7 @@ def run_comparison(
     items = list(dict.fromkeys(result.item for result in results))
     results.sort(key=lambda r: (labels.index(r.label), items.index(r.item), r.fold))
 
-    folds = score_folds(results)
+    folds = score_folds(results, comparison.baseline)
     by_item, overall = summarise(folds, comparison.baseline)
     for name, frame in (("folds", folds), ("items", by_item), ("results", overall)):
         columns = {name: values.to_numpy() for name, values in frame.reset_index().items()}
@@ -41,5 +41,5 @@ def run_comparison(
     report = markdown(comparison, by_item, overall)
     with atomic_file(out / "results.md", overwrite=True) as draft:
         draft.write_text(report + "\n", "utf-8")
-    draw_plots(out, results, folds)
+    draw_plots(out, results, folds, overall)
     return report

@@ -1,4 +1,4 @@
-"""A comparison's table, cut into what one model learns and the folds that test it."""
+"""A comparison's tables, cut into what one model learns and the folds that test it."""
 
 import json
 import logging
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxuq.compare.config import Comparison
+from jaxuq.compare.config import Comparison, DataFile
 from jaxuq.core.errors import InputError
 from jaxuq.core.scale import Scale
 from jaxuq.core.scale_book import parse_scales, resolve_scales
@@ -35,21 +35,31 @@ class FoldedData:
     references: np.ndarray | None
     truth: np.ndarray  # `[row, target]`
     folds: list[Fold]
+    other_rows: np.ndarray  # The row numbers of the table's other questions.
 
 
 def read_folded_data(
     comparison: Comparison, *, encoding: str, sheet: str | None
 ) -> list[FoldedData]:
-    columns = comparison.columns
+    datasets = []
+    for file in comparison.tables:
+        datasets += _read_file(file, comparison, encoding, sheet)
+    return datasets
+
+
+def _read_file(
+    file: DataFile, comparison: Comparison, encoding: str, sheet: str | None
+) -> list[FoldedData]:
+    columns = file.columns
     optional = (columns.text, columns.reference, columns.per, comparison.fold_column)
     needed = [*columns.targets, *columns.features, *filter(None, optional)]
-    table = read_table(comparison.data, encoding=encoding, sheet=sheet, columns=needed)
+    table = read_table(file.path, encoding=encoding, sheet=sheet, columns=needed)
     questions = table.labels(columns.per) if columns.per else np.full(len(table), "")
     truth = np.stack(
         [table.numbers(n, allow_missing=bool(columns.text)) for n in columns.targets], 1
     )
     if np.isnan(truth).all():
-        raise InputError(f"{comparison.data} has no rows with a score.")
+        raise InputError(f"{file.path} has no rows with a score.")
     if columns.text:
         inputs = np.array(table.texts(columns.text), object)
         book = resolve_scales(truth, questions, columns.targets, parse_scales(comparison.scale))
@@ -58,24 +68,32 @@ def read_folded_data(
     references = np.array(table.texts(columns.reference), object) if columns.reference else None
     if unscored := np.isnan(truth).all(axis=1).sum():
         logger.info("Left out %d rows with no score.", unscored)
-    given = _given_folds(comparison, table)
+    given = _given_folds(file, comparison, table)
     datasets = []
     for question in comparison.questions or dict.fromkeys(questions.tolist()):
         if question not in questions:
-            raise InputError(f"{comparison.data} has no question {question!r} in {columns.per!r}.")
+            raise InputError(f"{file.path} has no question {question!r} in {columns.per!r}.")
         marked = ~np.isnan(truth) & (questions == question)[:, None]
         items = np.flatnonzero(marked.any(axis=0)).tolist()
         separate = comparison.separate_targets or book is None
         for group in filter(None, [[item] for item in items] if separate else [items]):
             folds = _folds(np.flatnonzero(marked[:, group].any(axis=1)), given, comparison)
             if not all(len(fold.train) > 1 and len(fold.test) for fold in folds):
-                whose = f"Question {question!r}" if columns.per else comparison.data
+                whose = f"Question {question!r}" if columns.per else file.path
                 raise InputError(f"{whose} has too few rows to fill {len(folds)} folds.")
             names = [columns.targets[item] for item in group]
             scales = [book[question][item] for item in group] if book else None
-            datasets.append(
-                FoldedData(question, names, scales, inputs, references, truth[:, group], folds)
+            data = FoldedData(
+                question="/".join(filter(None, [file.name, question])),
+                targets=names,
+                scales=scales,
+                inputs=inputs,
+                references=references,
+                truth=truth[:, group],
+                folds=folds,
+                other_rows=np.flatnonzero(questions != question),
             )
+            datasets.append(data)
     return datasets
 
 
@@ -90,9 +108,9 @@ def _folds(rows: np.ndarray, given: list[Fold] | None, comparison: Comparison) -
     return [Fold(np.setdiff1d(rows, test), test) for test in tested]
 
 
-def _given_folds(comparison: Comparison, table: Table) -> list[Fold] | None:
-    if comparison.splits:
-        return _read_splits(comparison.splits, len(table))
+def _given_folds(file: DataFile, comparison: Comparison, table: Table) -> list[Fold] | None:
+    if file.splits:
+        return _read_splits(file.splits, len(table))
     if not comparison.fold_column:
         return None
     labels = table.labels(comparison.fold_column)

@@ -8,26 +8,35 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from scipy.special import ndtri
 
-from jaxuq.compare.scores import HEADINGS, wrong_scores
+from jaxuq.compare.scores import HEADINGS, quality_names, wrong_scores
 from jaxuq.compare.store import FoldResult
 from jaxuq.data.files import atomic_file
 from jaxuq.metrics.uncertainty import accepted_loss, reliability
 
 # Labels come from users, and a dollar sign in one is no formula.
 _STYLE: dict = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+_MARKERS = "osD^vP*X<>p"
 
 
-def draw_plots(folder: Path, results: Sequence[FoldResult], folds: pd.DataFrame) -> None:
+def draw_plots(
+    folder: Path, results: Sequence[FoldResult], folds: pd.DataFrame, overall: pd.DataFrame
+) -> None:
     with matplotlib.rc_context(_STYLE):
-        for name, figure in (("metrics", _metrics(folds)), ("uncertainty", _curves(results))):
+        figures = {
+            "metrics": _metrics(folds),
+            "uncertainty": _curves(results),
+            "cost": _cost(overall),
+        }
+        for name, figure in figures.items():
             with atomic_file(folder / f"{name}.png", overwrite=True) as draft:
                 figure.savefig(draft, dpi=120)
 
 
 def _metrics(folds: pd.DataFrame) -> Figure:
-    names = ["rmse", "qwk", "roc_auc", "p_error_auc"] if "qwk" in folds else ["rmse", "nll"]
+    names = ["rmse", "qwk", "roc_auc", "p_error_auc"] if "qwk" in folds else quality_names(folds)
     unit = "item" if len(folds.index.unique("item")) > 1 else "fold"
     units = folds.groupby(["method", unit], sort=False).mean()
     labels = list(folds.index.unique("method"))
@@ -41,6 +50,34 @@ def _metrics(folds: pd.DataFrame) -> Figure:
         axes.set(xlabel=HEADINGS[name], ylim=(len(labels) - 0.5, -0.5))
         axes.set_yticks(range(len(labels)), labels)
     return figure
+
+
+def _cost(overall: pd.DataFrame) -> Figure:
+    """Each measure of quality against training time, and below that against the model's size."""
+    names = quality_names(overall)
+    costs = [name for name in ("seconds", "megabytes") if overall[name].gt(0).any()]
+    figure = Figure((1.8 + 2.7 * len(names), 0.4 + 2.6 * len(costs)), layout="constrained")
+    panels = figure.subplots(len(costs), len(names), sharex="row", sharey="col", squeeze=False)
+    for (row, column), axes in np.ndenumerate(panels):
+        cost, name = costs[row], names[column]
+        for index, (_, method) in enumerate(overall.iterrows()):
+            marker = _MARKERS[index % len(_MARKERS)]
+            axes.plot(method[cost], method[name], marker, color=f"C{index}", alpha=0.85)
+        better = "higher" if name == "ood_auc" else "lower"
+        axes.set(xlabel=HEADINGS[cost], xscale="log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
+        axes.xaxis.set_major_locator(_ticks(overall[cost]))
+        if row == 0:
+            axes.set_title(f"{HEADINGS[name]}\n({better} is better)", fontsize="medium")
+    figure.legend(panels[0, 0].lines, overall.index, loc="outside right upper", frameon=False)
+    return figure
+
+
+def _ticks(values: pd.Series) -> LogLocator:
+    """Powers of ten alone would leave a narrow range without a number."""
+    span = values.max() / values[values > 0].min()
+    return LogLocator(subs=(1,) if span > 50 else (1, 2, 5) if span > 3 else range(1, 10))
 
 
 def _curves(results: Sequence[FoldResult]) -> Figure:

@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +17,12 @@ from jaxuq.compare.config import FLOOR, Comparison, Entry
 from jaxuq.compare.folds import Fold, FoldedData
 from jaxuq.compare.ridge import NgramRidge
 from jaxuq.compare.store import FoldResult, keep, recall
+from jaxuq.compare.unusual import doubt, rows_out_of_range
 from jaxuq.core.errors import InputError
 from jaxuq.core.prediction import Prediction
 from jaxuq.core.settings import Settings
 from jaxuq.data.terminal import printable
 from jaxuq.estimators.regressor import fit_many
-from jaxuq.methods.measurement.registry import REGRESSORS
 from jaxuq.methods.scoring.table import METHODS
 from jaxuq.review.calibration import by_target
 
@@ -35,8 +36,17 @@ class _Job(NamedTuple):
     keys: list[str]  # One for each target.
 
 
-# A job, with its predictions for the test rows and its seconds of training.
-_Finished = Iterator[tuple[_Job, Prediction, float]]
+class _Tested(NamedTuple):
+    """A job's predictions for the test rows and for unusual inputs, and what its model cost."""
+
+    job: _Job
+    prediction: Prediction
+    seconds: float
+    megabytes: float = np.nan
+    unusual: Prediction | None = None
+
+
+_Finished = Iterator[Any]
 
 
 def run_folds(
@@ -53,8 +63,10 @@ def run_folds(
             else:
                 waiting.append(job)
         fit = _fit_scorers if data.scales else _fit_regressors
-        for job, prediction, seconds in fit(data, waiting, comparison.coverage):
-            for result in _by_item(data, job, by_target(prediction), seconds):
+        for finished in fit(data, waiting, comparison.coverage):
+            tested = _Tested(*finished)
+            job, seconds = tested.job, tested.seconds
+            for result in _by_item(data, tested):
                 keep(folder, result)
                 results.append(result)
             name = printable(f"{data.question} {', '.join(data.targets)}".strip())
@@ -64,13 +76,16 @@ def run_folds(
 
 def check_methods(comparison: Comparison) -> None:
     """A mistyped name should not turn up hours into a run."""
-    known = [*METHODS, FLOOR] if comparison.columns.text else list(REGRESSORS)
+    known = [*METHODS, FLOOR]
     for entry in comparison.methods:
+        if not comparison.of_text:
+            _estimator(jaxuq.Regressor, entry)._method()
+            continue
         if entry.method not in known:
             raise InputError(f"There is no method {entry.method!r}. Choose {', '.join(known)}.")
         if entry.method == FLOOR and entry.settings.keys() - {"seed", "calibration"}:
             raise InputError(f"The only settings of {FLOOR} are seed and calibration.")
-        if entry.method != FLOOR and comparison.columns.text:
+        if entry.method != FLOOR:
             Settings.read(_estimator(jaxuq.Scorer, entry).settings)
 
 
@@ -137,8 +152,15 @@ def _fit_regressors(data: FoldedData, jobs: list[_Job], coverage: float) -> _Fin
         models = fit_many(_estimator(jaxuq.Regressor, batch[0].entry), tables)
         seconds = (time.perf_counter() - started) / len(batch)
         for job, model in zip(batch, models, strict=True):
-            test = data.inputs[job.fold.test]
-            yield job, model.predict_distribution(test, coverage=coverage), seconds
+            prediction = model.predict_distribution(data.inputs[job.fold.test], coverage=coverage)
+            unusual = model.predict_distribution(rows_out_of_range(data, job.fold), coverage=None)
+            yield _Tested(job, prediction, seconds, _saved_megabytes(model), unusual)
+
+
+def _saved_megabytes(model: Any) -> float:
+    with TemporaryDirectory() as folder:
+        model.save(Path(folder, "model"))
+        return sum(file.stat().st_size for file in Path(folder).rglob("*.safetensors")) / 1e6
 
 
 def _estimator(kind: Any, entry: Entry, **fixed: Any) -> Any:
@@ -154,9 +176,9 @@ def _texts(data: FoldedData, rows: np.ndarray) -> dict[str, Any]:
     return {"texts": data.inputs[rows].tolist(), "references": references}
 
 
-def _by_item(
-    data: FoldedData, job: _Job, prediction: Prediction, seconds: float
-) -> Iterator[FoldResult]:
+def _by_item(data: FoldedData, tested: _Tested) -> Iterator[FoldResult]:
+    job, prediction = tested.job, by_target(tested.prediction)
+    unusual = None if tested.unusual is None else doubt(by_target(tested.unusual))
     for index, (target, key) in enumerate(zip(data.targets, job.keys, strict=True)):
         truth = data.truth[job.fold.test, index]
         marked = ~np.isnan(truth)
@@ -167,9 +189,11 @@ def _by_item(
             target=target,
             fold=job.number,
             key=key,
-            seconds=float(seconds) / len(data.targets),
+            seconds=float(tested.seconds) / len(data.targets),
             scale=data.scales[index] if data.scales else None,
             prediction=prediction.target(index).rows(marked),
             truth=truth[marked],
             rows=job.fold.test[marked],
+            megabytes=tested.megabytes / len(data.targets),
+            unusual=None if unusual is None else unusual[:, index],
         )

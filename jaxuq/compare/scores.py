@@ -7,6 +7,7 @@ import pandas as pd
 
 from jaxuq import metrics
 from jaxuq.compare.store import FoldResult
+from jaxuq.compare.unusual import doubt
 
 # Each metric's column in the CSV files, and its heading.
 HEADINGS = {
@@ -16,25 +17,40 @@ HEADINGS = {
     "qwk": "QWK",
     "p_error_auc": "AUC of p_error",
     "nll": "NLL",
+    "crps": "CRPS",
+    "ood_auc": "OOD ROC-AUC",
     "mean_z2": "Mean z²",
     "calibration_error": "Calibration error",
     "risk_coverage_area": "Risk-coverage area",
     "coverage": "Coverage",
     "range_width": "Range width",
     "seconds": "Training seconds",
+    "megabytes": "Model MB",
+    "relative_rmse": "Relative RMSE",
+    "relative_crps": "Relative CRPS",
 }
-# A level that a model rules out in float32 would otherwise make the mean infinite.
-_LEAST_PROBABILITY = 1e-12
 _CLASSIFIERS = ("classifier", "classifier-ensemble", "trust-score")
 
 
-def score_folds(results: Sequence[FoldResult]) -> pd.DataFrame:
+def score_folds(results: Sequence[FoldResult], baseline: str) -> pd.DataFrame:
     """A row for each method, item and fold, with the metrics that apply."""
     results = [result for result in results if len(result.truth)]
     names = [(result.label, result.item, result.fold) for result in results]
     index = pd.MultiIndex.from_tuples(names, names=["method", "item", "fold"])
     frame = pd.DataFrame([_score(result) for result in results], index)
+    # Measured items each have their own unit, so only ratios can be averaged over them.
+    several_units = results[0].scale is None and len(index.unique("item")) > 1
+    if several_units and baseline in index.unique("method"):
+        baselines = frame.loc[baseline].reindex(index.droplevel("method"))
+        for name in ("rmse", "crps"):
+            frame[f"relative_{name}"] = frame[name] / baselines[name].to_numpy()
     return frame[["rows", *(name for name in HEADINGS if name in frame)]]
+
+
+def quality_names(frame: pd.DataFrame) -> list[str]:
+    """The metrics that are set against a method's time and memory."""
+    unit = "relative_" if "relative_rmse" in frame else ""
+    return [name for name in (f"{unit}rmse", "nll", f"{unit}crps", "ood_auc") if name in frame]
 
 
 def wrong_scores(result: FoldResult) -> np.ndarray:
@@ -50,21 +66,25 @@ def _score(result: FoldResult) -> dict[str, float]:
         "r": metrics.pearson(truth, _unrounded(result)),
         "mean_z2": metrics.mean_squared_z(truth, prediction.mean, prediction.variance),
         "seconds": result.seconds,
+        "megabytes": result.megabytes,
     }
+    if result.unusual is not None:
+        scores["ood_auc"] = metrics.out_of_distribution_auc(doubt(prediction), result.unusual)
     if prediction.low is not None and prediction.high is not None:
         scores["coverage"] = metrics.range_coverage(truth, prediction.low, prediction.high)
         scores["range_width"] = float(np.mean(prediction.high - prediction.low))
     if scale is None:
-        return scores | {
-            "nll": metrics.gaussian_log_score(truth, prediction.mean, prediction.variance)
-        }
+        scores["nll"] = metrics.gaussian_log_score(truth, prediction.mean, prediction.variance)
+        scores["crps"] = metrics.gaussian_crps(truth, prediction.mean, prediction.variance)
+        return scores
     wrong, p_error = wrong_scores(result), np.asarray(prediction.p_error)
-    likelihood = np.asarray(prediction.probabilities)[np.arange(len(truth)), scale.index(truth)]
+    probabilities = np.asarray(prediction.probabilities)[:, : scale.count]
     return scores | {
         "roc_auc": metrics.error_auc(wrong, prediction.uncertainty),
         "qwk": metrics.qwk(truth, prediction.score, scale),
         "p_error_auc": metrics.error_auc(wrong, p_error),
-        "nll": float(-np.log(likelihood.clip(min=_LEAST_PROBABILITY)).mean()),
+        "nll": metrics.level_log_score(scale.snap(truth), probabilities, scale.levels),
+        "crps": metrics.level_crps(truth, probabilities, scale.levels),
         "calibration_error": metrics.calibration_error(wrong, p_error),
         "risk_coverage_area": metrics.risk_coverage_area(wrong, p_error),
     }

@@ -14,7 +14,7 @@ from jaxuq.core.prediction import Prediction
 from jaxuq.core.scale import Scale
 from jaxuq.data.files import atomic_file
 
-_ARRAYS = ("prediction", "truth", "rows")
+_ARRAYS = ("prediction", "truth", "rows", "unusual")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,8 @@ class FoldResult:
         prediction: `[row]`.
         truth: The human scores or measured values.
         rows: Their row numbers in the table, from 0.
+        megabytes: The size of the saved model's arrays, divided evenly among its targets.
+        unusual: The method's `doubt` about inputs unlike the training rows, where there are any.
     """
 
     label: str
@@ -41,6 +43,8 @@ class FoldResult:
     prediction: Prediction
     truth: np.ndarray
     rows: np.ndarray
+    megabytes: float = np.nan
+    unusual: np.ndarray | None = None
 
     @property
     def item(self) -> str:
@@ -60,6 +64,8 @@ def keep(folder: Path, result: FoldResult) -> None:
     about = {f.name: getattr(result, f.name) for f in fields(result) if f.name not in _ARRAYS}
     about["scale"] = result.scale and str(result.scale)
     arrays: dict = {"truth": result.truth, "rows": result.rows, "about": json.dumps(about)}
+    if result.unusual is not None:
+        arrays["unusual"] = result.unusual
     for name, array in result.prediction.arrays().items():
         arrays[name] = array.astype(str) if array.dtype == object else array
     with atomic_file(_path(folder, result), overwrite=True) as draft:
@@ -91,7 +97,7 @@ def _load(path: Path) -> FoldResult | None:
             arrays = dict(np.load(file))
         about = json.loads(str(arrays.pop("about")))
         about["scale"] = about["scale"] and Scale.parse(about["scale"])
-        truth, rows = arrays.pop("truth"), arrays.pop("rows")
-        return FoldResult(**about, prediction=Prediction(**arrays), truth=truth, rows=rows)
+        about |= {name: arrays.pop(name) for name in _ARRAYS if name in arrays}
+        return FoldResult(**about, prediction=Prediction(**arrays))
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
         return None

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from jaxuq.compare.config import FLOOR, Comparison
-from jaxuq.compare.scores import HEADINGS
+from jaxuq.compare.scores import HEADINGS, quality_names
 from jaxuq.data.terminal import printable
 from jaxuq.metrics import paired_t_test
 
 _SIGNIFICANT = 0.05
 _PAPER = ["rmse", "r", "roc_auc"]
-_UNTESTED = ("mean_z2", "coverage", "range_width", "seconds")
+_IN_UNITS = ("rmse", "crps", "range_width")
+_UNTESTED = ("mean_z2", "coverage", "range_width", "seconds", "megabytes")
 
 
 def summarise(folds: pd.DataFrame, baseline: str) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -39,15 +40,17 @@ def summarise(folds: pd.DataFrame, baseline: str) -> tuple[pd.DataFrame, pd.Data
 
 def markdown(comparison: Comparison, by_item: pd.DataFrame, overall: pd.DataFrame) -> str:
     items = by_item.index.unique("item")
-    shown = [name for name in HEADINGS if name in overall]
-    of_text = comparison.columns.text is not None
-    headline = _PAPER if of_text else ["rmse", "nll"]
     spread = len(items) == 1 and overall["folds"].max() > 1
-    rest = [name for name in shown if name not in headline]
+    groups = [[*quality_names(overall), "seconds", "megabytes"]]
+    if comparison.of_text:
+        groups.insert(0, _PAPER)
+    # Where items have different units, a mean of some metrics says nothing.
+    done = set(_IN_UNITS if "relative_rmse" in overall else ()).union(*groups)
+    groups.append([name for name in HEADINGS if name in overall and name not in done])
     parts = [_protocol(comparison, by_item)]
-    for names in (headline, rest):
+    for names in groups:
         rows = [
-            [_escaped(label), *(_cell(row, name, spread and names is headline) for name in names)]
+            [_escaped(label), *(_cell(row, name, spread and names is groups[0]) for name in names)]
             for label, row in overall.iterrows()
         ]
         parts.append(_table(["Method", *(HEADINGS[name] for name in names)], rows))
@@ -57,9 +60,13 @@ def markdown(comparison: Comparison, by_item: pd.DataFrame, overall: pd.DataFram
             f"A star marks a difference from {_escaped(comparison.baseline)} at 5% in a paired "
             f"t-test over {'folds' if len(items) == 1 else 'items'}."
         )
+    if "relative_rmse" in overall:
+        notes.append(f"A relative figure is divided by that of {_escaped(comparison.baseline)}.")
     parts.append(" ".join(notes))
-    if len(items) > 1:
-        name = "qwk" if of_text else "rmse"
+    by_item_names = ["qwk", "ood_auc"] if comparison.of_text else ["rmse", "nll", "ood_auc"]
+    for name in by_item_names:
+        if len(items) == 1 or name not in by_item:
+            continue
         rows = [
             [_escaped(label), *(_number(by_item[name].get((label, i), np.nan)) for i in items)]
             for label in overall.index
@@ -74,8 +81,10 @@ def _protocol(comparison: Comparison, by_item: pd.DataFrame) -> str:
     tested = by_item["rows"].groupby("method").sum().max()
     run = by_item["folds"].groupby("method").max()
     source = f"{comparison.folds} random folds"
-    if comparison.splits or comparison.fold_column:
-        source = f"the folds in {comparison.fold_column or getattr(comparison.splits, 'name', '')}"
+    splits = ", ".join(table.splits.name for table in comparison.tables if table.splits)
+    if splits or comparison.fold_column:
+        source = f"the folds in {comparison.fold_column or splits}"
+    files = ", ".join(table.path.name for table in comparison.tables)
     cap = f", on at most {comparison.max_rows:,} rows each" if comparison.max_rows else ""
     described = {
         entry.label: [
@@ -88,7 +97,7 @@ def _protocol(comparison: Comparison, by_item: pd.DataFrame) -> str:
     trained = [described[e.label] for e in comparison.methods if e.method != FLOOR] or [[]]
     common = [part for part in trained[0] if all(part in parts for parts in trained)]
     sentences = [
-        f"{comparison.data.name}: {items} item{'s' * (items > 1)}{cap}; {run.max()} of {source}; "
+        f"{files}: {items} item{'s' * (items > 1)}{cap}; {run.max()} of {source}; "
         f"{tested:,} test scores.",
         *[f"Settings: {', '.join(common)}."] * bool(common),
     ]
@@ -101,7 +110,11 @@ def _protocol(comparison: Comparison, by_item: pd.DataFrame) -> str:
 
 
 def _cell(row: pd.Series, name: str, spread: bool) -> str:
-    text = f"{row[name]:.1f}" if name == "seconds" else _number(row[name])
+    if name == "seconds":
+        return f"{row[name]:.1f}"
+    if name == "megabytes":
+        return _number(row[name])
+    text = _number(row[name])
     if spread and not np.isnan(row[f"{name}_sd"]):
         text += f" ± {_number(row[f'{name}_sd'])}"
     return text + "*" * bool(row.get(f"{name}_p", 1.0) < _SIGNIFICANT)

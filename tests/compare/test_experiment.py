@@ -14,6 +14,7 @@ from jaxuq.compare import experiment, running
 from jaxuq.compare.config import read_comparison
 from jaxuq.compare.folds import read_folded_data
 from jaxuq.compare.store import load_results
+from jaxuq.compare.unusual import rows_out_of_range
 from jaxuq.core.errors import InputError
 
 NUMERIC = {"data": "line.csv", "features": ["x"], "target": "y", "methods": ["fisher"]}
@@ -66,6 +67,46 @@ def test_numeric_tables_agree_with_scikit_learn_and_scipy(cli):
     p_value = pd.read_csv("out/results.csv", index_col="method").rmse_p["few"]
     assert p_value == pytest.approx(ttest_rel(folds.rmse["few"], folds.rmse["fisher"]).pvalue)
     assert Path("out/metrics.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_several_tables_are_compared_by_ratios_on_the_same_folds():
+    line = pd.read_csv("line.csv")
+    pd.DataFrame({"u": line.x, "v": line.part, "y": 1000 * line.y}).to_csv("large.csv")
+    tables = ["line.csv", {"data": "large.csv", "features": ["u", "v"]}]
+    methods = ["fisher", {"method": "gp", "run_folds": 2}]
+    path = config(NUMERIC, tables=tables, methods=methods, baseline="fisher")
+    report = experiment.run_comparison(path, Path("out"))
+    folds = pd.read_csv("out/folds.csv", index_col=["method", "item", "fold"])
+    assert folds.index.unique("item").tolist() == ["line/y", "large/y"]
+    overall = pd.read_csv("out/results.csv", index_col="method")
+    assert overall.relative_rmse["gp"] == pytest.approx(
+        (folds.rmse["gp"] / folds.rmse["fisher"]).mean()
+    )
+    assert "| Relative RMSE | NLL" in report
+    # A GP keeps its rows, and a line is least sure beyond its range.
+    assert overall.megabytes["gp"] > 38 * 38 * 8e-6 > overall.megabytes["fisher"]
+    assert overall.ood_auc["fisher"] > 0.95
+    for result in load_results("out"):
+        found, row = result.prediction, folds.loc[result.label, result.item, result.fold]
+        shape = (2, 20_000, len(found))
+        draws = np.random.default_rng(0).normal(found.mean, found.variance**0.5, shape)
+        crps = np.abs(draws - result.truth).mean() - np.abs(draws[0] - draws[1]).mean() / 2
+        assert row.crps == pytest.approx(crps, rel=0.02)
+        doubts = np.r_[found.epistemic, result.unusual]
+        unusual = np.arange(len(doubts)) >= len(found)
+        assert row.ood_auc == pytest.approx(roc_auc_score(unusual, doubts))
+    assert Path("out/cost.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_unusual_row_is_a_test_row_with_one_feature_out_of_range():
+    path = config(NUMERIC, features=["x", "part"])
+    (data,) = read_folded_data(read_comparison(path), encoding="utf-8", sheet=None)
+    for fold in data.folds:
+        moved, train = rows_out_of_range(data, fold), data.inputs[fold.train]
+        changed = moved != data.inputs[fold.test]
+        assert (changed.sum(axis=1) == 1).all()
+        beyond = np.maximum(moved - train.max(0), train.min(0) - moved) / train.std(0)
+        assert ((beyond[changed] >= 1) & (beyond[changed] <= 3)).all()
 
 
 def test_text_metrics_agree_with_scikit_learn_for_each_item(compare):
@@ -162,6 +203,8 @@ def test_given_splits_are_used_and_must_not_leak(compare):
         ({"methods": ["gaussian"], "settings": {"epoch": 1}}, "no setting 'epoch'"),
         ({"questions": [3]}, "no question '3'"),
         ({"features": ["a"]}, "either text or features"),
+        ({"tables": ["a/x.csv", "b/x.csv"]}, "different names"),
+        ({"tables": [{"feature": "x"}]}, "Did you mean features"),
         ({"baseline": "gp"}, "not among"),
     ],
 )

@@ -35,6 +35,7 @@ def test_a_released_checkpoint_resumes_to_the_unbroken_result(method, tmp_path, 
 def test_a_released_comparison_is_reported_without_training_again(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(HERE / "comparison", tmp_path / "comparison"))
     monkeypatch.delattr(running, "fit_many")
+    monkeypatch.setattr("jaxuq.__version__", "0.1.0")  # Another version trains again by design.
     released = pd.read_csv("out/folds.csv")
     experiment.run_comparison(Path("config.yaml"), Path("out"))
     pd.testing.assert_frame_equal(pd.read_csv("out/folds.csv")[released.columns], released)
