@@ -20,6 +20,7 @@ _HOMES = {
     "init_ensemble": "training.state",
     "load_encoder": "pretrained.loading",
     "make_train_step": "training.step",
+    "register_method": "methods.registration",
 }
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "load_encoder",
     "make_train_step",
     "metrics",
+    "register_method",
 ]
 
 

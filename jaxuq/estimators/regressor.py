@@ -90,6 +90,17 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
             prediction = self.calibration_.with_ranges(prediction, coverage)
         return prediction.target(0) if self._flat else prediction
 
+    def predict_members(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Each member's means and variances, as `[member, row]` or `[member, row, target]`.
+
+        Their `functional.mixture_moments` has the mean and the total variance of
+        `predict_distribution`. A method that samples gives its draws as members, and one with a
+        closed form, such as `gp`, gives one member that holds the whole variance.
+        """
+        x = self._checked(X, reset=False)
+        means, variances = np.stack([one.predict_members(x) for one in self._fitted], axis=-1)
+        return (means[..., 0], variances[..., 0]) if self._flat else (means, variances)
+
     def coefficients(self, target: int = 0) -> Coefficients:
         """The coefficients of `fisher` or `deming`, with their covariance."""
         return self._curve().coefficients(self._fitted[target].state, self._feature_names())

@@ -17,6 +17,7 @@ from jaxuq.data.splits import Split, split_rows
 from jaxuq.estimators.storage import StoredModel, open_model, save_model
 from jaxuq.methods.measurement.method import FitOptions, Method
 from jaxuq.methods.measurement.standardise import Fitted
+from jaxuq.methods.registry import Registry
 from jaxuq.review.calibration import CalibrationSet
 
 # A fifth of these is 9 rows, the fewest that give a 90% range.
@@ -26,7 +27,7 @@ _MOST = 2**31 - 1
 
 class TabularEstimator(BaseEstimator):
     _kind: ClassVar[str]
-    _methods: ClassVar[dict[str, type[Method]]]
+    _methods: ClassVar[Registry[type[Method]]]
     _fitted: list[Fitted]
     training_rows_: int
     columns_: Columns | None
@@ -98,10 +99,7 @@ class TabularEstimator(BaseEstimator):
         raise NotImplementedError
 
     def _method(self) -> Method:
-        if self.method not in self._methods:
-            known = ", ".join(self._methods)
-            raise InputError(f"A {self._kind} has no method {self.method!r}. It has: {known}.")
-        kind = self._methods[self.method]
+        kind = self._methods.find(self.method, f"A {self._kind}")
         return read_settings(kind, self.settings or {}, f"The method {self.method}")
 
     def _options(self, checkpoint: Path | None, resume: bool) -> FitOptions:

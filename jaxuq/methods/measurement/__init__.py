@@ -1,1 +1,37 @@
-"""Methods for numeric tables."""
+"""Methods for numeric tables. The names here are what a new one is written with.
+
+Subclass `Method` for a solver, `Network` for a neural network, or `GradientMethod` for any other
+module that learns by gradient steps. Then give the class to `jaxuq.register_method`.
+"""
+
+from jaxuq.core.checks import choice, count, flag, number, positive, setting
+from jaxuq.methods.measurement.gradient import GradientMethod
+from jaxuq.methods.measurement.method import (
+    ClassEstimate,
+    Estimate,
+    FitOptions,
+    Method,
+    State,
+    TrainingRows,
+)
+from jaxuq.methods.measurement.network import Network
+from jaxuq.nn.mlp import MLP, Dense
+
+__all__ = [
+    "MLP",
+    "ClassEstimate",
+    "Dense",
+    "Estimate",
+    "FitOptions",
+    "GradientMethod",
+    "Method",
+    "Network",
+    "State",
+    "TrainingRows",
+    "choice",
+    "count",
+    "flag",
+    "number",
+    "positive",
+    "setting",
+]

@@ -65,5 +65,10 @@ class Method:
     def predict(self, state: State, x: np.ndarray) -> Estimate:
         raise NotImplementedError
 
+    def predict_members(self, state: State, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Means and variances, `[member, row]`. By default one member has the whole variance."""
+        mean, aleatoric, epistemic = self.predict(state, x)
+        return mean[None], (aleatoric + epistemic)[None]
+
     def classify(self, state: State, x: np.ndarray) -> ClassEstimate:
         raise NotImplementedError

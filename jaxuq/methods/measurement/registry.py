@@ -1,5 +1,7 @@
 """The methods for numeric tables, by name. A new method needs one file and one line here."""
 
+from typing import Any
+
 from jaxuq.methods.measurement.bnn import BNN
 from jaxuq.methods.measurement.deep_gp import DeepGP
 from jaxuq.methods.measurement.deming import Deming
@@ -11,8 +13,9 @@ from jaxuq.methods.measurement.method import Method
 from jaxuq.methods.measurement.reliable import Reliable
 from jaxuq.methods.measurement.sparse_gp import SparseGP
 from jaxuq.methods.measurement.version_space import VersionSpace
+from jaxuq.methods.registry import Registry
 
-METHODS: dict[str, type[Method]] = {
+_BUILT_IN: dict[str, type[Method]] = {
     "ensemble": Ensemble,
     "mc-dropout": MCDropout,
     "bnn": BNN,
@@ -25,5 +28,20 @@ METHODS: dict[str, type[Method]] = {
     "reliable": Reliable,
 }
 
-REGRESSORS = {name: kind for name, kind in METHODS.items() if kind.predict is not Method.predict}
-CLASSIFIERS = {name: kind for name, kind in METHODS.items() if kind.classify is not Method.classify}
+
+def _regresses(kind: type[Method]) -> bool:
+    return kind.predict is not Method.predict
+
+
+def _classifies(kind: type[Method]) -> bool:
+    return kind.classify is not Method.classify
+
+
+def _is_method(kind: Any) -> bool:
+    is_subclass = isinstance(kind, type) and issubclass(kind, Method)
+    return is_subclass and (_regresses(kind) or _classifies(kind))
+
+
+METHODS = Registry(_BUILT_IN, _is_method)
+REGRESSORS = METHODS.where(_regresses)
+CLASSIFIERS = METHODS.where(_classifies)

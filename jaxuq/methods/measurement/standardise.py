@@ -37,6 +37,12 @@ class Fitted:
         centre, spread = self.state["y_centre"], self.state["y_spread"]
         return Estimate(centre + spread * mean, spread**2 * aleatoric, spread**2 * epistemic)
 
+    def predict_members(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        parts = [self.method.predict_members(self.state, block) for block in self._blocks(x)]
+        means, variances = np.concatenate(parts, axis=2, dtype=float)
+        centre, spread = self.state["y_centre"], self.state["y_spread"]
+        return centre + spread * means, spread**2 * variances
+
     def classify(self, x: np.ndarray) -> ClassEstimate:
         parts = [self.method.classify(self.state, block) for block in self._blocks(x)]
         fields = zip(*parts, strict=True)
