@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtr, expit, logit
 
+from jaxuq.core.errors import InputError
+
 # The candidates are fixed before any data are seen. Even steps in log-odds suit timid and
 # overconfident models alike.
 _GRID = np.append(expit(np.arange(-300, 300) / 10), 1.0)
@@ -32,7 +34,13 @@ def error_rate_threshold(
     >>> error_rate_threshold([0.01] * 21, [False] * 21, 0.1)
     -inf
     """
+    _check_share("max_error_rate", max_error_rate, 0.1)
+    _check_share("confidence", confidence, 0.9)
     p_error, wrong = _paired(p_error, wrong)
+    if (np.isfinite(p_error) & (np.abs(p_error - 0.5) > 0.5 + 1e-6)).any():
+        raise InputError("p_error holds chances from 0 to 1, or infinity for a row never accepted.")
+    if not np.isin(wrong, (0, 1)).all():
+        raise InputError("wrong holds True or False for each row.")
     order = np.argsort(p_error)
     thresholds, accepted = _candidates(p_error)
     if not len(thresholds):
@@ -60,7 +68,12 @@ def rmse_threshold(
     >>> rmse_threshold([0.1] * 100, [0.0] * 100, 0.5, worst=4.0)
     4.0
     """
+    _check_share("confidence", confidence, 0.9)
+    if not (max_rmse > 0 and 0 < worst < math.inf):
+        raise InputError(f"max_rmse and worst must be above 0, not {max_rmse:g} and {worst:g}.")
     risk, squared_errors = _paired(risk, squared_errors)
+    if not (squared_errors >= 0).all():
+        raise InputError("squared_errors holds a number of 0 or more for each row.")
     if (squared_errors > worst * (1 + 1e-9)).any():
         raise ValueError(f"A squared error of {squared_errors.max():g} is above worst={worst:g}.")
     if max_rmse**2 >= worst:
@@ -97,6 +110,13 @@ def rows_for_rmse(max_rmse: float, confidence: float, *, worst: float) -> int:
         return fewest
     rows = range(2 * fewest + 100)
     return bisect_left(rows, True, lo=1, key=lambda n: _bet_wins(np.zeros(n), limit, confidence))
+
+
+def _check_share(name: str, value: float, example: float) -> None:
+    if not 0 < value < 1:
+        raise InputError(
+            f"{name} must be between 0 and 1, such as {example} for {example:.0%}, not {value:g}."
+        )
 
 
 def _paired(risk: ArrayLike, loss: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -58,3 +58,21 @@ def test_unequal_shapes_and_impossible_errors_are_refused():
         error_rate_threshold(np.zeros(3), np.zeros((3, 1)), 0.1)
     with pytest.raises(ValueError, match="above worst"):
         rmse_threshold([1.0], [4.0], 0.5, worst=1.0)
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda: error_rate_threshold([0.1], [False], 10), "max_error_rate"),
+        (lambda: error_rate_threshold([0.1], [False], np.nan), "max_error_rate"),
+        (lambda: error_rate_threshold([0.1], [False], 0.1, 90), "confidence"),
+        (lambda: error_rate_threshold([10.0], [False], 0.1), "p_error"),
+        (lambda: error_rate_threshold([0.1], [-1], 0.1), "wrong"),
+        (lambda: rmse_threshold([0.1], [0.0], -5, worst=9), "max_rmse"),
+        (lambda: rmse_threshold([0.1], [0.0], 1, 90, worst=9), "confidence"),
+        (lambda: rmse_threshold([0.1], [-1.0], 1, worst=9), "squared_errors"),
+    ],
+)
+def test_a_senseless_argument_is_named(call, name):
+    with pytest.raises(ValueError, match=name):
+        call()
