@@ -22,7 +22,8 @@ def calibrate(
 
     from jaxuq.data.files import check_writable
     from jaxuq.data.tables import read_table
-    from jaxuq.estimators.batch import input_names, model_columns, text_inputs
+    from jaxuq.estimators.answer_columns import text_inputs
+    from jaxuq.estimators.batch import model_columns
     from jaxuq.estimators.loading import load_model
     from jaxuq.estimators.storage import check_replaceable
     from jaxuq.review.queue import KEY
@@ -31,7 +32,7 @@ def calibrate(
     check_replaceable(out)
     estimator = load_model(model)
     columns = model_columns(estimator)
-    names = [*input_names(columns), *columns.targets]
+    names = [*columns.inputs, *columns.targets]
     table = read_table(data, encoding=encoding, sheet=sheet, columns=names)
     if table.find(KEY):
         raise InputError(
@@ -39,7 +40,7 @@ def calibrate(
             "from it would not hold. Have a random sample of all answers marked."
         )
     if columns.text is None:
-        from jaxuq.cli.measurements import calibrate_on_features
+        from jaxuq.estimators.feature_training import calibrate_on_features
 
         calibrate_on_features(estimator, table)
         used = len(table)

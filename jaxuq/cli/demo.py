@@ -29,7 +29,8 @@ def demo(
     """Train on a small synthetic example, score new answers, and make a queue and a report."""
     from jaxuq.data.files import check_writable
     from jaxuq.data.tables import read_table
-    from jaxuq.estimators.batch import score_file
+    from jaxuq.estimators.answer_columns import AnswerColumns
+    from jaxuq.estimators.batch import predict_file
     from jaxuq.estimators.table_training import train_on_texts
     from jaxuq.report.evaluation import evaluate_marked
     from jaxuq.report.marked_file import read_marked_file
@@ -52,10 +53,10 @@ def demo(
     )
     scorer.save(model, overwrite=overwrite)
     # The example has too few calibration rows for a promise about the error rate.
-    policy = Policy(review_share=0.3)
-    decision = score_file(scorer, _EXAMPLE / "new.csv", scored, policy=policy, overwrite=overwrite)
+    maker = AnswerColumns(scorer, Policy(review_share=0.3))
+    predict_file(maker, _EXAMPLE / "new.csv", scored, overwrite=overwrite)
     _show_kinds(read_table(scored))
-    print(f"\n{decision.statement}\n")
+    print(f"\n{maker.decision.statement}\n")
     export_queue(scored, queue, audit=10, overwrite=overwrite)
     marked = read_marked_file(scored, ["score"], raters=["second_score"], subgroups=["group"])
     write_page(report, evaluate_marked(marked), overwrite=overwrite)

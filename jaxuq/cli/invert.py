@@ -25,11 +25,12 @@ def invert(
     overwrite: Overwrite = False,
 ) -> None:
     """Turn readings back into values along a calibration line, with their uncertainty."""
-    from jaxuq.cli.measurements import check_coverage_factor, numeric_columns, standard_uncertainty
     from jaxuq.core.errors import InputError
     from jaxuq.data.tables import read_table
     from jaxuq.data.writing import check_table_path, write_table
     from jaxuq.estimators.batch import model_columns
+    from jaxuq.estimators.feature_columns import inverted_columns
+    from jaxuq.estimators.feature_inputs import check_coverage_factor
     from jaxuq.estimators.regressor import Regressor
     from jaxuq.report.measurement_text import budget
 
@@ -40,16 +41,8 @@ def invert(
     if len(columns.targets) > 1:
         raise InputError(f"{model} has several targets. Train a line for the one to invert.")
     table = read_table(data, encoding=encoding, sheet=sheet, columns=columns.targets)
-    stated = standard_uncertainty(table, reading_uncertainty) if reading_uncertainty else None
-    found = line.invert(numeric_columns(table, columns.targets), uncertainty=stated)
-    parts = {
-        "pred": found.mean,
-        "var": found.variance,
-        "var_aleatoric": found.aleatoric,
-        "var_epistemic": found.epistemic,
-        "expanded": coverage_factor * found.variance**0.5,
-    }
-    added = {f"{columns.features[0]}_{name}": part for name, part in parts.items()}
+    table = table.keeping(filter(None, [reading_uncertainty]))
+    found, added = inverted_columns(line, table, reading_uncertainty, coverage_factor)
     write_table(out, table.with_columns(added, overwrite=overwrite), overwrite=overwrite)
     print(budget(found, columns.features[0], coverage_factor, table))
     print(f"Wrote {len(table):,} rows to {out}.")

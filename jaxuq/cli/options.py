@@ -11,7 +11,8 @@ Scales = Annotated[
     list[str] | None,
     Option(
         "--scale",
-        metavar="[NAME=]MIN:MAX:STEP",
-        help="NAME is a target, a question or QUESTION/TARGET. Inferred where not given.",
+        metavar="[NAME=]SCALE",
+        help="MIN:MAX:STEP, or words from the lowest up, such as F,D,C,B,A. NAME is a target, a "
+        "question or QUESTION/TARGET. Numbers are inferred where no scale is given.",
     ),
 ]

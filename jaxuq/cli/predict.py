@@ -1,13 +1,15 @@
 """`jaxuq predict`."""
 
-from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from jaxuq.cli.options import Encoding, Overwrite, Sheet
 from jaxuq.core.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxuq.estimators.batch import ColumnMaker
 
 
 def predict(
@@ -42,36 +44,41 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Add predictions, their uncertainty and review decisions to a table."""
-    from jaxuq.estimators.batch import check_output, measure_file, model_columns, score_file
+    from jaxuq.estimators.answer_columns import AnswerColumns
+    from jaxuq.estimators.batch import check_output, model_columns, predict_file
     from jaxuq.estimators.loading import load_model
     from jaxuq.review.policy import Policy
 
     policy = Policy(max_error_rate, max_rmse, review_share, confidence, promise)
     check_output(out, coverage, overwrite=overwrite)
     estimator = load_model(model)
-    options: dict = {
-        "coverage": coverage,
-        "encoding": encoding,
-        "sheet": sheet,
-        "overwrite": overwrite,
-    }
+    maker: ColumnMaker
     if model_columns(estimator).text is not None:
         if input_uncertainty:
             raise InputError(
                 f"--input-uncertainty is for numeric features, and {model} reads text."
             )
-        decision = score_file(estimator, data, out, policy=policy, **options)
-        print(f"Wrote {len(decision.review):,} rows to {out}.\n{decision.statement}")
-        return
-    if policy.given:
-        raise InputError(f"Review policies are for text, and {model} reads numeric features.")
-    from jaxuq.cli.measurements import measurement_columns
+        maker = AnswerColumns(estimator, policy, coverage)
+    else:
+        if policy.given:
+            raise InputError(f"Review policies are for text, and {model} reads numeric features.")
+        maker = _feature_columns(estimator, coverage, input_uncertainty or [], coverage_factor)
+    rows = predict_file(maker, data, out, encoding=encoding, sheet=sheet, overwrite=overwrite)
+    print(f"Wrote {rows:,} rows to {out}.")
+    if isinstance(maker, AnswerColumns):
+        print(maker.decision.statement)
 
-    add_columns = partial(
-        measurement_columns,
-        estimator,
-        coverage=coverage,
-        input_uncertainty=input_uncertainty or [],
+
+def _feature_columns(
+    model: Any, coverage: float, input_uncertainty: list[str], coverage_factor: float
+) -> "ColumnMaker":
+    from jaxuq.estimators.feature_columns import FeatureColumns
+    from jaxuq.report.measurement_text import budget
+
+    return FeatureColumns(
+        model,
+        coverage,
+        input_uncertainty=input_uncertainty,
         coverage_factor=coverage_factor,
+        show_budget=lambda found, name, rows: print(budget(found, name, coverage_factor, rows)),
     )
-    print(f"Wrote {measure_file(estimator, data, out, add_columns, **options):,} rows to {out}.")

@@ -78,11 +78,13 @@ def train(
     if not resume and leads:
         shutil.rmtree(checkpoint, ignore_errors=True)
     if text is None:
-        from jaxuq.cli.measurements import train_on_features
+        from jaxuq.estimators.feature_training import train_on_features
+        from jaxuq.report.measurement_text import training_summary
 
         model: Any = train_on_features(
             table, columns, **flags, settings=settings, checkpoint=checkpoint, resume=resume
         )
+        print(training_summary(model, len(table)))
     else:
         from jaxuq.estimators.table_training import train_on_texts
 

@@ -12,3 +12,8 @@ class Columns:
     reference: str | None = None
     per: str | None = None
     features: list[str] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that a prediction is made from."""
+        return [*self.features, *filter(None, (self.text, self.reference, self.per))]

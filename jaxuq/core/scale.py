@@ -1,8 +1,11 @@
-"""The evenly spaced levels that a score can take."""
+"""The levels that a score can take: evenly spaced numbers, or words in order."""
 
 import math
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from fractions import Fraction
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +15,8 @@ from jaxuq.core.errors import InputError
 MAX_LEVELS = 1001
 # In steps: wide enough for thirds that a spreadsheet shows as 0.33.
 _TOLERANCE = 0.02
+# The parts of a point that two decimals cannot show.
+_ROUNDED_PARTS = (3, 6, 7, 8, 9, 12)
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,8 @@ class Scale:
 
     >>> Scale.parse("0:1.5:0.5").levels.tolist()
     [0.0, 0.5, 1.0, 1.5]
+    >>> Scale.parse("poor,fair,good").written([2, 0])
+    ['good', 'poor']
     """
 
     low: float
@@ -42,13 +49,21 @@ class Scale:
         return f"{self.low:.12g}:{self.high:.12g}:{self.step:.12g}"
 
     @classmethod
-    def parse(cls, text: str) -> Self:
-        """Read `MIN:MAX:STEP`, as `str` writes it."""
+    def parse(cls, text: str) -> "Scale":
+        """Read `MIN:MAX:STEP`, or words from the lowest up, as `str` writes them."""
+        if text.count(":") != 2 and ("," in text or "<" in text):
+            return WordScale.of(text.split("<" if "<" in text else ","))
         try:
-            low, high, step = map(float, text.split(":"))
-        except ValueError:
-            raise InputError(f"A scale is MIN:MAX:STEP, such as 0:3:1, not {text!r}.") from None
-        return cls(low, high, step)
+            low, high, step = (_number(part) for part in text.split(":"))
+        except (ValueError, ZeroDivisionError):
+            raise InputError(
+                "A scale is MIN:MAX:STEP, such as 0:3:1, or words from the lowest up, such as "
+                f"poor,fair,good. It cannot be {text!r}."
+            ) from None
+        try:
+            return cls(low, high, step)
+        except InputError:
+            return cls(*_unrounded(np.array([low, high, step])))  # 0:1:0.33
 
     @classmethod
     def infer(cls, scores: ArrayLike) -> Self:
@@ -57,19 +72,18 @@ class Scale:
         seen = seen[~np.isnan(seen)]
         if len(seen) < 2:
             raise InputError("The scores are all the same, so they show no scale. Give --scale.")
-        span = seen[-1] - seen[0]
-        positions = np.arange(1, MAX_LEVELS)[:, None] * ((seen[:MAX_LEVELS] - seen[0]) / span)
-        misses = np.abs(positions - np.rint(positions)).max(axis=1)
-        # Thirds saved to a few decimals are accepted only where they make a short scale.
-        fits = np.flatnonzero(misses[:30] < _TOLERANCE / 10)
-        if not fits.size or len(np.unique(np.rint(positions[fits[0]]))) < len(seen):
-            fits = np.flatnonzero(misses < 1e-4)
-        if len(seen) > MAX_LEVELS or not fits.size:
+        # Rounded thirds are accepted only where they make a short scale.
+        steps = _fewest_steps(seen, 30, _TOLERANCE / 10)
+        if not steps:
+            exact = np.unique(_unrounded(seen))
+            if len(exact) > 1 and (steps := _fewest_steps(exact, MAX_LEVELS - 1, 1e-4)):
+                seen = exact
+        if not steps:
             raise InputError(
                 f"The scores fit no scale of at most {MAX_LEVELS} even steps. "
                 "Round them to the steps that markers use."
             )
-        return cls(seen[0], seen[-1], round(span / (fits[0] + 1), 10))
+        return cls(seen[0], seen[-1], round((seen[-1] - seen[0]) / steps, 10))
 
     @property
     def count(self) -> int:
@@ -78,6 +92,11 @@ class Scale:
     @property
     def levels(self) -> np.ndarray:
         return np.linspace(self.low, self.high, self.count).round(10)
+
+    @property
+    def described(self) -> str:
+        """For people, and for a spreadsheet, which reads 0:3:1 as a time and 1-6 as a date."""
+        return f"from {self.low:g} to {self.high:g} in steps of {self.step:g}"
 
     def index(self, scores: ArrayLike) -> np.ndarray:
         """The nearest level's number. A score halfway goes up; NaN gives 0."""
@@ -91,5 +110,84 @@ class Scale:
         )
 
     def holds(self, scores: ArrayLike) -> np.ndarray:
-        """Whether each score is a level."""
-        return np.abs(self.snap(scores) - np.asarray(scores, float)) <= _TOLERANCE * self.step
+        """Whether each score is a level, perhaps cut to two decimals."""
+        scores, nearest = np.asarray(scores, float), self.snap(scores)
+        return (np.abs(nearest - scores) <= _TOLERANCE * self.step) | _shows(scores, nearest)
+
+    def written(self, scores: ArrayLike) -> list[Any]:
+        """Scores as a table holds them, with None for NaN."""
+        return [None if math.isnan(x) else x for x in np.asarray(scores, float).tolist()]
+
+
+@dataclass(frozen=True)
+class WordScale(Scale):
+    """Words or letters from the lowest up. As numbers they are 0, 1, 2 and so on."""
+
+    words: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, words: Iterable[str]) -> Self:
+        given = tuple(word.strip() for word in words)
+        keys = set(map(_word_key, given))
+        if len(given) < 2 or len(keys) < len(given) or "" in keys:
+            raise InputError(f"A scale needs two or more words that differ, not {list(given)}.")
+        if all(word.replace(".", "").lstrip("-").isdigit() for word in given):
+            raise InputError(f"A scale of numbers is MIN:MAX:STEP, such as 0:3:1, not {given}.")
+        if "<" in "".join(given) or "".join(given).count(":") == 2:
+            raise InputError(f"The words of a scale cannot hold < or two colons: {list(given)}.")
+        return cls(0, len(given) - 1, 1, given)
+
+    def __str__(self) -> str:
+        return ("<" if "," in "".join(self.words) else ",").join(self.words)
+
+    @property
+    def described(self) -> str:
+        return "from lowest to highest: " + ", ".join(self.words)
+
+    def number(self, word: str) -> float | None:
+        """The level that a word stands for, whatever its letter case and spacing."""
+        keys, key = list(map(_word_key, self.words)), _word_key(word)
+        return float(keys.index(key)) if key in keys else None
+
+    def written(self, scores: ArrayLike) -> list[Any]:
+        pairs = zip(super().written(scores), self.index(scores), strict=True)
+        return [None if score is None else self.words[index] for score, index in pairs]
+
+
+def _word_key(word: str) -> str:
+    plain = unicodedata.normalize("NFKC", word).replace("−", "-").replace("_", " ")
+    return " ".join(plain.casefold().split())
+
+
+def _number(text: str) -> float:
+    return float(Fraction(text) if "/" in text else text)
+
+
+def _fewest_steps(seen: np.ndarray, most: int, tolerance: float) -> int:
+    """The fewest even steps that give each of these sorted scores its own level, or 0."""
+    if len(seen) > most + 1:
+        return 0
+    positions = np.arange(1, most + 1)[:, None] * ((seen - seen[0]) / (seen[-1] - seen[0]))
+    near = np.abs(positions - np.rint(positions)).max(axis=1) < tolerance
+    apart = (np.diff(np.rint(positions)) > 0).all(axis=1)
+    fits = np.flatnonzero(near & apart)
+    return int(fits[0]) + 1 if fits.size else 0
+
+
+def _unrounded(scores: np.ndarray) -> np.ndarray:
+    """The thirds, eighths or the like that all these scores stand for, or else the scores."""
+    for parts in _ROUNDED_PARTS if np.isfinite(scores).all() else ():
+        exact = np.rint(scores * parts) / parts
+        if _shows(scores, exact).all():
+            return exact.round(10)
+    return scores
+
+
+def _shows(scores: np.ndarray, exact: np.ndarray) -> np.ndarray:
+    """Whether each score is `exact`, or `exact` with its digits cut after two to four decimals."""
+    same = np.abs(scores - exact) < 1e-9
+    for unit in (1e-2, 1e-3, 1e-4):
+        ends_there = np.abs(scores / unit - np.rint(scores / unit)) < 1e-6
+        lost = (exact - scores) * np.where(exact < 0, -1, 1) / unit
+        same |= ends_there & (lost > -0.501) & (lost < 0.999)  # 2/3 is 0.67, or 0.66.
+    return same

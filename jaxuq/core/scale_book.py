@@ -12,9 +12,19 @@ ScaleBook = dict[str, list[Scale]]
 
 
 def parse_scales(options: Sequence[str]) -> dict[str, Scale]:
-    """Read `[NAME=]MIN:MAX:STEP` options. A scale with no name goes under ""."""
+    """Read `[NAME=]SCALE` options. A scale with no name goes under ""."""
     pairs = (option.rpartition("=") for option in options)
     return {name.strip(): Scale.parse(scale) for name, _, scale in pairs}
+
+
+def given_scale(given: Mapping[str, Scale], question: str, target: str) -> Scale | None:
+    """The most specific of the given scales that applies."""
+    folded = {name.casefold(): scale for name, scale in given.items()}
+    return next((folded[name] for name in _names(question, target) if name in folded), None)
+
+
+def _names(question: str, target: str) -> list[str]:
+    return [name.casefold() for name in (f"{question}/{target}", question, target) if name] + [""]
 
 
 def resolve_scales(
@@ -24,16 +34,14 @@ def resolve_scales(
 
     `scores` is `[row, target]`, with NaN where a score is missing.
     """
-    given = {name.casefold(): scale for name, scale in given.items()}
-    unused = set(given)
+    unused = {name.casefold() for name in given}
     book: ScaleBook = {}
     for question in map(str, np.unique(questions)):
         book[question] = []
         for column, target in zip(scores.T, targets, strict=True):
-            names = [n.casefold() for n in (f"{question}/{target}", question, target) if n] + [""]
-            unused -= set(names)
+            unused -= set(_names(question, target))
             seen = np.unique(column[(questions == question) & ~np.isnan(column)])
-            scale = next((given[name] for name in names if name in given), None)
+            scale = given_scale(given, question, target)
             # A question whose answers all scored alike shows no scale, so it takes the file's.
             book[question].append(scale or Scale.infer(seen if len(seen) > 1 else column))
     if unused:

@@ -17,6 +17,14 @@ _ARROW_NAMES = {
 }
 
 
+def label_limit(rows: int) -> int:
+    """The most characters in the name of a question or group.
+
+    An array of names gives every row the room of the longest, so the limit falls as rows grow.
+    """
+    return max(200, min(10_000, 20_000_000 // max(rows, 1)))
+
+
 def is_nan(cell: Any) -> bool:
     return isinstance(cell, float) and math.isnan(cell)
 

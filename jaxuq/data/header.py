@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from jaxuq.core.errors import InputError
 from jaxuq.data.cells import cell_text
 from jaxuq.data.numerals import readings
 
@@ -49,4 +50,25 @@ def find_header(rows: Sequence[Sequence[Any]], columns: Sequence[str]) -> int:
     start = next(wide, candidates[0])
     # Notes in an unnamed last column make data wider than its header, but data has numbers.
     above = (i for i in reversed(candidates) if i == start or (i < start and widths[i] > 1))
-    return next((i for i in above if not any(readings(cell_text(c)) for c in rows[i])), start)
+    start = next((i for i in above if not _has_number(rows[i])), start)
+    # A second table may be wider than the first, whose rows must not be taken for titles.
+    names = [name for name in map(cell_text, rows[start]) if name.strip()]
+    least_shared = 1 if columns and max(named) else 2
+    for index in candidates:
+        shared = count_named(rows[index], names) >= least_shared
+        rows_between = start - index - 1
+        is_table = rows_between > (0 if widths[index] > 1 else 2)
+        if is_table and shared and not _has_number(rows[index]):
+            return index
+    return start
+
+
+def second_header(where: str) -> InputError:
+    return InputError(
+        f"There is a second header in {where}, and its columns differ from the first one's. "
+        "Give all rows the same columns under one header, or save the tables as separate files."
+    )
+
+
+def _has_number(cells: Sequence[Any]) -> bool:
+    return any(readings(cell_text(cell)) for cell in cells)

@@ -5,7 +5,14 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
+MISSING = frozenset(
+    {"", "na", "n/a", "#n/a", "nan", "null"}
+    # Moodle writes a dash, which some of its exports put behind an apostrophe, or these words.
+    | {"-", "'-", "--", "–", "—", "not yet graded", "requires grading"}
+    # Canvas marks a student who was excused.
+    | {"ex", "excused"}
+)
+_OUT_OF = re.compile(r"([^/]+?)\s*(?:/|\bout of\b)\s*([^/]+)")
 
 
 def _pattern(mark: str, grouping: str) -> re.Pattern[str]:
@@ -41,10 +48,27 @@ def decimal_marks(cells: Iterable[Any]) -> frozenset[str]:
     return frozenset(mark for found in map(readings, texts) if len(found) == 1 for mark in found)
 
 
-def settle_mark(text: str, in_column: frozenset[str], in_file: frozenset[str]) -> str | None:
+def points_given(text: str) -> str | None:
+    """The points in a score that is written with its maximum.
+
+    >>> points_given("2.00 / 3"), points_given("1,5 out of 3"), points_given("1/2/2024")
+    ('2.00', '1,5', None)
+    """
+    parts = _OUT_OF.fullmatch(text.strip()) if len(text) < 40 else None
+    return parts[1] if parts and readings(parts[1]) and readings(parts[2]) else None
+
+
+def settle_mark(
+    text: str, column: Iterable[Any], in_file: frozenset[str], *, semicolons: bool
+) -> str | None:
     """The decimal mark for a number like 1,234 or 1.234, or None if the table does not show it."""
-    if in_column:
+    cells = {cell for cell in column if isinstance(cell, str)}
+    if in_column := decimal_marks(cells):
         return min(in_column) if len(in_column) == 1 else None
-    if "." in text or "．" in text:
-        return None if in_file == {","} else "."
-    return min(in_file) if len(in_file) == 1 else None
+    if "." not in text and "．" not in text:
+        return min(in_file) if len(in_file) == 1 else None
+    if in_file:
+        return "." if "." in in_file else None
+    # Beside 900 and 950, 1.100 may well be the next in the series.
+    hundreds = any(re.fullmatch(r"-?[1-9]\d\d", cell.strip()) for cell in cells)
+    return None if semicolons or hundreds else "."

@@ -71,6 +71,6 @@ def read_run_record(table_path: str | Path) -> RunRecord | None:
             content["scales"] = {q: list(map(Scale.parse, s)) for q, s in content["scales"].items()}
             content["promise"] = content["promise"] and Promise(**content["promise"])
             return RunRecord(**content)
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise InputError(f"{path} is damaged. Run `jaxuq predict` again to renew it.") from None
     raise InputError(f"{path} was written by a newer jaxuq. Upgrade to read it.")

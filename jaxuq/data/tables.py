@@ -4,7 +4,7 @@ import logging
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -13,17 +13,29 @@ from typing import Any
 import numpy as np
 
 from jaxuq.core.errors import InputError
-from jaxuq.data.cells import MAX_TEXT_CHARACTERS, cell_text, cell_type, column_type, is_nan
+from jaxuq.data.cells import (
+    MAX_TEXT_CHARACTERS,
+    cell_text,
+    cell_type,
+    column_type,
+    is_nan,
+    label_limit,
+)
+from jaxuq.data.formats.opened_file import OpenedFile
 from jaxuq.data.formats.suffixes import UNREADABLE, format_of
 from jaxuq.data.header import name_key
-from jaxuq.data.numerals import MISSING, decimal_marks, readings, settle_mark
+from jaxuq.data.numerals import MISSING, decimal_marks, points_given, readings, settle_mark
+from jaxuq.data.other_rows import rows_without_data
 from jaxuq.data.terminal import quoted
 
 logger = logging.getLogger(__name__)
 
-_TOTALS = ("total", "totals", "grand_total", "sum", "average", "mean", "合計", "平均")
 _DTYPE_NAMES = {"f": "double", "i": "int64", "u": "int64", "b": "bool"}
 _ROWS_THAT_SHOW_MARKS = 200
+_TWO_WAYS = (
+    "Remove the thousands marks from this column or, if these are decimals, add a 0 to the end "
+    "of this one"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +54,8 @@ class Table:
     source: str = "the table"
     place: str = "row {} of "
     file_marks: frozenset[str] = frozenset()
+    semicolons: bool = False
+    inputs: frozenset[str] = frozenset()  # The columns that a command reads, and so must keep.
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Any]) -> "Table":
@@ -81,12 +95,16 @@ class Table:
         for row, text in enumerate(texts):
             if len(text) > MAX_TEXT_CHARACTERS:
                 limit = f"is over the limit of {MAX_TEXT_CHARACTERS:,} characters"
-                raise self._fault(row, name, limit)
+                raise self.fault(row, name, limit)
         return texts
 
     def labels(self, name: str) -> np.ndarray:
         """The cells as names of groups: trimmed, and with 1.0 the same as 1."""
         texts = self.texts(name)
+        limit = label_limit(len(texts))
+        for row in (row for row, text in enumerate(texts) if len(text) > limit):
+            fault = f"is too long for the name of a question or group: over {limit:,} characters"
+            raise self.fault(row, name, fault)
         labels = {
             text: re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", text.strip()))
             for text in set(texts)
@@ -102,9 +120,12 @@ class Table:
     def numbers(
         self, name: str, *, allow_missing: bool = False, allow_infinite: bool = False
     ) -> np.ndarray:
-        """The cells as numbers, with NaN for an empty one where that is allowed."""
-        cells = self.column(name)
-        column_marks = None
+        """The cells as numbers.
+
+        `allow_missing` is for scores: an empty cell or a dash is NaN, and `2.00 / 3` is 2.
+        """
+        cells = self._points(name) if allow_missing else self.column(name)
+        marks: dict[bool, str | None] = {}
         known: dict[str, float] = {}
         values = np.empty(len(cells))
         for row, cell in enumerate(cells):
@@ -117,36 +138,69 @@ class Table:
             if text not in known:
                 found = readings(text)
                 if len(set(found.values())) > 1:
-                    column_marks = decimal_marks(cells) if column_marks is None else column_marks
-                    if not (mark := settle_mark(text, column_marks, self.file_marks)):
+                    if (comma := "," in text) not in marks:
+                        marks[comma] = settle_mark(
+                            text, cells, self.file_marks, semicolons=self.semicolons
+                        )
+                    if not (mark := marks[comma]):
                         either = " or ".join(f"{value:.12g}" for value in sorted(found.values()))
-                        advice = "Write the column with decimal points and no thousands marks"
-                        raise self._fault(row, name, f"could mean {either}. {advice}")
+                        raise self.fault(row, name, f"could mean {either}. {_TWO_WAYS}")
                     found = {mark: found[mark]}
                 known[text] = next(iter(found.values()), math.nan)
                 missing = allow_missing and text.strip().casefold() in MISSING
                 if not (math.isfinite(known[text]) or missing):
-                    raise self._fault(row, name, "is not a number")
+                    raise self.fault(row, name, "is not a number")
             values[row] = known[text]
         return values
 
-    def _fault(self, row: int, name: str, fault: str) -> InputError:
+    def _points(self, name: str) -> list[Any]:
+        """The cells, with each `2.00 / 3` cut to its points."""
+        cells = self.column(name)
+        texts = {cell for cell in cells if isinstance(cell, str)}
+        points = {text: given for text in texts if (given := points_given(text))}
+        if not points:
+            return cells
+        # Among plain numbers, 1/2 may be half a point.
+        fractions = {text for text in points if re.fullmatch(r"\d+/\d+", text.strip())}
+        if fractions and any(readings(cell_text(cell)) for cell in cells):
+            row = next(i for i, c in enumerate(cells) if isinstance(c, str) and c in fractions)
+            fault = "could be a fraction, or points out of a maximum. Write it as one number"
+            raise self.fault(row, name, fault)
+        return [points.get(cell, cell) if isinstance(cell, str) else cell for cell in cells]
+
+    def fault(self, row: int, name: str, fault: str) -> InputError:
+        """An error that names a cell's line, column and content."""
         text = cell_text(self.column(name)[row])
         cell = quoted(text) if text.strip() else "an empty cell"
         return InputError(f"In {self.where(row)}, column {self.name(name)!r}: {cell} {fault}.")
 
+    def keeping(self, names: Iterable[str]) -> "Table":
+        """This table, with those of `names` that it has among its inputs."""
+        keys = set(map(name_key, names))
+        return replace(self, inputs=self.inputs | {n for n in self.header if name_key(n) in keys})
+
+    def check_new_names(self, names: Iterable[str], *, overwrite: bool) -> None:
+        """Refuse to replace a column unasked, or an input column at all."""
+        taken = [existing for name in names if (existing := self.find(name)) is not None]
+        if inputs := [name for name in taken if name in self.inputs]:
+            raise InputError(
+                f"The column {inputs[0]!r} of {self.source} is an input, and a result of the same "
+                "name would replace it. Give it another name, also in the table that you train on."
+            )
+        if taken and not overwrite:
+            raise InputError(
+                f"{self.source} already has a column {taken[0]!r}. "
+                "Rename it, or give --overwrite to replace it in the output."
+            )
+
     def with_columns(self, columns: Mapping[str, Any], *, overwrite: bool = False) -> "Table":
         """This table with more columns at its end. NaN becomes an empty cell."""
+        self.check_new_names(columns, overwrite=overwrite)
         header, cells, types = list(self.header), list(self.cells), list(self.types)
         for name, values in columns.items():
             if len(values) != len(self):
                 raise ValueError(f"{name!r} has {len(values)} values for {len(self)} rows.")
             existing = self.find(name)
-            if existing is not None and not overwrite:
-                raise InputError(
-                    f"{self.source} already has a column {existing!r}. "
-                    "Rename it, or give --overwrite to replace it in the output."
-                )
             plain = (value.item() if isinstance(value, np.generic) else value for value in values)
             column = [None if is_nan(cell) else cell for cell in plain]
             known = _DTYPE_NAMES.get(values.dtype.kind) if isinstance(values, np.ndarray) else None
@@ -163,27 +217,53 @@ class Table:
         return replace(self, cells=cells, lines=[self.lines[row] for row in picked])
 
 
-def read_table(
-    path: str | Path,
-    *,
-    encoding: str = "utf-8",
-    sheet: str | None = None,
-    columns: Sequence[str] = (),
-) -> Table:
-    """A whole file. `columns` must be in it, and help to find its sheet and header."""
-    (table,) = read_chunks(path, rows=None, encoding=encoding, sheet=sheet, columns=columns)
+@dataclass(frozen=True, eq=False)
+class TableFile:
+    """A file that has been checked to its end, and can be read any number of times.
+
+    Attributes:
+        empty: Its columns, with no rows.
+        left_out: The numbers of the rows that hold no data, such as totals.
+    """
+
+    opened: OpenedFile
+    empty: Table
+    left_out: frozenset[int]
+
+    def chunks(self, rows: int | None) -> Iterator[Table]:
+        """`rows` at a time, or all at once. A file with no rows gives one empty table."""
+        remaining = (row for row in self.opened.rows() if row[0] not in self.left_out)
+        first = list(islice(remaining, _ROWS_THAT_SHOW_MARKS))
+        if not first:
+            yield self.empty
+        marks = decimal_marks(cell for _, cells in first for cell in cells)
+        from_the_top = chain(first, remaining)
+        while chunk := list(islice(from_the_top, rows)):
+            cells = [list(column) for column in zip(*(cells for _, cells in chunk), strict=True)]
+            lines = [line for line, _ in chunk]
+            yield replace(self.empty, cells=cells, lines=lines, file_marks=marks)
+
+
+def read_table(path: str | Path, **options: Any) -> Table:
+    """A whole file. The options are those of `open_table`."""
+    (table,) = open_table(path, **options).chunks(None)
     return table
 
 
-def read_chunks(
+def open_table(
     path: str | Path,
     *,
-    rows: int | None,
     encoding: str = "utf-8",
     sheet: str | None = None,
     columns: Sequence[str] = (),
-) -> Iterator[Table]:
-    """A file, `rows` at a time. One with a header and no rows gives one empty table."""
+    every_row: bool = False,
+) -> TableFile:
+    """Check a file, and say which rows are left out because they hold no data.
+
+    Args:
+        columns: These must be in the file, and help to find its sheet and header.
+        every_row: Leave no row out, for a table whose rows are referred to by number.
+    """
     path = Path(path)
     if not path.is_file():
         raise InputError(
@@ -191,24 +271,10 @@ def read_chunks(
         )
     if path.suffix.lower() in UNREADABLE:
         raise InputError(f"{path}: {path.suffix} files cannot be read. Save it as .xlsx or .csv.")
-    grid = format_of(path).read(path, encoding=encoding, sheet=sheet, columns=columns)
-    empty = Table(grid.header, [[] for _ in grid.header], grid.types, [], str(path), grid.place)
-    for name in columns:
-        empty.name(name)
-
-    remaining = iter(grid.rows)
-    first = list(islice(remaining, _ROWS_THAT_SHOW_MARKS))
-    if not first:
-        yield empty
-        return
-    marks = decimal_marks(cell for _, cells in first for cell in cells)
-    remaining = chain(first, remaining)
-    while chunk := list(islice(remaining, rows)):
-        line, last = chunk[-1]
-        cells = [list(column) for column in zip(*(cells for _, cells in chunk), strict=True)]
-        yield replace(empty, cells=cells, lines=[line for line, _ in chunk], file_marks=marks)
-    # A spreadsheet's closing row of sums has a label, and gaps where the text was.
-    texts = [cell_text(cell).strip() for cell in last]
-    if "" in texts and name_key(next(filter(None, texts), "")).rstrip(":") in _TOTALS:
-        where = f"{grid.place.format(line).capitalize()}{path}"
-        logger.warning(f"{where} looks like a row of totals. Delete it, or it counts as data.")
+    opened = format_of(path).read(path, encoding=encoding, sheet=sheet, columns=columns)
+    no_cells: list[list[Any]] = [[] for _ in opened.header]
+    empty = Table(opened.header, no_cells, opened.types, [], str(path), opened.place)
+    inputs = frozenset(map(empty.name, columns))
+    positions = sorted(map(opened.header.index, inputs))
+    left_out = frozenset() if every_row else rows_without_data(opened, positions, str(path))
+    return TableFile(opened, replace(empty, semicolons=opened.semicolons, inputs=inputs), left_out)

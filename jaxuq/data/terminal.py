@@ -1,6 +1,7 @@
 """Users' text, made safe to print."""
 
 import re
+from collections.abc import Sequence
 
 # Control codes, line separators, and the marks that reverse the direction of what follows.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -18,3 +19,12 @@ def printable(text: str) -> str:
 def quoted(text: str, width: int = 60) -> str:
     """`text` in quotes for a message, cut to `width` characters."""
     return repr(text if len(text) <= width else text[: width - 1] + "…")
+
+
+def listed(items: Sequence[object], most: int = 10) -> str:
+    """
+    >>> listed([1, 2, 3, 4], most=2)
+    '1, 2 and 2 more'
+    """
+    names = [printable(str(item)) for item in items[:most]]
+    return ", ".join(names) + (f" and {len(items) - most:,} more" if len(items) > most else "")

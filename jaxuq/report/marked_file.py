@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,15 @@ from jaxuq.core.scale import Scale
 from jaxuq.core.scale_book import resolve_scales
 from jaxuq.data.header import name_key
 from jaxuq.data.run_record import RunRecord, read_run_record
+from jaxuq.data.scores import question_column, read_scores, scales_given, scales_saved
 from jaxuq.data.tables import Table, read_table
-from jaxuq.data.terminal import quoted
 
 logger = logging.getLogger(__name__)
 
 # Values that would need a finer scale than this are measurements, unless a scale is given.
 MAX_INFERRED_LEVELS = 101
+# Takes a column's name, and whether people gave its scores.
+_ReadScores = Callable[[str, bool], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,13 +122,16 @@ def read_marked_file(
     if record and record.columns.per and not per:
         logger.info(f"All questions are pooled. To part them, give --per {record.columns.per!r}.")
     review = _review_column(table) if ours else None
-    questions = table.labels(per) if per else np.full(len(table), "")
+    questions = question_column(table, per)
 
     wholes = []
     for index, target in enumerate(targets):
-        whole = _read_target(table, target, None if ours else prediction)
+        read = _score_reader(table, target, questions, scales, record)
+        whole = _read_target(table, target, None if ours else prediction, read)
         others = raters if len(targets) == 1 else raters[index : index + 1]
-        wholes.append(replace(whole, raters=_read_raters(table, whole, others), review=review))
+        wholes.append(
+            replace(whole, raters=_read_raters(table, whole, others, read), review=review)
+        )
     given = _given_scales(wholes, questions, scales) if scales else None
 
     items = []
@@ -152,7 +157,34 @@ def natural_order(label: str) -> list[Any]:
     return [[int(part) if index % 2 else part for index, part in enumerate(parts)], label]
 
 
-def _read_target(table: Table, target: str, prediction: str | None) -> Item:
+def _score_reader(
+    table: Table,
+    target: str,
+    questions: np.ndarray,
+    given: Mapping[str, Scale] | None,
+    record: RunRecord | None,
+) -> _ReadScores:
+    """People's scores are held to a given scale. The model's scale only says what words mean."""
+    item = _recorded_item(target, record)
+    if record and item is not None and not given:
+        per = record.columns.per
+        questions = question_column(table, per) if per and table.find(per) else questions
+        scale_of = scales_saved(record.scales, item)
+    else:
+        scale_of = scales_given(given or {}, target)
+
+    def read(name: str, human: bool) -> np.ndarray:
+        return read_scores(table, name, questions, scale_of, on_scale=human and bool(given))
+
+    return read
+
+
+def _recorded_item(target: str, record: RunRecord | None) -> int | None:
+    keys = [name_key(name) for name in record.columns.targets] if record else []
+    return keys.index(name_key(target)) if name_key(target) in keys else None
+
+
+def _read_target(table: Table, target: str, prediction: str | None, read: _ReadScores) -> Item:
     rows, name = np.arange(len(table)), table.name(target)
     if prediction is None and table.find(f"{target}_pred") is None:
         raise InputError(
@@ -162,9 +194,8 @@ def _read_target(table: Table, target: str, prediction: str | None) -> Item:
     if prediction is None and table.find(f"{target}_set") and not table.find(f"{target}_mean"):
         item = _read_classes(table, name)
     else:
-        truth = table.numbers(target, allow_missing=True)
-        score = table.numbers(prediction or f"{target}_pred", allow_missing=True)
-        parts = {} if prediction else _read_parts(table, target)
+        truth, score = read(target, True), read(prediction or f"{target}_pred", False)
+        parts = {} if prediction else _read_parts(table, target, read)
         item = Item(name, rows, truth, score, parts.pop("mean", score), **parts)
     for values, lack in ((item.truth, "true value"), (item.score, "prediction")):
         if count := np.isnan(values).sum():
@@ -172,10 +203,15 @@ def _read_target(table: Table, target: str, prediction: str | None) -> Item:
     return item
 
 
-def _read_parts(table: Table, target: str) -> dict[str, Any]:
+def _read_parts(table: Table, target: str, read: _ReadScores) -> dict[str, Any]:
     suffixes = {"variance": "var", "aleatoric": "var_aleatoric", "epistemic": "var_epistemic"}
-    suffixes |= {name: name for name in ("mean", "uncertainty", "p_error", "low", "high")}
+    suffixes |= {name: name for name in ("mean", "uncertainty", "p_error")}
     parts = {name: _optional(table, f"{target}_{suffix}") for name, suffix in suffixes.items()}
+    for end in ("low", "high"):
+        name = f"{target}_{end}"
+        # Only a measurement's range can be unbounded, and only a score's can be words.
+        unbounded = table.find(name) is None or {"inf", "-inf"} & set(table.texts(name))
+        parts[end] = _optional(table, name) if unbounded else read(name, False)
     return {name: values for name, values in parts.items() if values is not None}
 
 
@@ -210,22 +246,22 @@ def _optional(table: Table, name: str) -> np.ndarray | None:
 def _review_column(table: Table) -> np.ndarray | None:
     if table.find("review") is None:
         return None
-    words = np.array([text.strip().lower() for text in table.texts("review")])
+    words = np.array([text.strip().lower()[:60] for text in table.texts("review")])
     sent, known = np.isin(words, ["true", "1"]), np.isin(words, ["true", "1", "false", "0"])
     if known.all():
         return sent
     if table.find("review_risk") is None:
         return None  # The user's own column, which happens to have this name.
-    row = int(known.argmin())
-    cell = quoted(str(words[row]))
-    raise InputError(f"In {table.where(row)}, column 'review': {cell} is not true or false.")
+    raise table.fault(int(known.argmin()), "review", "is not true or false")
 
 
-def _read_raters(table: Table, item: Item, names: Sequence[str]) -> np.ndarray | None:
+def _read_raters(
+    table: Table, item: Item, names: Sequence[str], read: _ReadScores
+) -> np.ndarray | None:
     others = [name for name in dict.fromkeys(map(table.name, names)) if name != item.target]
     if not others or item.classes:
         return None
-    raters = np.stack([table.numbers(name, allow_missing=True) for name in others], axis=1)
+    raters = np.stack([read(name, True) for name in others], axis=1)
     both = ~np.isnan(item.truth + raters.sum(axis=1))
     derived = (np.allclose(item.truth[both], f(raters[both], axis=1)) for f in (np.sum, np.mean))
     if len(others) > 1 and both.any() and any(derived):
@@ -255,12 +291,11 @@ def _given_scales(
 
 def _recorded_scale(item: Item, record: RunRecord | None, per: str | None) -> Scale | None:
     """The model's scale, unless a person gave a score that is not on it."""
-    keys = [name_key(target) for target in record.columns.targets] if record else []
-    if not record or name_key(item.target) not in keys:
+    if not record or (index := _recorded_item(item.target, record)) is None:
         return None
     same_questions = per and name_key(per) == name_key(record.columns.per or "")
     questions = {item.question} & set(record.scales) if same_questions else record.scales
-    found = {record.scales[str(q)][keys.index(name_key(item.target))] for q in questions}
+    found = {record.scales[str(q)][index] for q in questions}
     scale = found.pop() if len(found) == 1 else None
     return scale if scale and scale.holds(_human_scores(item)).all() else None
 

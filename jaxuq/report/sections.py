@@ -1,7 +1,7 @@
 """The content of the report page's sections. Each is empty where the file lacks its columns."""
 
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,7 +66,7 @@ def comparisons(items: list[Item]) -> list[Confusion | Chart]:
             title += f", question{'s' * (len(names) > 1)} {', '.join(names[:6])}"
             title += " and others" * (len(names) > 6)
         truth, score = _joined(group, "truth", "score")
-        labels = group[0].classes or ([f"{level:.4g}" for level in scale.levels] if scale else [])
+        labels = group[0].classes or (_written(scale.levels, scale, 4) if scale else [])
         if (
             truth.size
             and len(labels) > 1
@@ -158,7 +158,8 @@ def _mistake(
     if text and len(text) > _EXCERPT_CHARACTERS:
         text = text[:_EXCERPT_CHARACTERS] + "…"
     values = item.truth[row], item.score[row]
-    truth, score = (item.classes[int(v)] if item.classes else f"{v:.5g}" for v in values)
+    classes = item.classes
+    truth, score = [classes[int(v)] for v in values] if classes else _written(values, item.scale, 5)
     if item.is_measured and item.variance is not None:
         stated = f"{-doubt:.3g} SD off"
     elif item.p_error is not None:
@@ -166,6 +167,11 @@ def _mistake(
     else:
         stated = "" if item.uncertainty is None else f"uncertainty {doubt:.3g}"
     return Mistake(place, text, truth, score, stated)
+
+
+def _written(values: Any, scale: Scale | None, digits: int) -> list[str]:
+    cells = scale.written(values) if scale else values
+    return [cell if isinstance(cell, str) else f"{cell:.{digits}g}" for cell in cells]
 
 
 def _answer_column(marked: MarkedFile) -> str | None:

@@ -1,7 +1,7 @@
 """Held-out rows with their true targets, and the conformal ranges that they support."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -43,6 +43,8 @@ class CalibrationSet:
             question_labels(questions, len(new)), return_inverse=True
         )
         thresholds = np.full((len(names), new.mean.shape[1]), np.inf)
+        scored = names[np.unique(question_of_row[~np.isnan(new.mean).all(axis=1)])]
+        pooled = self.pooled(coverage, scored)
         for target in range(new.mean.shape[1]):
             own, pool = self._groups(target, needed)
             for index in np.unique(question_of_row[~np.isnan(new.mean[:, target])]):
@@ -54,7 +56,7 @@ class CalibrationSet:
                         f"and the model has {len(scores)}, so each range is {outcome}."
                     )
                     continue
-                if names[index] not in own and (pooled := self.pooled(coverage)):
+                if names[index] not in own and pooled:
                     self._say_once(
                         f"Ranges are pooled for the questions with fewer than {needed} calibration "
                         f"rows ({listed(pooled)}): they hold for the pool, not for each question."
@@ -64,13 +66,17 @@ class CalibrationSet:
         shape = prediction.mean.shape
         return replace(prediction, low=low.reshape(shape), high=high.reshape(shape))
 
-    def pooled(self, coverage: float) -> list[str]:
-        """The questions that have too few rows for ranges of their own."""
-        names, question_of_row = np.unique(self.questions, return_inverse=True)
+    def pooled(self, coverage: float, questions: Iterable[str] = ()) -> list[str]:
+        """The questions that have too few rows for ranges of their own.
+
+        `questions` may name more, which have no rows here at all.
+        """
+        names = np.union1d(self.questions, np.array(list(questions), str))
         counts = np.zeros((len(names), self.targets.shape[1]))
-        np.add.at(counts, question_of_row, ~np.isnan(self._scores))
+        np.add.at(counts, names.searchsorted(self.questions), ~np.isnan(self._scores))
+        # A count of 0 beside others is an item that the question does not have.
         few = ((counts > 0) & (counts < rows_for_coverage(coverage))).any(axis=1)
-        return names[few].tolist() if len(names) > 1 else []
+        return names[few | ~counts.any(axis=1)].tolist() if len(names) > 1 else []
 
     def description(self) -> dict[str, Any]:
         """The part to save as JSON: the strings that `arrays` refers to by number."""

@@ -6,6 +6,8 @@ import numpy as np
 
 from jaxuq.core.prediction import Prediction
 
+REVIEW_COLUMNS = ("review", "review_risk", "review_reason")
+
 
 def prediction_columns(
     prediction: Prediction, targets: Sequence[str], *, coverage_factor: float = 2.0

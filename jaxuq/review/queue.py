@@ -45,7 +45,9 @@ class Predictions:
         text, per = record.columns.text, record.columns.per
         if text is None:
             raise InputError(f"{path} comes from a model of numeric features, which has no review.")
-        table = read_table(path, encoding=encoding, sheet=sheet, columns=[text, "review"])
+        table = read_table(
+            path, encoding=encoding, sheet=sheet, columns=[text, "review"], every_row=True
+        )
         flags = np.strings.lower(table.labels("review"))
         if (strays := np.flatnonzero(~np.isin(flags, ["true", "false"]))).size:
             raise InputError(f"In {table.where(strays[0])}, 'review' is neither true nor false.")

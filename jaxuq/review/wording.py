@@ -1,8 +1,8 @@
 """Numbers and lists as they stand in a sentence."""
 
-from collections.abc import Sequence
+from jaxuq.data.terminal import listed
 
-from jaxuq.data.terminal import printable
+__all__ = ["listed", "percent"]
 
 
 def percent(share: float) -> str:
@@ -11,12 +11,3 @@ def percent(share: float) -> str:
     ('10%', '97.5%')
     """
     return f"{100 * share:.6g}%"
-
-
-def listed(items: Sequence[object], most: int = 10) -> str:
-    """
-    >>> listed([1, 2, 3, 4], most=2)
-    '1, 2 and 2 more'
-    """
-    names = [printable(str(item)) for item in items[:most]]
-    return ", ".join(names) + (f" and {len(items) - most:,} more" if len(items) > most else "")

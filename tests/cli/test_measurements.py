@@ -101,7 +101,8 @@ def test_a_row_of_totals_is_not_fitted(train):
     with open("data.csv", "a") as file:
         file.write(f"{LOAD.sum()},{VOLTS.sum():.4f},,Total,\n")
     outcome = train("fisher")
-    assert (outcome.status, "line 12 of data.csv, is the sum" in outcome.err) == (2, True)
+    assert "Left out line 12 of data.csv: totals" in outcome.err
+    assert "Fitted fisher to 10 rows" in outcome.out
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`predict`, `calibrate` and `review` on saved models."""
 
 from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -106,3 +107,18 @@ def test_options_that_do_not_fit_are_refused(cli, line, tmp_path, options, messa
 
 def test_the_output_is_checked_before_the_model_is_opened(cli, line):
     assert "already exists" in cli("predict", "no-model", line[1], "--out", line[1]).err
+
+
+def test_no_flag_lets_a_result_replace_an_input(cli, scorer, line, tmp_path):
+    model, out = jaxuq.Scorer.load(scorer), tmp_path / "out.csv"
+    model.columns_ = Columns(["score"], text="review", per="id")
+    model.save(tmp_path / "reviews")
+    reviews = Path(__file__).parents[1] / "inputs" / "faults" / "answers-called-review.csv"
+    read(line[1]).assign(y_var=0.1, x_var=0.1).to_csv(line[1], index=False)
+    for name, command in {
+        "review": ("predict", tmp_path / "reviews", reviews),
+        "y_var": ("predict", *line, "--input-uncertainty", "x=y_var"),
+        "x_var": ("invert", *line, "--reading-uncertainty", "x_var"),
+    }.items():
+        outcome = cli(*command, "--out", out, "--overwrite")
+        assert (outcome.status, f"column {name!r}" in outcome.err, out.exists()) == (2, True, False)

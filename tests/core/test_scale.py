@@ -55,3 +55,37 @@ def test_the_most_specific_scale_wins_and_the_rest_are_inferred():
 def test_a_bad_setting_is_named(bad):
     with pytest.raises(InputError, match=next(iter(bad))):
         Settings.read(bad)
+
+
+@pytest.mark.parametrize(
+    ("scores", "count"),
+    [
+        ([0, 0.33, 0.67, 1], 4),
+        ([0.33, 0.66, 0.67, 2], 6),
+        ([0, 0.17, 0.5, 0.83, 1], 7),
+        ([0, 0.13, 0.375, 0.38, 1], 9),
+        ([0, 0.33, 0.34, 1], 101),
+    ],
+)
+def test_rounded_parts_of_a_point_show_their_scale(scores, count):
+    scale = Scale.infer(scores)
+    assert scale.count == count
+    assert scale.holds(scores).all()
+
+
+def test_a_step_may_be_a_fraction_or_a_rounded_one():
+    for text in ("0:1:1/3", "0:1:0.33"):
+        assert Scale.parse(text).holds([0.33, 0.67, 0.3, 0.5]).tolist() == [1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("text", ["F, D,C−", "wrong < right, but thin < right"])
+def test_a_scale_of_words_survives_text(text):
+    scale = Scale.parse(text)
+    assert Scale.parse(str(scale)) == scale != Scale(0, 2)
+    assert [scale.number(word.upper()) for word in scale.written([2, 0])] == [2, 0]
+
+
+@pytest.mark.parametrize("text", ["a,A", "a,,b", "0,1,2"])
+def test_a_bad_list_of_words_is_refused(text):
+    with pytest.raises(InputError, match="scale"):
+        Scale.parse(text)

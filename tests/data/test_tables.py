@@ -12,7 +12,7 @@ import pytest
 from jaxuq.core.errors import InputError
 from jaxuq.core.scale import Scale
 from jaxuq.data.cells import MAX_TEXT_CHARACTERS
-from jaxuq.data.tables import Table, read_chunks, read_table
+from jaxuq.data.tables import Table, open_table, read_table
 
 INPUTS = Path(__file__).parents[1] / "inputs"
 NAMES = ["id", "answer", "score"]
@@ -198,14 +198,14 @@ def test_doubtful_numbers_are_refused(cell):
 
 def test_a_late_chunk_keeps_the_decimal_mark_of_the_file(tmp_path):
     (tmp_path / "t.csv").write_text("x;y\n0,5;1\n2;1\n1,234;1\n")
-    chunks = read_chunks(tmp_path / "t.csv", rows=2)
+    chunks = open_table(tmp_path / "t.csv").chunks(2)
     assert [chunk.numbers("x").tolist() for chunk in chunks] == [[0.5, 2], [1.234]]
 
 
 def test_a_fault_near_the_end_is_met_before_the_first_chunk(tmp_path):
     (tmp_path / "t.csv").write_text("a,b\n" + "1,2\n" * 500 + "1,2,3\n")
     with pytest.raises(InputError, match="Line 502"):
-        next(read_chunks(tmp_path / "t.csv", rows=10))
+        open_table(tmp_path / "t.csv")
 
 
 def test_labels_ignore_padding_and_how_a_number_or_accent_is_stored():
@@ -213,10 +213,10 @@ def test_labels_ignore_padding_and_how_a_number_or_accent_is_stored():
     assert table.labels("q").tolist() == ["1", "1", "1", "é", "é"]
 
 
-def test_a_row_of_totals_and_labels_spelt_two_ways_get_a_warning(read, caplog):
-    table = read("id,group,score\n1,North,1\n2,north,2\nTotal,,3\n")
+def test_labels_spelt_two_ways_get_a_warning(read, caplog):
+    table = read("id,group,score\n1,North,1\n2,north,2\n3,,3\n")
     assert table.labels("group").tolist() == ["North", "north", ""]
-    assert re.search(r"Line 4 .*totals.*\n.*'North' and 'north'", caplog.text)
+    assert "'North' and 'north'" in caplog.text
 
 
 def test_a_column_is_replaced_only_on_request():

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxuq.core.errors import InputError
-from jaxuq.data.tables import Table, read_chunks, read_table
+from jaxuq.data.tables import Table, open_table, read_table
 from jaxuq.data.writing import table_writer, write_table
 
 LIVE_TEXT = Path(__file__).parents[1] / "inputs" / "live-text.csv"
@@ -26,7 +26,7 @@ FLOATS = st.floats(allow_infinity=False)
 
 def copy_in_chunks(source, out, rows):
     with table_writer(out, overwrite=True) as write:
-        for chunk in read_chunks(source, rows=rows):
+        for chunk in open_table(source).chunks(rows):
             write(chunk)
 
 

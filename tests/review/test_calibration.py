@@ -87,3 +87,10 @@ def test_columns_that_do_not_apply_are_left_out_or_empty():
     names = ["pred", "mean", "var", "var_aleatoric", "var_epistemic", "uncertainty", "low", "high"]
     assert list(columns) == [f"y_{name}" for name in names]
     assert np.isnan([columns["y_low"], columns["y_var_epistemic"]]).all()
+
+
+def test_a_question_with_no_rows_is_listed_as_pooled(simulate, caplog):
+    calibration = CalibrationSet(*simulate(40), ["a"] * 40)
+    assert calibration.pooled(0.9, ["a", "b"]) == ["b"]
+    calibration.with_ranges(simulate(2)[0], 0.9, ["a", "b"])
+    assert "calibration rows (b)" in caplog.text

@@ -15,6 +15,7 @@ from jaxuq.core.errors import InputError
 from jaxuq.core.scale import Scale
 from jaxuq.data.run_record import read_run_record, record_path
 from jaxuq.estimators import batch
+from jaxuq.estimators.answer_columns import AnswerColumns
 from jaxuq.review.calibration import CalibrationSet
 from jaxuq.review.merge import merge_queue
 from jaxuq.review.policy import Policy
@@ -58,6 +59,10 @@ def answers(path, rows=ROWS):
     return write(path, [{"id": f"{i:03}", "answer": t, "score": "2"} for i, t in enumerate(texts)])
 
 
+def score_file(scorer, data, out, policy=None):
+    batch.predict_file(AnswerColumns(scorer, policy or Policy()), data, out)
+
+
 @pytest.fixture
 def scorer(simulate):
     return LookupScorer(simulate)
@@ -66,7 +71,7 @@ def scorer(simulate):
 @pytest.fixture
 def predictions(scorer, tmp_path):
     out = tmp_path / "predictions.csv"
-    batch.score_file(scorer, answers(tmp_path / "new.csv"), out, policy=Policy(max_error_rate=0.1))
+    score_file(scorer, answers(tmp_path / "new.csv"), out, policy=Policy(max_error_rate=0.1))
     return out
 
 
@@ -78,9 +83,9 @@ def queue(predictions, tmp_path):
 
 def test_chunks_change_nothing_even_for_a_share_of_the_batch(scorer, tmp_path, monkeypatch):
     data, policy = answers(tmp_path / "new.csv"), Policy(review_share=0.25)
-    batch.score_file(scorer, data, tmp_path / "whole.csv", policy=policy)
+    score_file(scorer, data, tmp_path / "whole.csv", policy=policy)
     monkeypatch.setattr(batch, "CHUNK_ROWS", 7)
-    batch.score_file(scorer, data, tmp_path / "parts.csv", policy=policy)
+    score_file(scorer, data, tmp_path / "parts.csv", policy=policy)
     rows = read(tmp_path / "parts.csv")
     assert rows == read(tmp_path / "whole.csv")
     assert [dict(list(row.items())[:3]) for row in rows] == read(data)
@@ -96,7 +101,7 @@ def test_memory_grows_by_a_few_numbers_a_row(scorer, tmp_path, monkeypatch):
     for rows in (300, 301, 3300):
         data = answers(tmp_path / "new.csv", rows)
         tracemalloc.start()
-        batch.score_file(scorer, data, tmp_path / f"{rows}.csv", policy=Policy(review_share=0.2))
+        score_file(scorer, data, tmp_path / f"{rows}.csv", policy=Policy(review_share=0.2))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert (peaks[2] - peaks[1]) / 3000 < 150
@@ -104,7 +109,7 @@ def test_memory_grows_by_a_few_numbers_a_row(scorer, tmp_path, monkeypatch):
 
 def test_a_taken_column_name_is_refused_and_nothing_is_written(scorer, predictions, tmp_path):
     with pytest.raises(InputError, match="already has a column 'score_pred'"):
-        batch.score_file(scorer, predictions, tmp_path / "again.csv")
+        score_file(scorer, predictions, tmp_path / "again.csv")
     assert not list(tmp_path.glob("*again*"))
 
 
@@ -183,7 +188,7 @@ def test_a_faulty_queue_is_refused(predictions, queue, tmp_path, edit, message):
 
 def test_a_queue_fits_only_the_predictions_it_came_from(scorer, predictions, queue, tmp_path):
     other, final = tmp_path / "other.csv", tmp_path / "final.csv"
-    batch.score_file(scorer, tmp_path / "new.csv", other)
+    score_file(scorer, tmp_path / "new.csv", other)
     with pytest.raises(InputError, match="another run"):
         merge_queue(other, queue, final)
     with pytest.raises(InputError, match="predictions were sorted"):
@@ -203,7 +208,7 @@ def test_a_queue_fits_only_the_predictions_it_came_from(scorer, predictions, que
 def test_an_empty_queue_leaves_the_machine_scores(scorer, tmp_path):
     scorer.known.forced[:] = ""
     predictions, queue, final = (tmp_path / name for name in ("p.xlsx", "q.xlsx", "f.csv"))
-    batch.score_file(scorer, answers(tmp_path / "new.csv"), predictions)
+    score_file(scorer, answers(tmp_path / "new.csv"), predictions)
     export_queue(predictions, queue)
     merge_queue(predictions, queue, final)
     assert {row["score_source"] for row in read(final)} == {"machine"}

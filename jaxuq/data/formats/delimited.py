@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from jaxuq.core.errors import InputError
 from jaxuq.data.cells import MAX_TEXT_CHARACTERS, cell_text
-from jaxuq.data.formats.grid import Grid, WriteRows
+from jaxuq.data.formats.opened_file import OpenedFile, Row, WriteRows
 from jaxuq.data.formats.text_file import text_lines
-from jaxuq.data.header import SEARCHED_ROWS, count_named, filled_width, find_header
+from jaxuq.data.header import SEARCHED_ROWS, count_named, filled_width, find_header, second_header
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class _Layout(NamedTuple):
     merit: tuple[int, bool, int]
 
 
-def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]) -> Grid:
+def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]) -> OpenedFile:
     """Check the whole file once, so that a fault near its end is met before any long work."""
     separators = "\t,;|" if path.suffix.lower() in (".tsv", ".txt") else ",;\t|"
     trials = (_try_separator(path, encoding, separator, columns) for separator in separators)
@@ -40,6 +40,8 @@ def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]
     for line, cells in _records(path, encoding, layout, doubts):
         if len(cells) > width and (filled := filled_width(cells)) > width:
             if filled > len(layout.header):
+                if count_named(cells, filter(None, layout.header)) >= min(2, width):
+                    raise second_header(f"line {line} of {path}")
                 raise InputError(
                     f"Line {line} of {path} has {filled} cells, but the header has "
                     f"{len(layout.header)}. A cell that holds {layout.separator!r} needs quotes."
@@ -47,11 +49,13 @@ def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]
             width = filled
     for doubt in doubts:
         logger.warning(doubt)
-    rows = (
-        (line, cells[:width] + [""] * (width - len(cells)))
-        for line, cells in _records(path, encoding, layout, [])
-    )
-    return Grid([name.strip() for name in layout.header[:width]], ["string"] * width, rows)
+
+    def rows() -> Iterator[Row]:
+        for line, cells in _records(path, encoding, layout, []):
+            yield line, cells[:width] + [""] * (width - len(cells))
+
+    header = [name.strip() for name in layout.header[:width]]
+    return OpenedFile(header, ["string"] * width, rows, semicolons=layout.separator == ";")
 
 
 def _try_separator(

@@ -9,11 +9,13 @@ from typing import Any
 
 from jaxuq.core.errors import InputError
 from jaxuq.data.cells import cell_text, cell_type, column_type
-from jaxuq.data.formats.grid import Grid, WriteRows
+from jaxuq.data.formats.opened_file import OpenedFile, Row, WriteRows
 from jaxuq.data.formats.text_file import text_lines
 
+MAX_NESTING = 100
 
-def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]) -> Grid:
+
+def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]) -> OpenedFile:
     """A first pass collects the keys, since any line may bring a new one."""
     seen: dict[str, set[str]] = {}
     for _, record in _records(path, encoding):
@@ -21,8 +23,12 @@ def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]
             seen.setdefault(key, set()).add(cell_type(cell))
     if not seen:
         raise InputError(f"{path} is empty.")
-    rows = ((line, [record.get(key) for key in seen]) for line, record in _records(path, encoding))
-    return Grid(list(seen), [column_type(types) for types in seen.values()], rows)
+
+    def rows() -> Iterator[Row]:
+        for line, record in _records(path, encoding):
+            yield line, [record.get(key) for key in seen]
+
+    return OpenedFile(list(seen), [column_type(types) for types in seen.values()], rows)
 
 
 def _records(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -35,14 +41,33 @@ def _records(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
                 json.dumps(record, ensure_ascii=False).encode()
         except UnicodeError:
             raise InputError(f"Line {line} of {path} holds half of a \\u character.") from None
-        except (ValueError, RecursionError):
+        except RecursionError:
+            raise _too_deep(path, line) from None
+        except ValueError:
             record = None
+        if text.count("[") + text.count("{") > MAX_NESTING and _is_too_deep(record):
+            raise _too_deep(path, line)
         if not isinstance(record, dict):
             raise InputError(
                 f"Line {line} of {path} is not one whole JSON object. JSON Lines has one a line, "
                 "with no brackets around them or commas between them."
             )
         yield line, record
+
+
+def _is_too_deep(record: Any) -> bool:
+    """Goes level by level, since a recursive walk is what such a record would break."""
+    level = [record]
+    for _ in range(MAX_NESTING):
+        nested = (cell for cell in level if isinstance(cell, list | dict))
+        level = [p for cell in nested for p in (cell.values() if isinstance(cell, dict) else cell)]
+    return bool(level)
+
+
+def _too_deep(path: Path, line: int) -> InputError:
+    return InputError(
+        f"Line {line} of {path} has lists or objects nested over {MAX_NESTING} deep, the limit."
+    )
 
 
 @contextmanager

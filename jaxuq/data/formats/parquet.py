@@ -10,13 +10,13 @@ import pyarrow.parquet as pq
 
 from jaxuq.core.errors import InputError
 from jaxuq.data.cells import cell_text
-from jaxuq.data.formats.grid import Grid, WriteRows
+from jaxuq.data.formats.opened_file import OpenedFile, WriteRows
 
 
-def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]) -> Grid:
+def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]) -> OpenedFile:
     with _opened(path) as file:
         schema = file.schema_arrow
-    return Grid(schema.names, schema.types, enumerate(_rows(path), 1), "row {} of ")
+    return OpenedFile(schema.names, schema.types, lambda: enumerate(_rows(path), 1), "row {} of ")
 
 
 def _rows(path: Path) -> Iterator[Sequence[Any]]:

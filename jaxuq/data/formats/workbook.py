@@ -1,6 +1,7 @@
 """Excel workbooks."""
 
 import datetime
+import logging
 import math
 import re
 import warnings
@@ -20,63 +21,78 @@ from openpyxl.writer.excel import ExcelWriter
 
 from jaxuq.core.errors import InputError
 from jaxuq.data.cells import cell_text, cell_type, column_type
-from jaxuq.data.formats.grid import Grid, WriteRows
+from jaxuq.data.formats.opened_file import OpenedFile, Row, WriteRows
+from jaxuq.data.formats.sheet_cells import Cells, SheetReader, stray_cells
 from jaxuq.data.header import SEARCHED_ROWS, count_named, filled_width, find_header, name_key
+from jaxuq.data.terminal import listed
+
+logger = logging.getLogger(__name__)
 
 MAX_UNPACKED_BYTES = 2**30
+MAX_EMPTY_CELLS = 20_000_000
 # Excel's own limits.
 MAX_ROWS, MAX_COLUMNS, MAX_CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 
 # XML cannot hold control characters, so a workbook spells them _x001B_. openpyxl leaves that to us.
-_CODE = "x(?:00[01][0-9A-F]|005F|FFF[EF])"
 _TO_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
-_ESCAPED = re.compile(f"_({_CODE})_")
 _WIDEST_COLUMN = 70
 _WRAPPED = Alignment(wrap_text=True, vertical="top")
 
 
-def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]) -> Grid:
+def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]) -> OpenedFile:
+    cells = _read_sheet(path, sheet, columns)
+    _remove_strays(cells, path)
+    first = list(islice(cells.items(), SEARCHED_ROWS))
+    start = find_header(_laid_out([row for _, row in first], path), columns)
+    numbers = list(cells)[start:]
+    header, *rows = _laid_out([cells[number] for number in numbers], path)
+    types = [column_type(cell_type(row[i]) for row in rows) for i in range(len(header))]
+    numbered: list[Row] = list(zip(numbers[1:], rows, strict=True))
+    names = [cell_text(name).strip() for name in header]
+    return OpenedFile(names, types, lambda: numbered, "row {} of ")
+
+
+def _read_sheet(path: Path, sheet: str | None, columns: Sequence[str]) -> Cells:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise InputError(f"{path} unpacks to over 1 GiB, the limit. Save it as CSV.")
         # The warnings are about styles and validation rules, which play no part here.
-        with warnings.catch_warnings(action="ignore"):
-            title, rows = _read_sheet(path, sheet, columns)
+        with (
+            warnings.catch_warnings(action="ignore"),
+            closing(openpyxl.load_workbook(path, read_only=True)) as book,
+        ):
+            title = _choose_sheet(book, path, sheet, columns)
+            cells = SheetReader(book[title]).cells()
     except InputError:
         raise
     except Exception:  # openpyxl lets through whatever its ZIP and XML parsers raise.
         raise InputError(f"{path} is damaged, has a password, or is not a workbook.") from None
-    if not rows:
+    if not cells:
         raise InputError(f"The sheet {title!r} of {path} is empty.")
-    rows = rows[find_header([cells for _, cells in rows[:SEARCHED_ROWS]], columns) :]
-    width = max(filled_width(cells) for _, cells in rows)
-    rows = [(number, cells + [None] * (width - len(cells))) for number, cells in rows]
-    used = [i for i in range(width) if any(cells[i] is not None for _, cells in rows)]
-    (_, header), *rows = [(number, [cells[i] for i in used]) for number, cells in rows]
-    types = [column_type(cell_type(cells[i]) for _, cells in rows) for i in range(len(used))]
-    return Grid([cell_text(name).strip() for name in header], types, rows, "row {} of ")
+    return cells
 
 
-def _read_sheet(
-    path: Path, sheet: str | None, columns: Sequence[str]
-) -> tuple[str, list[tuple[int, list[Any]]]]:
-    """A formula gives the result saved with it, or its own text where there is none."""
-    with (
-        closing(openpyxl.load_workbook(path, read_only=True)) as book,
-        closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as results,
-    ):
-        title = _choose_sheet(book, path, sheet, columns)
-        rows, has_formulas = [], False
-        for cells in _cells(book[title]):
-            rows.append([_value(cell) for cell in cells])
-            has_formulas = has_formulas or any(cell.data_type == "f" for cell in cells)
-        if has_formulas:
-            for row, cells in zip(rows, _cells(results[title]), strict=True):
-                for index, cell in enumerate(cells):
-                    if cell.value is not None or cell.data_type == "str":
-                        row[index] = _value(cell)
-    return title, [(number, row) for number, row in enumerate(rows, 1) if filled_width(row)]
+def _remove_strays(cells: Cells, path: Path) -> None:
+    strays = stray_cells(cells)
+    for number, column in strays:
+        del cells[number][column]
+        if not cells[number]:
+            del cells[number]
+    if strays:
+        names = [f"{get_column_letter(column)}{number}" for number, column in strays]
+        logger.warning(f"Left out cell {listed(names)} of {path}: alone, and far from the table.")
+
+
+def _laid_out(rows: list[dict[int, Any]], path: Path) -> list[list[Any]]:
+    """The rows, with one cell for each column that any of them uses."""
+    used = sorted({column for row in rows for column in row})
+    if len(rows) * len(used) - sum(map(len, rows)) > MAX_EMPTY_CELLS:
+        raise InputError(
+            f"{path} has cells scattered as far as column {get_column_letter(used[-1])}, with over "
+            f"{MAX_EMPTY_CELLS:,} empty ones between them. Delete the columns beside the table."
+        )
+    return [[row.get(column) for column in used] for row in rows]
 
 
 def _choose_sheet(book: Any, path: Path, sheet: str | None, columns: Sequence[str]) -> str:
@@ -87,7 +103,7 @@ def _choose_sheet(book: Any, path: Path, sheet: str | None, columns: Sequence[st
         raise InputError(f"{path} has no sheet {sheet!r}. It has {_listed(book.sheetnames)}.")
     named = {}
     for page in book.worksheets:
-        values = ([cell.value for cell in cells] for cells in _cells(page))
+        values = (list(row.values()) for _, row in SheetReader(page).rows())
         rows = list(islice(filter(filled_width, values), SEARCHED_ROWS))
         if rows and page.sheet_state == "visible":
             named[page.title] = max(count_named(row, columns) for row in rows)
@@ -99,23 +115,6 @@ def _choose_sheet(book: Any, path: Path, sheet: str | None, columns: Sequence[st
 
 def _listed(titles: Iterable[str]) -> str:
     return ", ".join(map(repr, titles))
-
-
-def _cells(page: Any) -> Iterator[Sequence[Any]]:
-    page.reset_dimensions()  # Some programs record a size that leaves rows out.
-    return page.iter_rows()
-
-
-def _value(cell: Any) -> Any:
-    value = cell.value
-    if cell.data_type == "f":
-        return value if isinstance(value, str) else getattr(value, "text", None)
-    if isinstance(value, str):
-        return _ESCAPED.sub(lambda code: chr(int(code[1][1:], 16)), value)
-    # An id kept as a number and shown with leading zeros.
-    if type(value) is int and re.fullmatch("00+", cell.number_format):
-        return str(value).zfill(len(cell.number_format))
-    return value
 
 
 @contextmanager

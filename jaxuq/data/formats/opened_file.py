@@ -3,21 +3,25 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+# A row's number in the file, and one cell a column.
+Row = tuple[int, Sequence[Any]]
 # Takes a chunk's header, column types and rows.
 WriteRows = Callable[[list[str], list[Any], Iterable[Sequence[Any]]], None]
 
 
-class Grid(NamedTuple):
-    """An opened file.
+class OpenedFile(NamedTuple):
+    """A file whose header has been found.
 
     Attributes:
         header: The columns' names.
         types: For each column, an Arrow type or the name of one, true of the whole file.
-        rows: Each row's number in the file, and one cell a column. Read as it is iterated.
+        rows: Each call reads the rows below the header afresh.
         place: How a message names a row: "line {} of ".
+        semicolons: Whether they part the cells, as where numbers have a decimal comma.
     """
 
     header: list[str]
     types: list[Any]
-    rows: Iterable[tuple[int, Sequence[Any]]]
+    rows: Callable[[], Iterable[Row]]
     place: str = "line {} of "
+    semicolons: bool = False
