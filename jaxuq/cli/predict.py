@@ -66,7 +66,7 @@ def predict(
     rows = predict_file(maker, data, out, encoding=encoding, sheet=sheet, overwrite=overwrite)
     print(f"Wrote {rows:,} rows to {out}.")
     if isinstance(maker, AnswerColumns):
-        print(maker.decision.statement)
+        print("\n".join(filter(None, [maker.decision.statement, maker.decision.errors])))
 
 
 def _feature_columns(

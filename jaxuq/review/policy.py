@@ -12,13 +12,13 @@ from jaxuq.core.prediction import Prediction
 from jaxuq.functional.thresholds import (
     error_rate_threshold,
     rmse_threshold,
-    rows_for_error_rate,
-    rows_for_rmse,
 )
 from jaxuq.review.calibration import CalibrationSet
 from jaxuq.review.drift import differences
+from jaxuq.review.error_sides import count_sides, question_lines
 from jaxuq.review.risk import Assessment, Evidence, assess, gather_evidence
-from jaxuq.review.wording import listed, percent
+from jaxuq.review.shortfall import shortfall
+from jaxuq.review.wording import counted, listed, percent
 
 logger = logging.getLogger(__name__)
 
@@ -35,12 +35,15 @@ class Review:
             squared error. A row that goes under any policy has the greatest possible value.
         reason: Why it goes, or "".
         statement: What is promised, what that assumes, and how many answers go.
+        errors: Which way the model's wrong scores went on the calibration rows, and on which
+            questions. Empty where there are no such rows.
     """
 
     review: np.ndarray
     risk: np.ndarray
     reason: np.ndarray
     statement: str
+    errors: str = ""
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,8 @@ def apply_policy(policy: Policy, batch: Assessment, calibration: CalibrationSet 
         count + (f", {forced.sum():,} of them under any policy." if forced.any() else ".")
     )
     greatest = max(evidence.worst.max(initial=1.0), batch.risk[~forced].max(initial=0.0))
-    return Review(review, np.where(forced, greatest, batch.risk), reason, " ".join(sentences))
+    risk, errors = np.where(forced, greatest, batch.risk), _error_sides(batch, groups, review)
+    return Review(review, risk, reason, " ".join(sentences), errors)
 
 
 # The batch's row numbers and the calibration rows of each promise; None is all questions.
@@ -183,9 +187,17 @@ def _keep_promise(
         whose, example = "every answer goes to review", ""
         if failed != [None]:
             whose, example = f"all answers to question {listed(failed)} go to review", "For one, "
+        why = shortfall(
+            groups[failed[0]][1],
+            failed[0],
+            policy.max_error_rate,
+            policy.max_rmse,
+            policy.confidence,
+        )
         sentences.append(
-            f"The calibration rows cannot show with {percent(policy.confidence)} confidence that "
-            f"{claim}, so {whose}. {example}{_shortfall(policy, groups[failed[0]][1], failed[0])}"
+            f"No promise: {whose}. The calibration rows, which are marked answers that were kept "
+            f"aside to test the model, cannot show with {percent(policy.confidence)} confidence "
+            f"that {claim}. {example}{why}"
         )
     return thresholds, sentences
 
@@ -200,38 +212,6 @@ def _threshold(policy: Policy, rows: Evidence) -> float:
     return rmse_threshold(rows.risk, rows.loss, policy.max_rmse, policy.confidence, worst=worst)
 
 
-def _shortfall(policy: Policy, rows: Evidence, question: str | None) -> str:
-    """How many calibration rows the promise would take."""
-    owner = "The model" if question is None else f"question {listed([question])}"
-    has = f"{owner} has {len(rows.risk):,} calibration rows"
-    advice = " Add rows with `jaxuq calibrate`, or ask for less."
-    if policy.max_rmse is not None:
-        # With no rows the scale is unknown here, and one step is the least it can span.
-        worst = max(rows.worst.max(initial=0.0) or 1.0, policy.max_rmse**2)
-        needed = rows_for_rmse(policy.max_rmse, policy.confidence, worst=worst)
-        if needed > len(rows.risk):
-            return f"{has}, and it takes at least {needed:,}.{advice}"
-        return (
-            f"{has}; {needed:,} would do without errors, but its surest scores have some.{advice}"
-        )
-    rate = policy.max_error_rate
-    assert rate is not None
-    needed = rows_for_error_rate(rate, policy.confidence)
-    said = f"{has}, and it takes at least {needed:,} accepted ones without an error"
-    # The surest quarter gives a steadier estimate than whichever cut happens to look best.
-    surest = np.argsort(rows.risk)[: max(needed, len(rows.risk) // 4)]
-    if len(surest) < needed or np.isinf(rows.risk[surest]).any():
-        return f"{said}.{advice}"
-    observed = rows.loss[surest].mean()
-    said += f". Of its {len(surest):,} surest, {observed:.1%} are wrong"
-    if observed >= rate:
-        return f"{said}, so more rows are unlikely to help."
-    growth = rows_for_error_rate(rate, policy.confidence, observed) / len(surest)
-    # A sample that only just passes on average fails half the time, so ask for twice that.
-    total = math.ceil(2 * max(growth, 1) * len(rows.risk) / 10) * 10
-    return f"{said}; at that rate it would take about {total:,} rows.{advice}"
-
-
 def _estimate(accepted_risk: np.ndarray, share: float, forced_share: float) -> str:
     said = f"Reviewing the riskiest {percent(share)} promises nothing"
     if len(accepted_risk):
@@ -241,6 +221,28 @@ def _estimate(accepted_risk: np.ndarray, share: float, forced_share: float) -> s
     return (
         said + "." + " More than that share must go under any policy." * bool(forced_share > share)
     )
+
+
+def _error_sides(batch: Assessment, groups: _Groups, review: np.ndarray) -> str:
+    """New answers have no human score, so calibration rows that are as sure stand in for them."""
+    parts = []
+    for members, rows in groups.values():
+        accepted = batch.risk[members][~review[members]]
+        # Where nothing is accepted, the model's errors as a whole are still worth knowing.
+        limit = np.inf if review.all() else accepted.max(initial=-np.inf)
+        parts.append(rows.rows(np.isfinite(rows.risk) & (rows.risk <= limit)))
+    if not any(len(part.risk) for part in parts):
+        return ""
+    rows = Evidence(*map(np.concatenate, zip(*parts, strict=True)))
+    sides = count_sides(rows.errors)
+    which = "" if review.all() else " as sure as the accepted answers"
+    said = f"On the {counted(len(rows.risk), 'calibration row')}{which}, "
+    if not sides.wrong:
+        return said + "no score was wrong."
+    said += f"the wrong scores were {sides}."
+    names = np.unique(rows.question).tolist()
+    by_question = {name: count_sides(rows.errors[rows.question == name]) for name in names}
+    return "\n".join([said, *question_lines(by_question)]) if any(names) else said
 
 
 def _warn_of_drift(batch: Assessment, groups: _Groups) -> None:

@@ -33,6 +33,7 @@ class Evidence(NamedTuple):
     worst: np.ndarray  # The greatest loss that the row's scales allow.
     novelty: np.ndarray
     question: np.ndarray
+    errors: np.ndarray  # `[row, item]`: the machine's score less the person's, or NaN.
 
     def rows(self, index: np.ndarray) -> "Evidence":
         return Evidence(*(array[index] for array in self))
@@ -76,6 +77,7 @@ def gather_evidence(calibration: CalibrationSet | None, *, squared: bool) -> Evi
     errors = np.nan_to_num(calibration.targets - prediction.score)
     # Thirds and tenths differ from their levels in the last digits.
     errors[np.abs(errors) < (levels[..., 1] - levels[..., 0]) / 2] = 0.0
+    signed = np.where(marked & predicted, -errors, np.nan)
     if squared:
         spans = np.nan_to_num(np.fmax.reduce(levels, axis=-1) - levels[..., 0])
         errors, items = np.minimum(np.abs(errors), spans), marked.sum(axis=1).clip(min=1)
@@ -88,7 +90,8 @@ def gather_evidence(calibration: CalibrationSet | None, *, squared: bool) -> Evi
     asked = np.zeros((len(names), marked.shape[1]), bool)
     np.logical_or.at(asked, question, marked)
     complete = (marked == asked[question]).all(axis=1) & marked.any(axis=1)
-    return Evidence(risk, loss, worst, _novelty(prediction), calibration.questions).rows(complete)
+    evidence = Evidence(risk, loss, worst, _novelty(prediction), calibration.questions, signed)
+    return evidence.rows(complete)
 
 
 def _item_risk(prediction: Prediction, squared: bool) -> np.ndarray:

@@ -115,3 +115,28 @@ def test_a_batch_unlike_the_calibration_rows_is_warned_of(simulate, caplog):
 def test_a_senseless_policy_is_refused(simulate, policy):
     with pytest.raises(InputError, match="--" + next(iter(policy)).replace("_", "-")):
         decide(simulate(3)[0], None, **policy)
+
+
+def test_errors_are_divided_by_side_and_question(simulate):
+    prediction, _ = simulate(40)
+    prediction.score[:] = 1.0
+    human = np.array([0] * 5 + [1] * 15 + [0, 2, 2] + [1] * 17)
+    prediction.p_error[:, 0] = [0.9] + [0.1] * 39
+    questions = ["a"] * 20 + ["b"] * 20
+    calibration = CalibrationSet(prediction, human, questions)
+    assert decide(prediction, calibration, questions, review_share=0.02).errors.splitlines() == [
+        "On the 39 calibration rows as sure as the accepted answers, the wrong scores were 5 too "
+        "high and 2 too low.",
+        "  Question a: 4 too high and 0 too low, of 19",
+        "  Question b: 1 too high and 2 too low, of 20",
+    ]
+    assert "6 too high" in decide(prediction, calibration, questions, review_share=1).errors
+
+
+def test_a_refusal_never_reads_as_a_pass(simulate):
+    prediction, _ = simulate(60)
+    prediction.p_error[:, 0] = [0.001] * 22 + [0.0010001] * 38
+    human = prediction.score + (np.arange(60) >= 40)[:, None]
+    said = decide(prediction, CalibrationSet(prediction, human), max_error_rate=0.1).statement
+    assert said.startswith("No promise: every answer goes to review.")
+    assert ("too few" in said, "0.0%" in said.replace("100.0%", "")) == (True, False)
