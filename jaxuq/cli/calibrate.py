@@ -26,7 +26,7 @@ def calibrate(
     from jaxuq.estimators.batch import model_columns
     from jaxuq.estimators.loading import load_model
     from jaxuq.estimators.storage import check_replaceable
-    from jaxuq.review.queue import KEY
+    from jaxuq.review.keys import KEY
 
     check_writable(out, overwrite=overwrite, folder=True)
     check_replaceable(out)

@@ -57,7 +57,7 @@ def demo(
     predict_file(maker, _EXAMPLE / "new.csv", scored, overwrite=overwrite)
     _show_kinds(read_table(scored))
     print(f"\n{maker.decision.statement}\n")
-    export_queue(scored, queue, audit=10, overwrite=overwrite)
+    export_queue(scored, queue, audit=10, ignore_scores=True, overwrite=overwrite)
     marked = read_marked_file(scored, ["score"], raters=["second_score"], subgroups=["group"])
     write_page(report, evaluate_marked(marked), overwrite=overwrite)
     print(f"Model:   {model}\nScores:  {scored}\nQueue:   {queue}\nReport:  {report}")

@@ -13,7 +13,16 @@ app = Typer(
     rich_markup_mode=None,
 )
 
-PredictionsFile = Annotated[Path, Argument(help="A table that `jaxuq predict` wrote.")]
+PredictionsFile = Annotated[
+    Path, Argument(help="A table that `jaxuq predict` or an earlier `review merge` wrote.")
+]
+IgnoreScores = Annotated[
+    bool,
+    Option(
+        "--ignore-scores",
+        help="Set aside the scores that the table has already, if only `evaluate` needs them.",
+    ),
+]
 
 
 @app.command()
@@ -21,6 +30,11 @@ def export(
     predictions: PredictionsFile,
     out: Annotated[Path, Option(metavar="QUEUE", help="The file for markers: .xlsx or .csv.")],
     audit: Annotated[int, Option(metavar="N", help="Mix in N accepted answers at random.")] = 0,
+    markers: Annotated[
+        int | None,
+        Option(metavar="N", help="Share the queue out by question, as QUEUE-1 to QUEUE-N."),
+    ] = None,
+    ignore_scores: IgnoreScores = False,
     show_scores: Annotated[
         bool, Option("--show-scores", help="Show markers the machine's scores and reasons.")
     ] = False,
@@ -28,7 +42,7 @@ def export(
     sheet: Sheet = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write the answers that need a person, riskiest first."""
+    """Write the answers that still need a person, riskiest first."""
     from jaxuq.review.queue import export_queue
 
     print(
@@ -36,6 +50,8 @@ def export(
             predictions,
             out,
             audit=audit,
+            markers=markers,
+            ignore_scores=ignore_scores,
             show_scores=show_scores,
             encoding=encoding,
             sheet=sheet,
@@ -47,13 +63,29 @@ def export(
 @app.command()
 def merge(
     predictions: PredictionsFile,
-    queue: Annotated[Path, Argument(help="The markers' file; --encoding and --sheet are for it.")],
+    queues: Annotated[
+        list[Path],
+        Argument(
+            metavar="QUEUE...", help="The markers' files; --encoding and --sheet are for them."
+        ),
+    ],
     out: Annotated[Path, Option(metavar="FILE", help="The table of final scores to write.")],
+    ignore_scores: IgnoreScores = False,
     encoding: Encoding = "utf-8",
     sheet: Sheet = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Join the markers' scores with the machine's. A person's score always wins."""
-    from jaxuq.review.merge import merge_queue
+    from jaxuq.review.merge import merge_queues
 
-    print(merge_queue(predictions, queue, out, encoding=encoding, sheet=sheet, overwrite=overwrite))
+    print(
+        merge_queues(
+            predictions,
+            queues,
+            out,
+            ignore_scores=ignore_scores,
+            encoding=encoding,
+            sheet=sheet,
+            overwrite=overwrite,
+        )
+    )

@@ -12,6 +12,7 @@ from jaxuq.core.scale_book import ScaleBook
 from jaxuq.data.files import atomic_file
 
 FORMAT_VERSION = 1
+_OF_A_MERGE = ("merged", "ignores_scores", "marker_columns")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ class RunRecord:
         promise: None where no review policy was asked for.
         pooled: The questions whose ranges rest on other questions' calibration rows too.
         run: Ties a review queue to the predictions that it was made from.
+        merged: Whether `review merge` wrote the table.
+        ignores_scores: Whether that merge set aside the scores that the table had.
+        marker_columns: The columns in it that markers added to their queues.
     """
 
     columns: Columns
@@ -45,6 +49,9 @@ class RunRecord:
     promise: Promise | None = None
     pooled: list[str] = field(default_factory=list)
     run: str = field(default_factory=lambda: secrets.token_hex(4))
+    merged: bool = False
+    ignores_scores: bool = False
+    marker_columns: list[str] = field(default_factory=list)
 
 
 def record_path(table_path: str | Path) -> Path:
@@ -55,6 +62,8 @@ def write_run_record(table_path: str | Path, record: RunRecord) -> None:
     """Write the record beside its table. It replaces that of any earlier table of the name."""
     scales = {question: list(map(str, row)) for question, row in record.scales.items()}
     content = {"format_version": FORMAT_VERSION, **asdict(record), "scales": scales}
+    if not record.merged:  # So that the first release can still read a record of `predict`.
+        content = {name: value for name, value in content.items() if name not in _OF_A_MERGE}
     with atomic_file(record_path(table_path), overwrite=True) as temporary:
         temporary.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
 

@@ -4,7 +4,7 @@ import logging
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -209,6 +209,16 @@ class Table:
             header[at], cells[at] = [name], [column]
             types[at] = [known or column_type(map(cell_type, column))]
         return replace(self, header=header, cells=cells, types=types)
+
+    def without(self, names: Collection[str]) -> "Table":
+        """This table, less the columns with exactly these names."""
+        kept = [index for index, name in enumerate(self.header) if name not in names]
+        return replace(
+            self,
+            header=[self.header[index] for index in kept],
+            cells=[self.cells[index] for index in kept],
+            types=[self.types[index] for index in kept],
+        )
 
     def take(self, rows: Any) -> "Table":
         """The rows that a mask, a slice or a list of positions picks."""

@@ -10,6 +10,7 @@ from typing import Any
 from jaxuq.core.errors import InputError
 from jaxuq.data.cells import cell_text
 from jaxuq.data.files import atomic_file, check_writable
+from jaxuq.data.formats.opened_file import Choices
 from jaxuq.data.formats.suffixes import FORMATS, format_of
 from jaxuq.data.numerals import readings
 from jaxuq.data.tables import Table
@@ -23,15 +24,22 @@ def check_table_path(path: str | Path, *, overwrite: bool) -> None:
 
 
 def write_table(
-    path: str | Path, table: Table, *, overwrite: bool, spreadsheet_safe: bool = False
+    path: str | Path,
+    table: Table,
+    *,
+    overwrite: bool,
+    spreadsheet_safe: bool = False,
+    choices: Choices | None = None,
 ) -> None:
     """Write a whole table.
 
     `spreadsheet_safe` prepares a CSV or TSV file for opening in a spreadsheet: text that would
-    run as a formula gets an apostrophe before it. A workbook is always safe.
+    run as a formula gets an apostrophe before it. A workbook is always safe. In a workbook,
+    cells with `choices` accept no other value.
     """
-    options = {}
-    if spreadsheet_safe and FORMATS.get(Path(path).suffix.lower()) == "delimited":
+    kind = FORMATS.get(Path(path).suffix.lower())
+    options: dict[str, Any] = {"choices": choices} if kind == "workbook" else {}
+    if spreadsheet_safe and kind == "delimited":
         header, *cells = ([*map(_defused, column)] for column in [table.header, *table.cells])
         table = replace(table, header=header, cells=cells)
         # Without a byte-order mark, Excel takes UTF-8 for the local code page.

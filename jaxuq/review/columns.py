@@ -1,12 +1,17 @@
-"""The columns that `predict` adds to a table."""
+"""The columns that `predict` and `review merge` add to a table."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from jaxuq.core.prediction import Prediction
+from jaxuq.data.tables import Table
 
 REVIEW_COLUMNS = ("review", "review_risk", "review_reason")
+AUDIT = "random audit"
+# The values of `T_source`.
+HUMAN, MACHINE, UNMARKED, CONFLICT = "human", "machine", "unmarked", "conflict"
 
 
 def prediction_columns(
@@ -35,3 +40,17 @@ def prediction_columns(
         }
         columns |= {f"{target}_{name}": part for name, part in parts.items() if part is not None}
     return columns
+
+
+def score_sources(table: Table, name: str) -> np.ndarray | None:
+    """Who gave each score in a column, if `review merge` wrote it. Otherwise None.
+
+    That is `T_final`, or `T` where someone has renamed it so.
+    """
+    target = re.sub(r"(?i)[_ ]final$", "", name.strip())
+    is_the_tables_own = target == name.strip() and table.find(f"{target}_final")
+    if is_the_tables_own or not (table.find(name) and table.find(f"{target}_source")):
+        return None
+    sources = [text.strip().lower() for text in table.texts(f"{target}_source")]
+    known = set(sources) <= {HUMAN, MACHINE, UNMARKED, CONFLICT, ""}
+    return np.array(sources, str) if known else None

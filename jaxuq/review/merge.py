@@ -1,135 +1,122 @@
 """Markers' scores and the machine's, joined into final scores."""
 
-import math
-import re
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy.special import betaincinv
 
 from jaxuq.core.errors import InputError
-from jaxuq.data.run_record import write_run_record
-from jaxuq.data.tables import Table, read_table
+from jaxuq.data.run_record import read_run_record, write_run_record
 from jaxuq.data.writing import check_table_path, write_table
-from jaxuq.review.queue import AUDIT, KEY, Predictions
-from jaxuq.review.wording import listed, percent
+from jaxuq.review.audit import audit_summary
+from jaxuq.review.columns import CONFLICT, HUMAN, MACHINE, UNMARKED
+from jaxuq.review.conflicts import write_conflicts
+from jaxuq.review.filled_queue import take_in_queue
+from jaxuq.review.marking import Marking, Outcome
+from jaxuq.review.predictions import Predictions
+from jaxuq.review.wording import counted, listed
 
 
-def merge_queue(
+def merge_queues(
     predictions: Path,
-    queue: Path,
+    queues: Sequence[Path],
     out: Path,
     *,
+    ignore_scores: bool = False,
     encoding: str = "utf-8",
     sheet: str | None = None,
     overwrite: bool = False,
 ) -> str:
-    """Write the predictions with `T_final` and `T_source`. Returns a summary to print.
+    """Write the predictions with `T_final`, `T_source` and `T_marks`. Returns a summary to print.
 
-    `encoding` and `sheet` are the queue's, since that is the file that others save.
+    `predictions` may be the output of an earlier merge. `encoding` and `sheet` are the queues',
+    since those are the files that others save.
     """
-    if out.resolve() == queue.resolve():
-        raise InputError(f"The final scores cannot replace {queue}, which holds the markers' work.")
+    for queue in queues:
+        if out.resolve() == queue.resolve():
+            raise InputError(f"The final scores cannot replace {queue}, a marker's work.")
     check_table_path(out, overwrite=overwrite)
     run = Predictions.read(predictions)
-    targets = run.record.columns.targets
-    marked = read_table(queue, encoding=encoding, sheet=sheet, columns=[KEY, *targets])
-    keys = marked.labels(KEY).tolist()
-    rows = np.array([run.row_of(key.lower(), marked.where(i)) for i, key in enumerate(keys)], int)
-    _check_alignment(run, marked, rows)
-    human = np.stack([_marks(run, marked, rows, item) for item in range(len(targets))], axis=1)
-    machine = np.stack([run.table.numbers(f"{t}_pred", allow_missing=True) for t in targets], 1)
-    accepted = np.where(run.review[:, None], np.nan, machine)
-    final = np.where(np.isnan(human), accepted, human)
-    source = np.select([~np.isnan(human), ~np.isnan(accepted)], ["human", "machine"], "unmarked")
-    # An item that the model does not score for a question is not one of that question's.
-    source[np.isnan(final) & np.isnan(machine) & ~np.isnan(machine).all(axis=1, keepdims=True)] = ""
-    audited = np.isin(np.arange(len(final)), rows) & ~run.review
+    marking = Marking(run, ignore_scores=ignore_scores)
+    for queue in queues:
+        take_in_queue(marking, queue, encoding=encoding, sheet=sheet)
+    marking.add_table_scores()
+    outcome = marking.outcome()
+    table, record = marking.merged(outcome, overwrite=overwrite)
+    replaces = out.exists() and out.resolve() != predictions.resolve()
+    corrections = _compare_with_earlier_merge(marking, out) if replaces else []
 
-    added: dict[str, np.ndarray] = {}
-    for item, target in enumerate(targets):
-        added |= {f"{target}_final": final[:, item], f"{target}_source": source[:, item]}
-    table = run.table.with_columns(added, overwrite=overwrite)
-    reasons = np.where(audited, AUDIT, table.texts("review_reason"))
-    write_table(
-        out, table.with_columns({"review_reason": reasons}, overwrite=True), overwrite=overwrite
-    )
-    write_run_record(out, run.record)
-
-    counts = {name: (source == name).sum() for name in ("human", "machine", "unmarked")}
-    lines = [
-        f"Wrote {len(table):,} rows to {out}: {counts['human']:,} scores from a person, "
-        f"{counts['machine']:,} from the machine and {counts['unmarked']:,} unmarked."
-    ]
-    if (waiting := np.flatnonzero((source == "unmarked").any(axis=1))).size:
-        places = listed([table.lines[row] for row in waiting], most=30)
-        lines.append(f"Still unmarked: {table.place.format(places)}{predictions}.")
-    if audited.any():
-        lines.append(_audit(run, human[audited], machine[audited]))
+    write_table(out, table, overwrite=overwrite)
+    write_run_record(out, record)
+    lines = _counts(marking, outcome, out) + corrections
+    if (outcome.source == CONFLICT).any():
+        path, count = write_conflicts(marking, outcome, out)
+        command = [
+            "jaxuq",
+            "review",
+            "merge",
+            str(out),
+            str(path),
+            "--out",
+            str(out),
+            "--overwrite",
+        ]
+        lines.append(
+            f"Marks differ for {counted(count, 'answer')}. Fill in the deciding scores in {path}, "
+            f"then run: {shlex.join(command)}"
+        )
+    if marking.audited.any():
+        lines.append(audit_summary(run, outcome.human, marking.audited))
     return "\n".join(lines)
 
 
-def _marks(run: Predictions, marked: Table, rows: np.ndarray, item: int) -> np.ndarray:
-    """One target's human scores by row of the predictions; NaN where there is none."""
-    target = run.record.columns.targets[item]
-    given = marked.numbers(target, allow_missing=True)
-    human = np.full(len(run.table), np.nan)
-    for line in np.flatnonzero(~np.isnan(given)).tolist():
-        row, score = rows[line], given[line]
-        where = f"In {marked.where(line)}, column {target!r}: {score:g}"
-        if scale := run.scale(row, item):
-            if not scale.holds(score):
-                raise InputError(f"{where} is not on the scale {scale}.")
-            score = scale.snap(score)
-        if not np.isnan(human[row]) and human[row] != score:
-            raise InputError(f"{where} differs from the {human[row]:g} given to it further up.")
-        human[row] = score
-    return human
+def _compare_with_earlier_merge(marking: Marking, out: Path) -> list[str]:
+    """`out` may hold marks from queues that were not given this time.
+
+    Dropping one is refused. A mark that has changed is taken for a correction, and reported.
+    """
+    try:
+        record = read_run_record(out)
+        if record is None or record.run != marking.run.record.run:
+            return []
+        earlier = Marking(Predictions.read(out))
+    except InputError:
+        return []  # It is not a table that this merge could have gone on from.
+    table, dropped, changed = earlier.run.table, set[int](), set[int]()
+    for before, now in zip(earlier.given, marking.given, strict=True):
+        for row, marks in before.items():
+            if {mark.name for mark in marks} - {mark.name for mark in now.get(row, ())}:
+                is_correction = len(marks) == 1 and now.get(row)
+                (changed if is_correction else dropped).add(table.lines[row])
+    if dropped:
+        raise InputError(
+            f"{out} holds marks that these queues do not, so it was left as it was: see "
+            f"{table.place.format(listed(sorted(dropped)))}that file. To add to them, give {out} "
+            f"in place of {marking.run.table.source}. To do without them, choose another --out."
+        )
+    places = table.place.format(listed(sorted(changed), most=30))
+    return [f"New marks replaced those in {places}the earlier {out}."] if changed else []
 
 
-def _check_alignment(run: Predictions, marked: Table, rows: np.ndarray) -> None:
-    """Sorting only some columns puts keys beside other answers, and marks on other students."""
-    name = marked.find(run.record.columns.text or "")
-    if name is None:
-        return
-    exported = [_gist(run.texts[row]) for row in rows]
-    # A spreadsheet rewrites answers such as 007 or 1/2, so only a match elsewhere counts.
-    known = {gist for gist in exported if len(gist) > 8}
-    for line, gist in enumerate(map(_gist, marked.texts(name))):
-        if gist != exported[line] and gist in known:
-            raise InputError(
-                f"In {marked.where(line)}, the answer is not the one that its {KEY} belongs to. "
-                "Some columns were sorted without the others."
-            )
-
-
-def _gist(text: str) -> str:
-    return re.sub(r"\W", "", text)
-
-
-def _audit(run: Predictions, human: np.ndarray, machine: np.ndarray) -> str:
-    complete = (~np.isnan(human) | np.isnan(machine)).all(axis=1)
-    count, open_rows = int(complete.sum()), int((~complete).sum())
-    if not count:
-        return f"Audit: none of its {open_rows:,} answers is marked yet."
-    errors = human[complete] - machine[complete]
-    wrong = int((np.abs(errors) > 1e-6).any(axis=1).sum())
-    # Clopper and Pearson's exact interval.
-    low = betaincinv(wrong, count - wrong + 1, 0.05) if wrong else 0.0
-    high = betaincinv(wrong + 1, count - wrong, 0.95) if wrong < count else 1.0
-    said = (
-        f"Audit: {wrong:,} of {count:,} accepted answers had a wrong score, an error rate of "
-        f"{wrong / count:.1%} (90% interval {low:.1%} to {high:.1%})."
-    )
-    promise = run.record.promise
-    if promise and promise.max_error_rate is not None:
-        verdict = "is within"
-        if low > promise.max_error_rate:
-            verdict = "is above, by more than chance explains,"
-        elif wrong / count > promise.max_error_rate:
-            verdict = "is above, though within chance of,"
-        said += f" That {verdict} the promised {percent(promise.max_error_rate)}."
-    elif promise and promise.max_rmse is not None:
-        rmse = math.sqrt(np.nanmean(np.square(errors), axis=1).mean() * (~run.review).mean())
-        said += f" It puts the final RMSE at {rmse:.3g}; the promise was {promise.max_rmse:g}."
-    return said + f" {open_rows:,} audit answers are not marked yet." * bool(open_rows)
+def _counts(marking: Marking, outcome: Outcome, out: Path) -> list[str]:
+    table, source = marking.run.table, outcome.source
+    counts = {name: int((source == name).sum()) for name in (HUMAN, MACHINE, UNMARKED, CONFLICT)}
+    lines = [
+        f"Wrote {counted(len(table), 'row')} to {out}: {counted(counts[HUMAN], 'score')} from a "
+        f"person, {counts[MACHINE]:,} from the machine and {counts[UNMARKED]:,} unmarked."
+    ]
+    if counts[CONFLICT]:
+        lines[0] += f" Another {counts[CONFLICT]:,} stay empty until a conflict is settled."
+    marks = [marks for given in marking.given for marks in given.values()]
+    if in_table := sum(any(mark.in_table for mark in of_row) for of_row in marks):
+        lines.append(f"Kept {counted(in_table, 'score')} that the table had already.")
+    if marking.ignores_scores:
+        lines.append("The table's own scores were set aside, as --ignore-scores asks.")
+    if (waiting := np.flatnonzero((source == UNMARKED).any(axis=1))).size:
+        places = listed([table.lines[row] for row in waiting], most=30)
+        lines.append(
+            f"Still unmarked: {table.place.format(places)}{table.source}. "
+            f"`jaxuq review export {out}` makes a queue of what is left."
+        )
+    return lines

@@ -1,88 +1,19 @@
-"""The file that markers fill in."""
+"""Choosing the answers that markers get, and sharing them out."""
 
-import hashlib
-import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
 from jaxuq.core.errors import InputError
-from jaxuq.core.scale import Scale
-from jaxuq.data.run_record import RunRecord, read_run_record, record_path
-from jaxuq.data.tables import Table, read_table
-from jaxuq.data.terminal import quoted
-from jaxuq.data.writing import check_table_path, write_table
+from jaxuq.data.scores import written_scores
+from jaxuq.data.writing import check_table_path
+from jaxuq.review.columns import AUDIT, CONFLICT, HUMAN, MACHINE, UNMARKED
+from jaxuq.review.marking import Marking, Outcome
+from jaxuq.review.predictions import Predictions
+from jaxuq.review.queue_table import queue_columns, write_queue
+from jaxuq.review.wording import counted, listed
 
-FORMAT_VERSION = 1
-KEY = "review_key"
-AUDIT = "random audit"
-# Format, run, row number and a digest of the row. No spreadsheet takes it for a number or date.
-_KEY = re.compile(r"jq(\d{1,9})-([0-9a-f]+)-(\d{1,12})-[0-9a-f]{4}")
-_ID_NAME = re.compile(r"(?i:(^|[_ -])id)$|[a-z]I[dD]$")
-
-
-@dataclass(frozen=True, eq=False)
-class Predictions:
-    """A table that `predict` wrote, with its run record."""
-
-    table: Table
-    record: RunRecord
-    review: np.ndarray
-    texts: list[str]
-    questions: np.ndarray
-
-    @classmethod
-    def read(cls, path: Path, *, encoding: str = "utf-8", sheet: str | None = None) -> Self:
-        record = read_run_record(path)
-        if record is None:
-            missing = record_path(path) if path.exists() else path
-            raise InputError(
-                f"{missing} does not exist. `jaxuq predict` writes a table and its "
-                ".jaxuq.json file; move or rename them together."
-            )
-        text, per = record.columns.text, record.columns.per
-        if text is None:
-            raise InputError(f"{path} comes from a model of numeric features, which has no review.")
-        table = read_table(
-            path, encoding=encoding, sheet=sheet, columns=[text, "review"], every_row=True
-        )
-        flags = np.strings.lower(table.labels("review"))
-        if (strays := np.flatnonzero(~np.isin(flags, ["true", "false"]))).size:
-            raise InputError(f"In {table.where(strays[0])}, 'review' is neither true nor false.")
-        questions = table.labels(per) if per else np.full(len(table), "")
-        return cls(table, record, flags == "true", table.texts(text), questions)
-
-    def scale(self, row: int, item: int) -> Scale | None:
-        """None for a question that the model has not seen."""
-        scales = self.record.scales.get(self.questions[row])
-        return scales[item] if scales else None
-
-    def key(self, row: int) -> str:
-        content = f"{row} {self.questions[row]} {self.texts[row]}".encode(errors="replace")
-        digest = hashlib.sha256(content).hexdigest()[:4]
-        return f"jq{FORMAT_VERSION}-{self.record.run}-{row + 1}-{digest}"
-
-    def row_of(self, key: str, where: str) -> int:
-        """The row that a queue's key stands for."""
-        source, parts = self.table.source, _KEY.fullmatch(key)
-        if not parts:
-            raise InputError(f"In {where}, the {KEY} {quoted(key)} is not as it was exported.")
-        if int(parts[1]) > FORMAT_VERSION:
-            raise InputError(f"The {KEY} in {where} is from a newer jaxuq. Upgrade to merge it.")
-        if parts[2] != self.record.run:
-            raise InputError(
-                f"The answer in {where} is from another run of `jaxuq predict` than {source}. "
-                "Merge it with the predictions that it was exported from."
-            )
-        row = int(parts[3]) - 1
-        if not 0 <= row < len(self.table) or self.key(row) != key:
-            raise InputError(
-                f"The {KEY} in {where} matches no row of {source}. One of them was edited, or "
-                "the predictions were sorted, after the export."
-            )
-        return row
+MAX_MARKERS = 1000
 
 
 def export_queue(
@@ -90,54 +21,120 @@ def export_queue(
     out: Path,
     *,
     audit: int = 0,
+    markers: int | None = None,
     show_scores: bool = False,
+    ignore_scores: bool = False,
     encoding: str = "utf-8",
     sheet: str | None = None,
     overwrite: bool = False,
 ) -> str:
-    """Write the answers for review, riskiest first, with `audit` accepted ones mixed in.
+    """Write the answers that still need a person, riskiest first, with an audit mixed in.
 
-    Returns a sentence that says what was written.
+    With several `markers`, the files are numbered: queue-1.xlsx, queue-2.xlsx and so on.
+    Returns a summary to print.
     """
     if audit < 0:
         raise InputError(f"--audit must be 0 or more, not {audit}.")
-    if out.resolve() == predictions.resolve():
-        raise InputError(f"The queue cannot replace {predictions}, which the merge needs.")
-    check_table_path(out, overwrite=overwrite)
+    if markers is not None and not 1 <= markers <= MAX_MARKERS:
+        raise InputError(f"--markers must be from 1 to {MAX_MARKERS:,}, not {markers}.")
+    paths = [out]
+    if markers and markers > 1:
+        paths = [out.with_stem(f"{out.stem}-{number + 1}") for number in range(markers)]
+    for path in paths:
+        if path.resolve() == predictions.resolve():
+            raise InputError(f"The queue cannot replace {predictions}, which the merge needs.")
+        check_table_path(path, overwrite=overwrite)
+
     run = Predictions.read(predictions, encoding=encoding, sheet=sheet)
+    marking = Marking(run, ignore_scores=ignore_scores)
+    marking.add_table_scores()
+    audit = min(audit, len(run.audit_order))
+    marking.audited[run.audit_order[:audit]] = True
+    outcome = marking.outcome()
+    is_open = np.isin(outcome.source, [UNMARKED, MACHINE]).any(axis=1)
+    is_open &= run.review | marking.audited
+    rows = _one_row_an_answer(run, is_open)
+
+    shares = share_out(rows, run.questions, markers) if markers else [rows]
+    reasons = run.table.texts("review_reason")
+    for path, share in zip(paths, shares, strict=True):
+        keys = [
+            run.key(row)._replace(audit=audit, ignores_scores=marking.ignores_scores)
+            for row in share
+        ]
+        beside = {"pred": _machine_scores(run, share)} if show_scores else {}
+        columns = queue_columns(run, keys, outcome.human[share], beside)
+        if show_scores:  # The reason would tell markers which answers the machine was sure of.
+            columns["review_reason"] = [reasons[row] if run.review[row] else AUDIT for row in share]
+        write_queue(path, run, keys, columns, overwrite=overwrite)
+    return _summary(marking, outcome, is_open, dict(zip(paths, shares, strict=True)))
+
+
+def share_out(rows: np.ndarray, questions: np.ndarray, markers: int) -> list[np.ndarray]:
+    """Each marker's rows, a question at a time and otherwise in the given order.
+
+    A question goes to one marker whole, unless there are more markers than questions.
+    """
+    names, sizes = np.unique(questions[rows], return_counts=True)
+    parts = np.ones(len(names), int)
+    for _ in range(markers - len(names) if len(names) else 0):
+        parts[np.argmax(sizes / parts)] += 1
+    # Dealt like cards, so that each part has its share of the riskiest answers.
+    piles = [
+        rows[questions[rows] == name][start::count]
+        for name, count in zip(names, parts, strict=True)
+        for start in range(count)
+    ]
+    shares: list[list[int]] = [[] for _ in range(markers)]
+    for pile in sorted(piles, key=len, reverse=True):
+        min(shares, key=len).extend(pile)
+    return [np.array(share, int) for share in shares]
+
+
+def _one_row_an_answer(run: Predictions, is_open: np.ndarray) -> np.ndarray:
+    """Every export picks the same row for an answer, so that two markers' marks for it meet."""
     riskiest = np.argsort(-run.table.numbers("review_risk"), kind="stable")
-    sent = riskiest[run.review[riskiest]]
-    # Seeded by the run, so that exporting again cannot fish for a kinder sample.
-    generator = np.random.default_rng(list(run.record.run.encode()))
-    audited = generator.permutation(np.flatnonzero(~run.review))[:audit]
-    rows = np.insert(sent, generator.integers(len(sent) + 1, size=len(audited)), audited)
-    queue = Table.from_columns(_queue_columns(run, rows, show_scores))
-    write_table(out, queue, overwrite=overwrite, spreadsheet_safe=True)
-    return (
-        f"Wrote {len(rows):,} answers to {out}: {len(sent):,} for review and {len(audited):,} "
-        f"for the audit. Markers fill in {', '.join(map(repr, run.record.columns.targets))}."
-    )
+    wanted = np.concatenate([riskiest[run.review[riskiest]], run.audit_order])
+    wanted = wanted[is_open[wanted]]
+    rows = wanted[np.sort(np.unique(run.answer[wanted], return_index=True)[1])]
+    sent, audited = rows[run.review[rows]], rows[~run.review[rows]]
+    generator = np.random.default_rng([len(sent), *run.record.run.encode()])
+    return np.insert(sent, generator.integers(len(sent) + 1, size=len(audited)), audited)
 
 
-def _queue_columns(run: Predictions, rows: np.ndarray, show_scores: bool) -> dict[str, list]:
-    """Other columns stay out, since they may hold earlier marks or say who the student is."""
-    names, table = run.record.columns, run.table.take(rows)
-    ids = [n for n in table.header if _ID_NAME.search(n) and table.header.count(n) == 1]
-    shown = [*ids, *filter(None, (names.per, names.reference, names.text))]
-    columns: dict[str, list] = {KEY: [run.key(row) for row in rows]}
-    columns |= {table.name(name): table.texts(name) for name in shown}
-    for item, target in enumerate(names.targets):
-        columns[target] = [None] * len(rows)
-        columns[f"{target}_scale"] = [_described(run.scale(row, item)) for row in rows]
-        if show_scores:
-            columns[f"{target}_pred"] = list(table.numbers(f"{target}_pred", allow_missing=True))
-    if show_scores:  # The reason would tell markers which answers the machine was sure of.
-        columns["review_reason"] = list(
-            np.where(run.review[rows], table.texts("review_reason"), AUDIT)
+def _machine_scores(run: Predictions, rows: np.ndarray) -> list[np.ndarray]:
+    pairs = zip(run.machine[rows].T, run.scales, strict=True)
+    return [written_scores(scores, run.questions[rows], scale) for scores, scale in pairs]
+
+
+def _summary(
+    marking: Marking, outcome: Outcome, is_open: np.ndarray, files: dict[Path, np.ndarray]
+) -> str:
+    run, rows = marking.run, np.concatenate(list(files.values()))
+    sent = int(run.review[rows].sum())
+    targets = ", ".join(map(repr, run.targets))
+    where = next(iter(files)) if len(files) == 1 else f"{len(files)} files"
+    lines = [
+        f"Wrote {counted(len(rows), 'answer')} to {where}: {sent:,} for review and "
+        f"{len(rows) - sent:,} for the audit. Markers fill in {targets}."
+    ]
+    for path, share in files.items() if len(files) > 1 else ():
+        line = f"  {path}: {counted(len(share), 'answer')}"
+        if names := list(filter(None, dict.fromkeys(run.questions[share].tolist()))):
+            line += f", to question {listed(names, most=5)}"
+        lines.append(line)
+    if is_open.sum() > len(rows):
+        lines.append(f"Identical answers are listed once, so these cover {is_open.sum():,} rows.")
+    done = (run.review | marking.audited) & ~is_open & (outcome.source == HUMAN).any(axis=1)
+    if done.any():
+        lines.append(f"Left out {counted(done.sum(), 'row')} that a person has scored already.")
+        if any(
+            mark.in_table for given in marking.given for marks in given.values() for mark in marks
+        ):
+            lines[-1] += f" If {targets} is only there for `evaluate`, give --ignore-scores."
+    if conflicts := int((outcome.source == CONFLICT).any(axis=1).sum()):
+        lines.append(
+            f"Left out {counted(conflicts, 'row')} whose marks differ. "
+            "`jaxuq review merge` writes those to a file of conflicts."
         )
-    return columns
-
-
-def _described(scale: Scale | None) -> str:
-    """In words, because a spreadsheet reads 0:3:1 as a time and 1-6 as a date."""
-    return f"from {scale.low:g} to {scale.high:g} in steps of {scale.step:g}" if scale else ""
+    return "\n".join(lines)

@@ -60,7 +60,7 @@ def test_answers_go_from_predict_through_review_to_final_scores(cli, scorer, tmp
     assert scored.score_pred.between(scored.score_low, scored.score_high).all()
     assert read_run_record(out).method == "ensemble"
 
-    assert cli("review", "export", out, "--out", queue, "--audit", 5).status == 0
+    assert cli("review", "export", out, "--out", queue, "--audit", 5, "--ignore-scores").status == 0
     marked = read(queue)
     marked["score"] = given.set_index("id").score[marked.id].to_numpy()
     marked.to_csv(queue, index=False)

@@ -17,7 +17,7 @@ from jaxuq.data.run_record import read_run_record, record_path
 from jaxuq.estimators import batch
 from jaxuq.estimators.answer_columns import AnswerColumns
 from jaxuq.review.calibration import CalibrationSet
-from jaxuq.review.merge import merge_queue
+from jaxuq.review.merge import merge_queues
 from jaxuq.review.policy import Policy
 from jaxuq.review.queue import export_queue
 
@@ -56,7 +56,7 @@ def write(path, rows, encoding="utf-8", **options):
 
 def answers(path, rows=ROWS):
     texts = (f"=1+1, café answer {row}" for row in range(rows))
-    return write(path, [{"id": f"{i:03}", "answer": t, "score": "2"} for i, t in enumerate(texts)])
+    return write(path, [{"id": f"{i:03}", "answer": t, "name": "Ann"} for i, t in enumerate(texts)])
 
 
 def score_file(scorer, data, out, policy=None):
@@ -139,7 +139,7 @@ def test_a_sorted_half_filled_queue_saved_by_excel_merges(scorer, predictions, q
         row["id"] = int(row["id"])
         row["score"] = "" if row["id"] == skipped else f"{abs(scorer.human[row['id'], 0]):.0f},0"
     write(queue, rows, "cp1252", delimiter=";")
-    summary = merge_queue(predictions, queue, tmp_path / "final.csv", encoding="cp1252")
+    summary = merge_queues(predictions, [queue], tmp_path / "final.csv", encoding="cp1252")
     final, queued = read(tmp_path / "final.csv"), {row["id"] for row in rows}
     for number, row in enumerate(final):
         expected = ("machine", float(row["score_pred"]))
@@ -162,7 +162,7 @@ def test_a_workbook_keeps_text_as_text_and_merges(predictions, tmp_path):
         assert (answer.data_type, answer.value[:4]) == ("s", "=1+1")
         score.value = 3
     book.save(path)
-    assert "more than chance" in merge_queue(predictions, path, tmp_path / "final.csv")
+    assert "more than chance" in merge_queues(predictions, [path], tmp_path / "final.csv")
     people = [row for row in read(tmp_path / "final.csv") if row["score_source"] == "human"]
     assert [float(row["score_final"]) for row in people] == [3] * (book.active.max_row - 1)
 
@@ -170,19 +170,18 @@ def test_a_workbook_keeps_text_as_text_and_merges(predictions, tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda rows: rows[1].update(score="4"), "line 3 .* 4 is not on the scale 0:3:1"),
+        (lambda rows: rows[1].update(score="4"), "line 3 .*'4' is not on the scale 0:3:1"),
         (lambda rows: rows[1].update(score="1.5"), "not on the scale"),
         (lambda rows: rows[1].update(score="two"), "'two' is not a number"),
         (lambda rows: rows[1].update(review_key=""), "not as it was exported"),
         (lambda rows: rows[1].update(review_key="jq2" + rows[1]["review_key"][3:]), "newer"),
         (lambda rows: rows[1].update(answer=rows[2]["answer"]), "sorted without the others"),
-        (lambda rows: rows.extend([rows[0] | {"score": s} for s in "12"]), "differs from the 1"),
     ],
 )
 def test_a_faulty_queue_is_refused(predictions, queue, tmp_path, edit, message):
     edit(rows := read(queue))
     with pytest.raises(InputError, match=message):
-        merge_queue(predictions, write(queue, rows), tmp_path / "final.csv")
+        merge_queues(predictions, [write(queue, rows)], tmp_path / "final.csv")
     assert not (tmp_path / "final.csv").exists()
 
 
@@ -190,11 +189,11 @@ def test_a_queue_fits_only_the_predictions_it_came_from(scorer, predictions, que
     other, final = tmp_path / "other.csv", tmp_path / "final.csv"
     score_file(scorer, tmp_path / "new.csv", other)
     with pytest.raises(InputError, match="another run"):
-        merge_queue(other, queue, final)
+        merge_queues(other, [queue], final)
     with pytest.raises(InputError, match="predictions were sorted"):
-        merge_queue(write(predictions, read(predictions)[::-1]), queue, final)
+        merge_queues(write(predictions, read(predictions)[::-1]), [queue], final)
     with pytest.raises(InputError, match=re.escape("moved.csv.jaxuq.json does not exist")):
-        merge_queue(shutil.copy(other, tmp_path / "moved.csv"), queue, final)
+        merge_queues(shutil.copy(other, tmp_path / "moved.csv"), [queue], final)
     for content, message in (
         ('{"format_version": 2}', "newer"),
         ("{", "damaged"),
@@ -202,7 +201,7 @@ def test_a_queue_fits_only_the_predictions_it_came_from(scorer, predictions, que
     ):
         record_path(other).write_text(content)
         with pytest.raises(InputError, match=message):
-            merge_queue(other, queue, final)
+            merge_queues(other, [queue], final)
 
 
 def test_an_empty_queue_leaves_the_machine_scores(scorer, tmp_path):
@@ -210,5 +209,5 @@ def test_an_empty_queue_leaves_the_machine_scores(scorer, tmp_path):
     predictions, queue, final = (tmp_path / name for name in ("p.xlsx", "q.xlsx", "f.csv"))
     score_file(scorer, answers(tmp_path / "new.csv"), predictions)
     export_queue(predictions, queue)
-    merge_queue(predictions, queue, final)
+    merge_queues(predictions, [queue], final)
     assert {row["score_source"] for row in read(final)} == {"machine"}

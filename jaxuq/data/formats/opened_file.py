@@ -1,10 +1,12 @@
 """What passes between a file format and a table."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 # A row's number in the file, and one cell a column.
 Row = tuple[int, Sequence[Any]]
+# By column, the values that each row's cell accepts.
+Choices = Mapping[str, Sequence[tuple[Any, ...]]]
 # Takes a chunk's header, column types and rows.
 WriteRows = Callable[[list[str], list[Any], Iterable[Sequence[Any]]], None]
 

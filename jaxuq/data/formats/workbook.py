@@ -21,7 +21,8 @@ from openpyxl.writer.excel import ExcelWriter
 
 from jaxuq.core.errors import InputError
 from jaxuq.data.cells import cell_text, cell_type, column_type
-from jaxuq.data.formats.opened_file import OpenedFile, Row, WriteRows
+from jaxuq.data.formats.cell_choices import restrict_column
+from jaxuq.data.formats.opened_file import Choices, OpenedFile, Row, WriteRows
 from jaxuq.data.formats.sheet_cells import Cells, SheetReader, stray_cells
 from jaxuq.data.header import SEARCHED_ROWS, count_named, filled_width, find_header, name_key
 from jaxuq.data.terminal import listed
@@ -118,7 +119,8 @@ def _listed(titles: Iterable[str]) -> str:
 
 
 @contextmanager
-def writer(path: Path) -> Iterator[WriteRows]:
+def writer(path: Path, *, choices: Choices | None = None) -> Iterator[WriteRows]:
+    """With `choices`, the sheet is a form: those cells accept only their values."""
     book = openpyxl.Workbook(write_only=True)
     page = book.create_sheet("Sheet1")
     written = 0
@@ -132,6 +134,10 @@ def writer(path: Path) -> Iterator[WriteRows]:
             )
         if not written:
             page.freeze_panes = "A2"
+            for name, allowed in (choices or {}).items():
+                restrict_column(page, header.index(name) + 1, allowed)
+            if choices:  # Sorting by the filter's buttons moves whole rows.
+                page.auto_filter.ref = f"A1:{get_column_letter(len(header))}{len(lines)}"
             for index, column in enumerate(zip(*lines[:200], strict=True), 1):
                 longest = max(len(cell) if isinstance(cell, str) else 8 for cell in column)
                 width = min(longest, _WIDEST_COLUMN) + 3
