@@ -1,5 +1,7 @@
 """`jaxuq demo`."""
 
+import shutil
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -55,27 +57,35 @@ def demo(
     # The example has too few calibration rows for a promise about the error rate.
     maker = AnswerColumns(scorer, Policy(review_share=0.3))
     predict_file(maker, _EXAMPLE / "new.csv", scored, overwrite=overwrite)
-    _show_kinds(read_table(scored))
-    print(f"\n{maker.decision.statement}\n")
+    _show_examples(read_table(scored))
+    print(f"\n{maker.decision.statement}\n{maker.decision.errors}\n")
     export_queue(scored, queue, audit=10, ignore_scores=True, overwrite=overwrite)
     marked = read_marked_file(scored, ["score"], raters=["second_score"], subgroups=["group"])
     write_page(report, evaluate_marked(marked), overwrite=overwrite)
     print(f"Model:   {model}\nScores:  {scored}\nQueue:   {queue}\nReport:  {report}")
 
 
-def _show_kinds(scored: "Table") -> None:
-    """The first answers of each kind, by the example's own labels."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    shown = Table("kind", "answer", "human", "machine", "P(wrong)", "to a person?", box=box.SIMPLE)
-    kinds, answers, reasons = map(scored.texts, ("kind", "answer", "review_reason"))
+def _show_examples(scored: "Table") -> None:
+    """A few answers for each of the model's verdicts, in full and at the width of the terminal."""
+    answers, reasons = scored.texts("answer"), scored.texts("review_reason")
     human, machine, p_error = map(scored.numbers, ("score", "score_pred", "score_p_error"))
-    for kind in ("sure", "ambiguous", "off-topic"):
-        for row in [row for row, its in enumerate(kinds) if its == kind][:_SHOWN_OF_EACH_KIND]:
-            figures = f"{human[row]:g}", f"{machine[row]:g}", f"{p_error[row]:.0%}"
-            shown.add_row(kind, Text(answers[row]), *figures, reasons[row] or "no")
-        shown.add_row()
-    Console().print(shown)
+    surest_first = sorted(range(len(scored)), key=lambda row: p_error[row])
+    unusual = [row for row, kind in enumerate(scored.texts("kind")) if kind == "off-topic"]
+    unusual = [row for row in unusual if reasons[row]]
+    groups = {
+        "Accepted: the model is most sure of these": [r for r in surest_first if not reasons[r]],
+        "To a person: the model finds these ambiguous": [
+            row for row in reversed(surest_first) if reasons[row] and row not in unusual
+        ],
+        "To a person: these are off-topic": unusual,
+    }
+    width = min(shutil.get_terminal_size().columns, 100)
+    for heading, rows in groups.items():
+        print(f"\n{heading}\n  human  machine  risk  answer")
+        for row in rows[:_SHOWN_OF_EACH_KIND]:
+            # The model's odds mean nothing for an answer unlike any that it has seen.
+            chance = "-" if row in unusual else f"{p_error[row]:.0%}"
+            figures = f"  {human[row]:5g}  {machine[row]:7g}  {chance:>4}  "
+            lines = textwrap.wrap(answers[row], max(width - len(figures), 40)) or ["(empty)"]
+            print(figures + ("\n" + " " * len(figures)).join(lines))
+    print("\nThe risk is the model's own estimate of the chance that its score is wrong.")

@@ -15,7 +15,9 @@ from jaxuq.report.figures import (
     item_figures,
     subgroup_figures,
 )
-from jaxuq.report.marked_file import Item, MarkedFile, natural_order
+from jaxuq.report.item import Errors, Item
+from jaxuq.report.marked_file import MarkedFile, natural_order
+from jaxuq.review.error_sides import add_sides
 
 # By column, then by the group's label.
 Subgroups = dict[str, dict[str, Figures]]
@@ -59,6 +61,25 @@ class Evaluation:
     mean: Figures
     flags: list[Flag]
 
+    def errors(self, target: str) -> Errors | None:
+        """One target's wrong scores over all its questions. None where it has no scale."""
+        parts = [r.item.errors for r in self.results if r.item.target == target and r.item.scale]
+        if not parts:
+            return None
+        accepted = [part.of_accepted for part in parts if part.of_accepted is not None]
+        of_all = add_sides([part.of_all for part in parts])
+        return Errors(of_all, add_sides(accepted) if accepted else None)
+
+    def errors_by_question(self, target: str) -> dict[str, Errors]:
+        """Also where the questions' other figures are pooled. Empty if there is only one."""
+        errors = {}
+        for item in self.marked.items:
+            questions = self.marked.questions[item.rows]
+            if item.target == target and item.scale:
+                for question in sorted(set(questions.tolist()), key=natural_order):
+                    errors[question] = item.take(questions == question).errors
+        return errors if len(errors) > 1 else {}
+
     def as_json(self) -> dict[str, Any]:
         """Plain values, with null for an undefined figure."""
         return {
@@ -67,7 +88,11 @@ class Evaluation:
             "per": self.marked.per,
             "mean": _plain(self.mean),
             "targets": {
-                target: {"mean": _plain(figures), "subgroups": _plain(subgroups)}
+                target: {
+                    "mean": _plain(figures),
+                    "subgroups": _plain(subgroups),
+                    "errors": _plain_errors(self.errors(target)),
+                }
                 for target, (figures, subgroups) in self.targets.items()
             },
             "results": [
@@ -78,6 +103,7 @@ class Evaluation:
                     "n": int(item.judged.sum()),
                     "metrics": _plain(figures),
                     "subgroups": _plain(subgroups),
+                    "errors": _plain_errors(item.errors if item.scale else None),
                 }
                 for item, figures, subgroups in self.results
             ],
@@ -153,6 +179,13 @@ def _subgroup_flags(subgroups: Subgroups, target: str, question: str | None) -> 
         for group, figures in groups.items()
         for flag in _flags(figures, SUBGROUP_LIMITS, target, question, column, group)
     ]
+
+
+def _plain_errors(errors: Errors | None) -> dict[str, Any] | None:
+    if errors is None:
+        return None
+    accepted = errors.of_accepted
+    return errors.of_all._asdict() | {"accepted": accepted._asdict() if accepted else None}
 
 
 def _plain(figures: Any) -> dict[str, Any]:

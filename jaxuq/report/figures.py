@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxuq import metrics
 from jaxuq.metrics.undefined import Undefined, average
-from jaxuq.report.marked_file import Item
+from jaxuq.report.item import Item
 
 
 class Figure(NamedTuple):

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from jaxuq.data.header import name_key
 from jaxuq.data.run_record import RunRecord, read_run_record
 from jaxuq.data.scores import question_column, read_scores, scales_given, scales_saved
 from jaxuq.data.tables import Table, read_table
+from jaxuq.report.item import Item
+from jaxuq.review.provenance import human_scores_only
 
 logger = logging.getLogger(__name__)
 
@@ -26,65 +28,8 @@ _ReadScores = Callable[[str, bool], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Item:
-    """One target on one question. Arrays have one value a row, or are None if the file has none.
-
-    Attributes:
-        rows: Positions in the table.
-        truth: The human score, the measured value, or the number of one of `classes`.
-        score: The prediction as reported: on the scale, where there is one.
-        mean: The prediction before rounding.
-        raters: `[row, rater]`, the human scores other than `truth`.
-        set_size: How many labels are still possible; `in_set` is whether the true one is.
-    """
-
-    target: str
-    rows: np.ndarray
-    truth: np.ndarray
-    score: np.ndarray
-    mean: np.ndarray
-    question: str | None = None
-    scale: Scale | None = None
-    classes: list[str] | None = None
-    raters: np.ndarray | None = None
-    variance: np.ndarray | None = None
-    aleatoric: np.ndarray | None = None
-    epistemic: np.ndarray | None = None
-    uncertainty: np.ndarray | None = None
-    p_error: np.ndarray | None = None
-    low: np.ndarray | None = None
-    high: np.ndarray | None = None
-    set_size: np.ndarray | None = None
-    in_set: np.ndarray | None = None
-    review: np.ndarray | None = None
-
-    def take(self, index: np.ndarray) -> "Item":
-        named = ((field.name, getattr(self, field.name)) for field in fields(self))
-        arrays: dict[str, Any] = {n: a[index] for n, a in named if isinstance(a, np.ndarray)}
-        return replace(self, **arrays)
-
-    @property
-    def judged(self) -> np.ndarray:
-        """Whether each row has both a true value and a prediction."""
-        return ~np.isnan(self.truth + self.score)
-
-    @property
-    def error(self) -> np.ndarray:
-        return self.score - (self.scale.snap(self.truth) if self.scale else self.truth)
-
-    @property
-    def wrong(self) -> np.ndarray:
-        """1 or 0, and NaN for a row that cannot be judged."""
-        return np.where(self.judged, self.error != 0, np.nan)
-
-    @property
-    def is_measured(self) -> bool:
-        return self.scale is None and self.classes is None
-
-
-@dataclass(frozen=True, eq=False)
 class MarkedFile:
-    """`review` and `risk` have one value a row of `table`, as do the labels in `subgroups`."""
+    """Arrays have one value a row of `table`. The model's `questions` serve where `per` is None."""
 
     table: Table
     record: RunRecord | None
@@ -93,6 +38,7 @@ class MarkedFile:
     subgroups: dict[str, np.ndarray]
     review: np.ndarray | None
     risk: np.ndarray | None
+    questions: np.ndarray
 
 
 def read_marked_file(
@@ -118,15 +64,17 @@ def read_marked_file(
     if not len(table):
         raise InputError(f"{path} has a header but no rows.")
     ours = prediction is None or name_key(prediction) == name_key(f"{targets[0]}_pred")
-    record = read_run_record(path) if ours else None
+    record = read_run_record(path) if ours or _is_our_column(table, prediction) else None
     if record and record.columns.per and not per:
         logger.info(f"All questions are pooled. To part them, give --per {record.columns.per!r}.")
     review = _review_column(table) if ours else None
     questions = question_column(table, per)
+    recorded_per = record and record.columns.per and table.find(record.columns.per)
+    recorded = question_column(table, recorded_per) if recorded_per else questions
 
     wholes = []
     for index, target in enumerate(targets):
-        read = _score_reader(table, target, questions, scales, record)
+        read = _score_reader(table, target, questions if scales else recorded, scales, record)
         whole = _read_target(table, target, None if ours else prediction, read)
         others = raters if len(targets) == 1 else raters[index : index + 1]
         wholes.append(
@@ -148,7 +96,21 @@ def read_marked_file(
             items.append(item)
     groups = {table.name(name): table.labels(name) for name in subgroups}
     risk = _optional(table, "review_risk") if ours else None
-    return MarkedFile(table, record, per and table.name(per), items, groups, review, risk)
+    return MarkedFile(
+        table,
+        record,
+        per and table.name(per),
+        items,
+        groups,
+        review,
+        risk,
+        questions if per else recorded,
+    )
+
+
+def _is_our_column(table: Table, prediction: str | None) -> bool:
+    """As in `--target score_final --prediction score_pred`."""
+    return name_key(prediction or "").endswith("_pred") and bool(table.find("review_risk"))
 
 
 def natural_order(label: str) -> list[Any]:
@@ -167,21 +129,22 @@ def _score_reader(
     """People's scores are held to a given scale. The model's scale only says what words mean."""
     item = _recorded_item(target, record)
     if record and item is not None and not given:
-        per = record.columns.per
-        questions = question_column(table, per) if per and table.find(per) else questions
         scale_of = scales_saved(record.scales, item)
     else:
         scale_of = scales_given(given or {}, target)
 
     def read(name: str, human: bool) -> np.ndarray:
-        return read_scores(table, name, questions, scale_of, on_scale=human and bool(given))
+        scores = read_scores(table, name, questions, scale_of, on_scale=human and bool(given))
+        return human_scores_only(table, name, scores) if human else scores
 
     return read
 
 
 def _recorded_item(target: str, record: RunRecord | None) -> int | None:
+    """A merged file's `T_final` has the scale of `T`."""
     keys = [name_key(name) for name in record.columns.targets] if record else []
-    return keys.index(name_key(target)) if name_key(target) in keys else None
+    names = (name_key(target), name_key(target).removesuffix("_final"))
+    return next((keys.index(name) for name in names if name in keys), None)
 
 
 def _read_target(table: Table, target: str, prediction: str | None, read: _ReadScores) -> Item:

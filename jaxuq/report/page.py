@@ -37,6 +37,7 @@ def write_page(path: str | Path, evaluation: Evaluation, *, overwrite: bool) -> 
         decision=decision,
         decision_chart=decision and sections.decision_chart(decision),
         comparisons=sections.comparisons(marked.items),
+        error_rows=sections.error_rows(evaluation),
         reliability=sections.reliability_chart(marked.items),
         doubts=sections.doubt_chart(marked.items),
         mistakes=sections.worst_mistakes(marked),

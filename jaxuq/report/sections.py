@@ -11,7 +11,9 @@ from jaxuq.metrics.agreement import confusion
 from jaxuq.metrics.uncertainty import reliability
 from jaxuq.report.charts import Axis, Chart, thinned
 from jaxuq.report.decision import Decision
-from jaxuq.report.marked_file import Item, MarkedFile
+from jaxuq.report.evaluation import Evaluation
+from jaxuq.report.item import Errors, Item
+from jaxuq.report.marked_file import MarkedFile
 
 # A longer scale gets a scatter plot in place of a table of counts.
 _MOST_TABLED_LEVELS = 13
@@ -81,6 +83,19 @@ def comparisons(items: list[Item]) -> list[Confusion | Chart]:
             chart.scatter("right", "", truth[some], score[some])
             panels.append(chart)
     return panels
+
+
+def error_rows(evaluation: Evaluation) -> list[tuple[str, Errors]]:
+    """Each scored target as a whole, then its questions with the most wrong scores first."""
+    rows = []
+    for target in evaluation.targets:
+        if (errors := evaluation.errors(target)) is None or not errors.of_all.scores:
+            continue
+        rows.append((target if len(evaluation.targets) > 1 else "All answers", errors))
+        questions = evaluation.errors_by_question(target).items()
+        for question, errors in sorted(questions, key=lambda pair: -pair[1].of_all.wrong):
+            rows.append((f"Question {question or '(blank)'}", errors))
+    return rows
 
 
 def reliability_chart(items: list[Item]) -> Chart | None:

@@ -8,6 +8,7 @@ from jaxuq.data.terminal import printable
 from jaxuq.report.evaluation import Evaluation, Result, Summary
 from jaxuq.report.figures import Figures
 from jaxuq.report.glossary import TERMS, flag_sentence, shown
+from jaxuq.report.lead import flag_count, lead_lines
 
 # What fits on a line for each question or group. The JSON has every figure for each.
 _BY_QUESTION = {
@@ -27,6 +28,10 @@ _BY_GROUP = {"dsm": "DSM"} | _BY_QUESTION
 
 def evaluation_text(evaluation: Evaluation) -> str:
     blocks: list[list[str]] = []
+    for target in evaluation.targets:
+        heading = [f"{target}:"] if len(evaluation.targets) > 1 else []
+        blocks.append([*heading, *lead_lines(evaluation, target)])
+    blocks[-1] += flag_count(evaluation)
     for target, summary in evaluation.targets.items():
         results = [result for result in evaluation.results if result.item.target == target]
         blocks += _target_blocks(target, summary, results, evaluation.marked.per)
@@ -34,8 +39,6 @@ def evaluation_text(evaluation: Evaluation) -> str:
         blocks.append(["Mean over all targets", *_listing(evaluation.mean)])
     if evaluation.flags:
         blocks.append(["Flags", *(f"  {flag_sentence(flag)}" for flag in evaluation.flags)])
-    elif any(result.item.scale for result in evaluation.results):
-        blocks.append(["No figure is flagged."])
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
 
 
@@ -81,15 +84,20 @@ def _gaps(results: list[Result]) -> Iterator[str]:
 
 
 def _listing(figures: Figures) -> list[str]:
-    named = [(name, figures[name]) for name in TERMS if name in figures]
+    """The main figures with their meanings, then their variants."""
+    names = sorted((name for name in TERMS if name in figures), key=lambda n: not TERMS[n].meaning)
+    named = [(name, figures[name]) for name in names]
     usual = max(figure.n for _, figure in named)
     lines = _aligned([[TERMS[name].label, shown(name, figure)] for name, figure in named])
-    for index, (_, figure) in enumerate(named):
+    for index, (name, figure) in enumerate(named):
         if figure.reason:
             lines[index] += f": {figure.reason}"
+        elif TERMS[name].meaning:
+            lines[index] += f"  {TERMS[name].meaning}"
         if figure.reason or figure.n != usual:
             lines[index] += f" (n = {figure.n:,})"
-    return lines
+    main = sum(bool(TERMS[name].meaning) for name in names)
+    return [*lines[:main], "Variants of these", *lines[main:]] if main < len(lines) else lines
 
 
 def _table(

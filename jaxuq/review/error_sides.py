@@ -1,5 +1,6 @@
 """Which way wrong scores go. A rate of errors alone hides that nearly all may favour one side."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,10 @@ def count_sides(errors: np.ndarray) -> Sides:
     return Sides(int((known > 1e-6).sum()), int((known < -1e-6).sum()), len(known))
 
 
+def add_sides(parts: Sequence[Sides]) -> Sides:
+    return Sides(*map(sum, zip(*parts, strict=True)))
+
+
 def question_lines(by_question: dict[str, Sides]) -> list[str]:
     """A line for each of the questions with the most wrong scores."""
     faulty = [(name, sides) for name, sides in by_question.items() if sides.wrong]
@@ -43,6 +48,6 @@ def question_lines(by_question: dict[str, Sides]) -> list[str]:
         for name, sides in faulty[:_MOST_QUESTIONS]
     ]
     if rest := [sides for _, sides in faulty[_MOST_QUESTIONS:]]:
-        together = Sides(*map(sum, zip(*rest, strict=True)))
+        together = add_sides(rest)
         lines.append(f"  {len(rest):,} more: {together}, of {together.scores:,}")
     return lines

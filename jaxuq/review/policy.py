@@ -129,9 +129,11 @@ def apply_policy(policy: Policy, batch: Assessment, calibration: CalibrationSet 
     _warn_of_drift(batch, groups)
     reason[~review] = ""
     count = f"{review.sum():,} of {rows:,} answers ({review.sum() / max(rows, 1):.1%}) go to review"
-    sentences.append(
-        count + (f", {forced.sum():,} of them under any policy." if forced.any() else ".")
-    )
+    sentences.append(f"{count}.")
+    if forced.any():
+        sentences.append(
+            f"Of those, {forced.sum():,} would go in any case: empty, unusual or to a new question."
+        )
     greatest = max(evidence.worst.max(initial=1.0), batch.risk[~forced].max(initial=0.0))
     risk, errors = np.where(forced, greatest, batch.risk), _error_sides(batch, groups, review)
     return Review(review, risk, reason, " ".join(sentences), errors)
@@ -218,9 +220,7 @@ def _estimate(accepted_risk: np.ndarray, share: float, forced_share: float) -> s
         said += (
             f"; the model estimates that {accepted_risk.mean():.1%} of accepted answers are wrong"
         )
-    return (
-        said + "." + " More than that share must go under any policy." * bool(forced_share > share)
-    )
+    return said + "." + " More than that share must go in any case." * bool(forced_share > share)
 
 
 def _error_sides(batch: Assessment, groups: _Groups, review: np.ndarray) -> str:

@@ -86,6 +86,26 @@ def test_our_output_by_question(evaluate, save, ours, name):
     assert report["mean"]["qwk"] == {"value": pytest.approx(np.mean(each)), "n": 200}
 
 
+def test_the_lead_says_which_way_errors_go_and_on_which_questions(cli, evaluate, save):
+    sent = [True] + [False] * 5
+    path = save(q=list("aaabbb"), h=[0, 0, 1, 1, 2, 2], h_pred=[1, 1, 1, 0, 2, 2], review=sent)
+    scales = {question: [Scale(0, 2)] for question in "ab"}
+    write_run_record(path, RunRecord(Columns(["h"], "answer", per="q"), scales, "ensemble"))
+    lead = cli("evaluate", path, "--target", "h").out.split("\n\n")[0]
+    assert lead.startswith("The machine gave the marker's score to 3 of 6 answers (50.0%)")
+    for words in ("got 2 wrong (40.0%)", "a: 2 too high and 0 too low", "b: 0 too high and 1 too"):
+        assert words in lead
+    accepted = {"too_high": 1, "too_low": 1, "scores": 5}
+    errors = evaluate(path, "--target", "h", "--per", "q")["targets"]["h"]["errors"]
+    assert errors == {"too_high": 2, "too_low": 1, "scores": 6, "accepted": accepted}
+
+
+def test_a_merged_files_machine_scores_are_not_the_truth(evaluate, save):
+    path = save(h_final=[0, 1, 2, 2], h_source=["human"] * 2 + ["machine"] * 2, h_pred=[1, 0, 2, 2])
+    figures = evaluate(path, "--target", "h_final", "--prediction", "h_pred")["mean"]
+    assert figures["exact_agreement"] == {"value": 0, "n": 2}
+
+
 def test_a_given_scale_beats_the_record_which_beats_inference(evaluate, save):
     path = save(h=[0, 2, 4], h_pred=[2, 2, 4])
 

@@ -68,6 +68,12 @@ def page(tmp_path):
     return (tmp_path / "page.html").read_text("utf-8")
 
 
+def test_the_page_says_which_way_errors_go(page):
+    assert "6 too high and 0 too low" in page
+    first = re.search(r'id="sides".*?All answers(.*?)</tr>', page, re.DOTALL)[1]
+    assert re.findall(r'"number">(\d+)<', first) == ["8", "0", "6", "0", "5"]
+
+
 def test_the_page_is_self_contained_and_quotes_text_as_typed(page):
     assert not re.search(r"<script|src=|url\(|https?:|<b>bold|<b>\.csv", page)
     quotes = re.findall("<blockquote[^>]*>(.*)</blockquote>", page)
