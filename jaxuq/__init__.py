@@ -16,11 +16,16 @@ _HOMES = {
     "Regressor": "estimators.regressor",
     "Scale": "core.scale",
     "Scorer": "estimators.scorer",
-    "apply_ensemble": "training.state",
+    "Shared": "nn.variables",
+    "Tied": "nn.variables",
+    "apply_ensemble": "training.apply",
+    "fit_ensemble": "training.fit",
     "init_ensemble": "training.state",
-    "load_encoder": "pretrained.loading",
+    "load_encoder": "encoders.loading",
+    "load_ensemble": "training.saving",
     "make_train_step": "training.step",
     "register_method": "methods.registration",
+    "save_ensemble": "training.saving",
 }
 
 __all__ = [
@@ -31,18 +36,24 @@ __all__ = [
     "Regressor",
     "Scale",
     "Scorer",
+    "Shared",
+    "Tied",
     "apply_ensemble",
+    "fit_ensemble",
     "functional",
     "init_ensemble",
     "load_encoder",
+    "load_ensemble",
     "make_train_step",
     "metrics",
     "register_method",
+    "save_ensemble",
+    "text",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("functional", "metrics"):
+    if name in ("functional", "metrics", "text"):
         return import_module(f"jaxuq.{name}")
     if name in _HOMES:
         return getattr(import_module(f"jaxuq.{_HOMES[name]}"), name)

@@ -5,8 +5,8 @@ import json
 import numpy as np
 from safetensors.numpy import save_file
 
-from jaxuq.nn.layers import weight_shapes
-from jaxuq.pretrained.conversion import checkpoint_name, convert_config
+from jaxuq.encoders.bert import checkpoint_name, read_config
+from jaxuq.encoders.encoder import Encoder, variables_by_path
 
 IDEAS = ("sun", "vapour", "rises")
 FILLER = ["the", "water", "it", "goes", "away", "puddle", "because", "and", "then", "dries", "up"]
@@ -15,6 +15,17 @@ WORDS = [*IDEAS, *FILLER, *UNRELATED]
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *LETTERS]
 VOCABULARY += [f"##{letter}" for letter in LETTERS]
+
+
+PARTS = ["words", "positions", "norm", "types", "query", "key", "value", "mix", "expand"]
+PARTS += ["contract", "attention_norm", "output_norm"]
+
+
+def drawing_order(item):
+    """Fixed, so that the weights do not depend on the order of a module's fields."""
+    path = item[0].split("/")
+    layer, part = (-1, path[1]) if path[0] == "embeddings" else (int(path[1]), path[2])
+    return layer, PARTS.index(part), path[-1] == "bias"
 
 
 def write_encoder(folder, vocabulary=VOCABULARY, tokenizer=None, sizes=None, **changes):
@@ -30,8 +41,9 @@ def write_encoder(folder, vocabulary=VOCABULARY, tokenizer=None, sizes=None, **c
         "max_position_embeddings": 64,
     }
     generator, tensors = np.random.default_rng(0), {}
-    for name, shape in weight_shapes(convert_config("tiny", config | sizes)).items():
-        deviation = 1 if name == "embeddings.words" else 0.1
+    encoder = Encoder.unfilled("bert", read_config("tiny", config | sizes))
+    for name, variable in sorted(variables_by_path(encoder).items(), key=drawing_order):
+        deviation, shape = 1 if name == "embeddings/words" else 0.1, variable.shape
         weight = name.endswith("scale") + deviation * generator.standard_normal(shape, np.float32)
         tensors[checkpoint_name(name, "bert")] = weight.T.copy() if "kernel" in name else weight
     folder.mkdir(parents=True, exist_ok=True)

@@ -14,22 +14,19 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 
-from jaxuq.bench.workload import SIZES, WORDS, random_answers, random_weights, useful_flops
+from jaxuq.bench.workload import WORDS, random_answers, random_backbone, useful_flops
+from jaxuq.core.device import this_device
 from jaxuq.core.scale import Scale
-from jaxuq.core.settings import Settings
-from jaxuq.data.packing import bucket, choose_geometry
-from jaxuq.data.windows import cut_windows
-from jaxuq.estimators.presets import shared_layers
-from jaxuq.methods.scoring.gaussian import OBJECTIVE
-from jaxuq.methods.scoring.grid import Grid
+from jaxuq.methods.scoring.gaussian import ENSEMBLE
+from jaxuq.methods.scoring.levels import SharedLevels
+from jaxuq.methods.scoring.objective import starting_bias
 from jaxuq.nn.products import multiply
-from jaxuq.nn.scoring import Architecture
-from jaxuq.training.batches import MemberBatches
-from jaxuq.training.fine_tuning import STEPS_PER_CALL, programs
-from jaxuq.training.members import word_rows
-from jaxuq.training.objective import starting_bias
-from jaxuq.training.planning import plan_layout, this_device
-from jaxuq.training.reader import Encoded
+from jaxuq.text import Options
+from jaxuq.text.encoding import encode_tokens, geometry_for
+from jaxuq.text.starting import prepare
+from jaxuq.training.layout import MEMBERS, ROWS
+from jaxuq.training.step import TrainSteps
+from jaxuq.training.update import UpdateRule
 
 _SECONDS = 2.0
 
@@ -49,7 +46,7 @@ class Case:
 @cache
 def matmul_rate(precision: str) -> float:
     """Floating-point operations a second, in the best of a few large square products."""
-    size = 1536 if jax.default_backend() == "cpu" else 8192
+    size = 1536 if this_device().is_host else 8192
     matrix = jax.random.normal(jax.random.key(0), (size, size), jnp.dtype(precision))
     product = jax.jit(
         multiply if precision == "bfloat16" else partial(jnp.dot, precision="highest")
@@ -64,57 +61,53 @@ def matmul_rate(precision: str) -> float:
 
 def measure(case: Case, profile: Path | None) -> dict[str, Any]:
     """Steady-state figures, with the packing of batches on the host included."""
-    config = SIZES[case.size]
-    local = case.members // np.gcd(case.members, jax.device_count())
-    chunk = int(local) if case.layout == "vmap" else 1
-    settings = Settings(precision=case.precision, chunk=chunk, lora_rank=case.lora_rank)
-    shared = shared_layers(case.preset, config, settings)
-    table = 0 if shared or case.lora_rank else bucket(WORDS, least=256)
-    architecture = Architecture(config, shared, table, case.lora_rank, settings.pooling, 1, 0)
-    answers = random_answers(case.batch_size * STEPS_PER_CALL * 8, case.length)
-    geometry = choose_geometry(answers.lengths(), case.length, case.batch_size)
-    compute, layout = plan_layout(architecture, geometry, case.members, settings, this_device())
-
-    generator, rows = np.random.default_rng(0), np.arange(len(answers.answers))
-    windows = cut_windows(answers, case.length)
-    hidden = (
-        generator.standard_normal((len(windows.tokens), config.width), np.float32)
-        if shared
-        else None
+    per_call = this_device().steps_per_call
+    backbone = random_backbone(case.size, case.preset, case.lora_rank)
+    tokens = random_answers(case.batch_size * per_call * 2, case.length)
+    geometry = geometry_for(backbone, tokens.lengths(), case.batch_size, case.length)
+    answers, rows = encode_tokens(backbone, tokens, geometry), np.arange(len(tokens.answers))
+    scores = np.random.default_rng(0).integers(0, 4, (len(rows), 1))
+    targets = SharedLevels([[Scale(0, 3)]]).targets(scores, np.zeros(len(rows), int), 0)
+    local = -(-case.members // jax.device_count())
+    options = Options(
+        precision=case.precision,
+        chunk=local if case.layout == "vmap" else 1,
+        steps_per_epoch=per_call,
+        vocabulary=backbone.vocabulary(np.arange(WORDS), 4096),
     )
-    scores = generator.integers(0, 4, (len(rows), 1))
-    targets = Grid([[Scale(0, 3)]]).targets(scores, np.zeros(len(rows), int), 0)
-    source = MemberBatches(Encoded(windows, hidden), targets, rows, geometry, share=1, seed=0)
-    lookup = word_rows(architecture, np.arange(WORDS))
-
-    def batches(epoch: int, first: int) -> Any:
-        steps = range(first, first + STEPS_PER_CALL)
-        arrays = source.arrays(case.members, epoch, steps, lookup, layout.data_shards)
-        return layout.place(arrays, "member", None, "data")
-
-    weights = random_weights(config)
-    own = {name: w for name, w in weights.items() if architecture.trains(name)}
-    frozen = {n: w for n, w in weights.items() if architecture.reads(n) and n not in own}
-    start, steps = programs(architecture, OBJECTIVE, case.members, compute, layout)
     with _peak_memory() as peak:
         started = time.perf_counter()
-        state = start(
-            *layout.place((own, frozen)), starting_bias(targets, rows, 0), np.uint32(0), 10**6, 1e-5
+        run = prepare(
+            backbone,
+            jax.tree_util.Partial(ENSEMBLE.make_head, starting_bias(targets, rows, 0)),
+            ENSEMBLE.objective,
+            answers,
+            targets,
+            [rows] * case.members,
+            epochs=10_000,
+            learning_rate=np.array(1e-5),
+            seed=np.array(0),
+            options=options,
         )
-        state, losses = jax.block_until_ready(steps(state, batches(0, 0), 0))
-        compile_seconds = time.perf_counter() - started
-        state, losses = jax.block_until_ready(steps(state, batches(0, 0), 1))
+        source, layout = run.batches, run.layout
+        steps = partial(TrainSteps(UpdateRule(run.loss, run.optimizer)), layout=layout)
 
-        calls: list[tuple[int, int]] = []
+        def batches(epoch: int) -> Any:
+            return layout.place(source.steps(epoch, range(per_call)), MEMBERS, None, ROWS)
+
+        state, losses = jax.block_until_ready(steps(layout.place_state(run.state), batches(0), 0))
+        compile_seconds = time.perf_counter() - started
+        state, losses = jax.block_until_ready(steps(state, batches(0), 1))
+
+        calls = 0
         with jax.profiler.trace(profile) if profile else contextlib.nullcontext():
             started = time.perf_counter()
             while time.perf_counter() - started < _SECONDS:
-                epoch, call = divmod(len(calls), source.steps_per_epoch // STEPS_PER_CALL)
-                calls.append((epoch, call * STEPS_PER_CALL))
-                placed = batches(*calls[-1])
+                placed = batches(calls)
+                calls += 1
                 losses.block_until_ready()
                 state, losses = steps(state, placed)
-                if jax.default_backend() == "cpu":
+                if this_device().is_host:
                     losses.block_until_ready()
             losses.block_until_ready()
             seconds = time.perf_counter() - started
@@ -122,13 +115,13 @@ def measure(case: Case, profile: Path | None) -> dict[str, Any]:
     used = [
         window
         for member in range(case.members)
-        for epoch, first in calls
-        for packed in source.epoch(member, epoch)[first : first + STEPS_PER_CALL]
+        for epoch in range(calls)
+        for packed in source.packed(member, epoch)
         for row in packed
         for window in row
     ]
-    lengths, member_steps = windows.lengths[used], case.members * len(calls) * STEPS_PER_CALL
-    rate = useful_flops(architecture, lengths) / seconds / jax.device_count()
+    lengths, member_steps = answers.windows.lengths[used], case.members * calls * per_call
+    rate = useful_flops(backbone, lengths) / seconds / jax.device_count()
     return {
         "tokens_per_second": lengths.sum() / seconds,
         "tokens_per_member_step": lengths.sum() / member_steps,
@@ -136,7 +129,7 @@ def measure(case: Case, profile: Path | None) -> dict[str, Any]:
         "compile_seconds": compile_seconds,
         "peak_memory_bytes": peak[0],
         "matmul_share": rate / matmul_rate(case.precision),
-        "remat": compute.remat,
+        "remat": run.loss.compute.remat,
     }
 
 

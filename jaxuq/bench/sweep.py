@@ -14,6 +14,7 @@ import jax
 from jaxuq import __version__
 from jaxuq.bench.measure import Case, matmul_rate, measure
 from jaxuq.bench.workload import SIZES
+from jaxuq.core.device import this_device
 from jaxuq.core.errors import InputError
 from jaxuq.core.settings import check_choice, check_number
 from jaxuq.estimators.presets import PRESETS
@@ -38,7 +39,7 @@ def run_sweep(
     profile: Path | None,
 ) -> dict[str, Any]:
     """An empty option takes its default. A case that does not fit in memory is listed as such."""
-    on_cpu = jax.default_backend() == "cpu"
+    on_cpu = this_device().is_host
     precisions = [
         check_choice("--precision", _SHORT_NAMES.get(p, p), _PRECISIONS)
         for p in precisions or _PRECISIONS
@@ -74,7 +75,7 @@ def run_sweep(
         except InputError as refusal:
             results.append(asdict(case) | {"skipped": str(refusal)})
     device = {
-        "platform": jax.default_backend(),
+        "platform": this_device().platform,
         "kind": jax.devices()[0].device_kind,
         "count": jax.device_count(),
         "host": f"{platform.machine()}, {os.cpu_count()} cores",

@@ -21,11 +21,11 @@ def calibrate(
     import numpy as np
 
     from jaxuq.data.files import check_writable
+    from jaxuq.data.storage import check_replaceable
     from jaxuq.data.tables import read_table
     from jaxuq.estimators.answer_columns import text_inputs
     from jaxuq.estimators.batch import model_columns
     from jaxuq.estimators.loading import load_model
-    from jaxuq.estimators.storage import check_replaceable
     from jaxuq.review.keys import KEY
 
     check_writable(out, overwrite=overwrite, folder=True)

@@ -98,7 +98,7 @@ def train(
 def _check_outputs(out: Path, *, resume: bool, overwrite: bool) -> Path:
     """Refuse now what could not be written later. Returns the checkpoint folder."""
     from jaxuq.data.files import check_writable
-    from jaxuq.estimators.storage import check_replaceable
+    from jaxuq.data.storage import check_replaceable
 
     check_replaceable(out)
     check_writable(out, overwrite=overwrite, folder=True)

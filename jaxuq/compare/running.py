@@ -23,7 +23,7 @@ from jaxuq.core.prediction import Prediction
 from jaxuq.core.settings import Settings
 from jaxuq.data.terminal import printable
 from jaxuq.estimators.regressor import fit_many
-from jaxuq.methods.scoring.table import METHODS
+from jaxuq.methods.scoring.registry import METHODS
 from jaxuq.review.calibration import by_target
 
 logger = logging.getLogger(__name__)
@@ -115,11 +115,11 @@ def _digest(description: list, data: FoldedData, rows: np.ndarray) -> str:
 
 
 def _fit_scorers(data: FoldedData, jobs: list[_Job], coverage: float) -> _Finished:
-    from jaxuq.estimators.reuse import Reuse
+    from jaxuq.compare.sharing import SharingScorer, Training
 
     assert data.scales is not None
     for number in dict.fromkeys(job.number for job in jobs):
-        reuse = Reuse()
+        trainings: dict[str, Training] = {}
         for job in sorted((job for job in jobs if job.number == number), key=_borrows):
             train, test = job.fold
             if job.entry.method == FLOOR:
@@ -128,12 +128,12 @@ def _fit_scorers(data: FoldedData, jobs: list[_Job], coverage: float) -> _Finish
                 prediction = model.predict_distribution(data.inputs[test], coverage=coverage)
             else:
                 scales = dict(zip(data.targets, data.scales, strict=True))
-                model = _estimator(jaxuq.Scorer, job.entry, scale=scales)
-                model.fit(
+                model = _estimator(SharingScorer, job.entry, scale=scales)
+                model.fit_sharing(
+                    trainings,
                     **_texts(data, train),
                     scores=data.truth[train],
                     targets=data.targets,
-                    reuse=reuse,
                 )
                 prediction = model.predict_distribution(**_texts(data, test), coverage=coverage)
             yield job, prediction, model.training_seconds_

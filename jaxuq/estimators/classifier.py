@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from jaxuq.core.errors import InputError
-from jaxuq.estimators.storage import StoredModel
+from jaxuq.data.storage import StoredModel
 from jaxuq.estimators.tabular import TabularEstimator
 from jaxuq.functional.conformal import conformal_rank, rows_for_coverage
 from jaxuq.methods.measurement.method import TrainingRows

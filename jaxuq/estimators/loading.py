@@ -5,7 +5,7 @@ from typing import Any
 
 import jaxuq
 from jaxuq.core.errors import InputError
-from jaxuq.estimators.storage import open_model
+from jaxuq.data.storage import open_model
 
 _CLASSES = {"scorer": "Scorer", "regressor": "Regressor", "classifier": "Classifier"}
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from jaxuq.core.device import this_device
 from jaxuq.core.settings import Settings
-from jaxuq.nn.config import EncoderConfig
+from jaxuq.encoders.protocol import EncoderConfig
 
 PRESETS = ("paper", "fast")
 # By (on a CPU, multilingual). MiniLM-L6 costs an eighth of BERT-base a token.
@@ -15,23 +16,23 @@ _ENCODERS = {
 }
 
 
-def default_preset(platform: str) -> str:
-    return "fast" if platform == "cpu" else "paper"
+def default_preset() -> str:
+    return "fast" if this_device().is_host else "paper"
 
 
-def default_encoder(platform: str, texts: Sequence[str]) -> str:
+def default_encoder(texts: Sequence[str]) -> str:
     """Multilingual where a quarter of the answers have letters that English lacks."""
     foreign = sum(
         not text.isascii() and any(c.isalpha() and not c.isascii() for c in text) for text in texts
     )
-    return _ENCODERS[platform == "cpu", foreign > len(texts) / 4]
+    return _ENCODERS[this_device().is_host, foreign > len(texts) / 4]
 
 
-def shared_layers(preset: str, config: EncoderConfig, settings: Settings) -> int:
-    """`fast` shares all but the top layers, and at least one where there are two."""
-    if preset == "paper":
-        return 0
-    return max(config.layers - settings.trained_layers, min(config.layers - 1, 1))
+def trained_layers(preset: str, config: EncoderConfig, settings: Settings) -> int | None:
+    """None for everything. `fast` trains the top layers, and freezes at least one of two."""
+    if preset == "paper" or config.layers == 1:
+        return None
+    return min(settings.trained_layers, config.layers - 1)
 
 
 def default_learning_rate(preset: str, config: EncoderConfig, settings: Settings) -> float:

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxuq.core.errors import InputError
 from jaxuq.core.prediction import Prediction, stack_targets
-from jaxuq.estimators.storage import StoredModel
+from jaxuq.data.storage import StoredModel
 from jaxuq.estimators.tabular import TabularEstimator
 from jaxuq.methods.measurement.gp import ExactGP
 from jaxuq.methods.measurement.method import Estimate, TrainingRows

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, astuple
 from os import PathLike
 from pathlib import Path
@@ -19,16 +19,19 @@ from jaxuq.core.prediction import Prediction
 from jaxuq.core.scale import Scale
 from jaxuq.core.scale_book import ScaleBook, check_on_scales, parse_scales, resolve_scales
 from jaxuq.core.settings import Settings, check_choice, check_number
+from jaxuq.data.storage import open_model, save_model
+from jaxuq.estimators import scorer_files
 from jaxuq.estimators.answers import Answers, read_scores
 from jaxuq.estimators.presets import PRESETS
-from jaxuq.estimators.reuse import NoReuse, Reuse
-from jaxuq.estimators.scorer_fitting import LEAST_ROWS, Fitting, Request
-from jaxuq.estimators.scoring_model import ScoringModel
-from jaxuq.estimators.storage import open_model, save_model
-from jaxuq.methods.scoring.table import DEFAULT_METHOD, METHODS
+from jaxuq.estimators.questions import LEAST_ROWS
+from jaxuq.estimators.scorer_fitting import fit_model
+from jaxuq.estimators.scorer_members import TrainedMembers, train_members
+from jaxuq.estimators.scorer_plan import Request, ScorerPlan, plan_scorer
+from jaxuq.methods.scoring.registry import DEFAULT_METHOD, METHODS
 from jaxuq.review.calibration import CalibrationSet
 from jaxuq.review.policy import Review, decide
 from jaxuq.review.wording import listed
+from jaxuq.text.planning import PRECISIONS
 
 logger = logging.getLogger(__name__)
 Strings = Sequence[str] | ArrayLike
@@ -88,7 +91,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         references: Strings | None = None,
         targets: Sequence[str] | None = None,
         checkpoint: str | PathLike[str] | None = None,
-        reuse: Reuse | None = None,
+        reuse: object = None,
     ) -> Self:
         """Train on `scores`, which are `[row]` or `[row, target]` with NaN for a missing one.
 
@@ -97,10 +100,9 @@ class Scorer(RegressorMixin, BaseEstimator):
             references: A reference answer for each row, read as a second segment.
             targets: The targets' names. A DataFrame's columns are used by default.
             checkpoint: A folder to save to now and then and on a signal, and to go on from.
-            reuse: For `jaxuq compare`: work shared with other scorers of the same rows.
+            reuse: Has no effect, and is accepted so that older programs run.
         """
-        self._reuse = reuse or NoReuse()
-        started = time.perf_counter() + self._reuse.seconds_saved
+        started = time.perf_counter()
         request = self._request()
         answers = Answers.read(texts, questions, references)
         values = read_scores(scores, len(answers))
@@ -115,19 +117,19 @@ class Scorer(RegressorMixin, BaseEstimator):
         answers, values = answers.take(scored), values[scored]
         scales = resolve_scales(values, answers.questions, self.targets_, self._given_scales())
 
-        folder = None if checkpoint is None else Path(checkpoint)
-        fitting = Fitting(request, answers, values, self.targets_, scales, self._reuse, folder)
+        plan = plan_scorer(request, answers, values, self.targets_, scales)
         if not scored.all():
             logger.warning(
                 "Using %d rows; left out %d with no score.", scored.sum(), (~scored).sum()
             )
         _log_scales(scales, self.targets_)
-        self.model_, prediction, rows = fitting.run()
+        trained = self._train_members(plan, None if checkpoint is None else Path(checkpoint))
+        self.model_, prediction, rows = fit_model(plan, trained)
         self.calibration_ = None
         if prediction is not None:
             self.calibration_ = CalibrationSet(prediction, values[rows], answers.questions[rows])
         self.columns_: Columns | None = None
-        self.training_seconds_ = time.perf_counter() + self._reuse.seconds_saved - started
+        self.training_seconds_ = time.perf_counter() - started
         return self
 
     @property
@@ -149,13 +151,29 @@ class Scorer(RegressorMixin, BaseEstimator):
         questions: Strings | None = None,
         references: Strings | None = None,
         coverage: float | None = 0.9,
+        precision: str = "float32",
     ) -> Prediction:
-        """Scores with their uncertainty, and ranges that hold the human score with `coverage`."""
+        """Scores with their uncertainty, and ranges that hold the human score with `coverage`.
+
+        A `precision` of "bfloat16" is faster on a device that has it, and rounds the results.
+        """
         answers = self._answers(texts, questions, references)
-        prediction = self.model_.predict(answers, self._reuse)
+        prediction = self.model_.predict(answers, check_choice("precision", precision, PRECISIONS))
         if coverage is not None and self.calibration_ is not None:
             prediction = self.calibration_.with_ranges(prediction, coverage, answers.questions)
         return prediction.target(0) if self._one_dimensional else prediction
+
+    def predict_members(
+        self, texts: Strings, *, questions: Strings | None = None, references: Strings | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each member's means and variances: `[member, row]`, or `[member, row, target]`.
+
+        `mc-dropout` gives its samples, and a method with no members one row.
+        """
+        answers = self._answers(texts, questions, references)
+        found = self.model_.predict_members(answers)
+        means, variances = found[..., 0] if self._one_dimensional else found
+        return means, variances
 
     def review(
         self,
@@ -204,9 +222,7 @@ class Scorer(RegressorMixin, BaseEstimator):
             logger.warning("Left out %d rows with no score or an unseen question.", (~usable).sum())
         answers, values = answers.take(usable), values[usable]
         check_on_scales(values, answers.questions, self.targets_, self.scales_)
-        self.calibration_ = CalibrationSet(
-            self.model_.predict(answers, self._reuse), values, answers.questions
-        )
+        self.calibration_ = CalibrationSet(self.model_.predict(answers), values, answers.questions)
         return self
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
@@ -215,7 +231,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         request = asdict(self._request()) | {
             "scale": {n: str(s) for n, s in self._given_scales().items()}
         }
-        description = self.model_.description() | {
+        description = scorer_files.describe(self.model_) | {
             "arguments": {name: value for name, value in request.items() if name != "settings"},
             "targets": self.targets_,
             "one_dimensional": self._one_dimensional,
@@ -223,7 +239,7 @@ class Scorer(RegressorMixin, BaseEstimator):
             "calibration": self.calibration_ and self.calibration_.description(),
             "training_seconds": self.training_seconds_,
         }
-        arrays = self.model_.arrays()
+        arrays = scorer_files.arrays_by_file(self.model_)
         if self.calibration_ is not None:
             arrays["calibration"] = self.calibration_.arrays()
         save_model(
@@ -232,7 +248,7 @@ class Scorer(RegressorMixin, BaseEstimator):
             description,
             arrays,
             overwrite=overwrite,
-            write_more=self.model_.write_tokenizer,
+            write_more=lambda folder: self.model_.backbone.tokenizer.save(folder / "tokenizer"),
         )
 
     @classmethod
@@ -241,7 +257,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         stored = open_model(path, "scorer")
         saved = stored.description
         scorer = cls(**saved["arguments"], settings=saved["settings"])
-        scorer.model_, scorer._reuse = ScoringModel.restore(stored), NoReuse()
+        scorer.model_ = scorer_files.restore(stored)
         scorer.targets_, scorer._one_dimensional = saved["targets"], saved["one_dimensional"]
         scorer.columns_ = saved["columns"] and Columns(**saved["columns"])
         scorer.calibration_ = saved["calibration"] and CalibrationSet.restore(
@@ -250,9 +266,15 @@ class Scorer(RegressorMixin, BaseEstimator):
         scorer.training_seconds_ = saved["training_seconds"]
         return scorer
 
+    def _train_members(
+        self, plan: ScorerPlan, checkpoints: Path | None
+    ) -> Iterable[TrainedMembers]:
+        return train_members(plan, checkpoints)
+
     def _request(self) -> Request:
+        METHODS.find(self.method, "A scorer")
         return Request(
-            method=check_choice("method", self.method, METHODS),
+            method=self.method,
             preset=None if self.preset is None else check_choice("preset", self.preset, PRESETS),
             encoder=None if self.encoder is None else str(self.encoder),
             members=check_number("members", self.members, 1, 1024),

@@ -1,34 +1,52 @@
-"""A trained scorer's parts, predicting with them, and their files."""
+"""A trained scorer: from answers to encoded answers, members' outputs and a `Prediction`."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+import jax
 import numpy as np
 
+from jaxuq import text
 from jaxuq.core.errors import InputError
-from jaxuq.core.prediction import UNSEEN_QUESTION, Prediction
-from jaxuq.core.scale import Scale
+from jaxuq.core.prediction import (
+    EMPTY,
+    UNLIKE_TRAINING,
+    UNSEEN_QUESTION,
+    Prediction,
+    concatenate_rows,
+    stack_targets,
+)
 from jaxuq.core.scale_book import ScaleBook
 from jaxuq.core.settings import Settings
-from jaxuq.data.packing import Geometry
 from jaxuq.estimators.answers import Answers
-from jaxuq.estimators.group import Group, Scoring, in_row_order, unscored
-from jaxuq.estimators.reuse import Reuse
-from jaxuq.estimators.storage import StoredModel
-from jaxuq.methods.scoring.grid import Grid
-from jaxuq.methods.scoring.table import METHODS
-from jaxuq.nn.config import EncoderConfig
-from jaxuq.nn.layers import part
-from jaxuq.nn.scoring import Architecture
-from jaxuq.pretrained.loading import load_tokenizer
-from jaxuq.training.checkpoint import fingerprint
-from jaxuq.training.members import Members
-from jaxuq.training.reader import Encoded, Reader
+from jaxuq.methods.scoring.heads import Heads
+from jaxuq.methods.scoring.levels import SharedLevels
+from jaxuq.methods.scoring.method import MemberOutputs, Method, State
+from jaxuq.methods.scoring.novelty import novelty, similar_rows
+from jaxuq.methods.scoring.registry import METHODS
 
 _ANSWERS_AT_ONCE = 4096
+# Ensembles stay loaded up to this size together, and the latest one whatever its size.
+_MOST_LOADED_BYTES = 1 << 30
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The questions that share one ensemble.
+
+    Attributes:
+        load: Gives the ensemble, which may lie on disk until then.
+        fitted: The method's arrays, for each target.
+        word_rarity: How rare each word is in the training answers; see `novelty`.
+    """
+
+    questions: list[str]
+    levels: SharedLevels
+    load: Callable[[], text.TextEnsemble]
+    fitted: list[State]
+    word_rarity: State
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,119 +55,167 @@ class ScoringModel:
 
     Attributes:
         origin: The encoder's name and revision, the preset, and the rows used.
+        classes: The softmax head's outputs for each target.
     """
 
-    method: str
+    method_name: str
     settings: Settings
     origin: dict[str, Any]
     scales: ScaleBook
     has_references: bool
-    reader: Reader
+    backbone: text.Backbone
+    geometry: text.Geometry
+    classes: int
     groups: list[Group]
+    _loaded: dict[Any, text.TextEnsemble] = field(default_factory=dict, init=False)
 
-    def predict(self, answers: Answers, reuse: Reuse) -> Prediction:
-        """`[row, target]`. Duplicate answers are encoded once."""
-        if self.has_references != (answers.references is not None):
-            trained = "with" if self.has_references else "without"
-            raise InputError(f"The model was trained {trained} references, and must be used so.")
+    @property
+    def method(self) -> Method:
+        return METHODS[self.method_name]
+
+    def predict(self, answers: Answers, precision: str = "float32") -> Prediction:
+        """`[row, target]`. Duplicate answers are read once."""
         distinct, places = answers.distinct()
         parts, rows = [], []
         for group, block in self._blocks(distinct):
-            parts.append(self._predict_block(group, distinct.take(block), reuse))
+            own = distinct.take(block)
+            encoded = self.encode(own, precision)
+            parts.append(self.predict_encoded(group, own, encoded, np.arange(len(own)), precision))
             rows.append(block)
         unseen = np.flatnonzero(~np.isin(distinct.questions, list(self.scales)))
-        like = parts[0] if parts else self._predict_blank(reuse)
-        parts.append(unscored(like, len(unseen), UNSEEN_QUESTION))
+        like = parts[0] if parts else self.predict(self._blank_answer())
+        parts.append(_unscored(like, len(unseen), UNSEEN_QUESTION))
         return in_row_order(parts, [*rows, unseen]).rows(places)
 
-    def scoring(self, group: Group, answers: Answers, encoded: Encoded, reuse: Reuse) -> Scoring:
-        samples = self.settings.dropout_samples
-        return Scoring(group, METHODS[self.method], self.reader, answers, encoded, samples, reuse)
+    def encode(self, answers: Answers, precision: str = "float32") -> text.EncodedAnswers:
+        return text.encode(
+            self.backbone,
+            *answers.lists(),
+            geometry=self.geometry,
+            cache_megabytes=self.settings.cache_megabytes,
+            precision=precision,
+        )
 
-    def encode(self, answers: Answers, reuse: Reuse) -> Encoded:
-        reader, lists = self.reader, answers.lists()
-        key = (self.origin["encoder"], reader.architecture.shared_layers, reader.geometry)
-        return reuse.once((*key, fingerprint(lists)), lambda: reader.encode(reader.cut(*lists)))
+    def predict_encoded(
+        self,
+        group: Group,
+        answers: Answers,
+        encoded: text.EncodedAnswers,
+        rows: np.ndarray,
+        precision: str = "float32",
+    ) -> Prediction:
+        """`[row, target]` for some `rows` of one group, with the reasons that force a review."""
+        by_target = self.member_outputs(group, answers, encoded, rows, precision=precision)
+        predictions = []
+        for state, by_question in zip(group.fitted, by_target, strict=True):
+            parts = [self.method.predict(state, outputs) for outputs in by_question]
+            predictions.append(in_row_order(parts, [outputs.rows for outputs in by_question]))
+        unusual = novelty(group.word_rarity, encoded.windows, self.backbone.tokenizer)[rows]
+        empty = [not any(map(str.isalnum, answer)) for answer in answers.texts[rows]]
+        forced = np.where(empty, EMPTY, np.where(unusual > 1, UNLIKE_TRAINING, ""))
+        return replace(stack_targets(predictions), novelty=unusual, forced=forced)
+
+    def member_outputs(
+        self,
+        group: Group,
+        answers: Answers,
+        encoded: text.EncodedAnswers,
+        rows: np.ndarray,
+        scores: np.ndarray | None = None,
+        *,
+        run_members: bool = True,
+        precision: str = "float32",
+    ) -> list[list[MemberOutputs]]:
+        """`[target][question]`. With `scores`, each holds only the rows that have one."""
+        heads = self._run_members(group, encoded, rows, precision) if run_members else None
+        questions, texts = answers.questions[rows], answers.texts[rows]
+        unusual = novelty(group.word_rarity, encoded.windows, self.backbone.tokenizer)[rows]
+        similar = similar_rows(group.word_rarity, unusual)
+        by_target: list[list[MemberOutputs]] = []
+        for target, unit_scales in enumerate(group.levels.unit_scales):
+            human = np.zeros(len(rows)) if scores is None else scores[rows, target]
+            by_target.append([])
+            for question, unit_scale in zip(group.questions, unit_scales, strict=True):
+                own = np.flatnonzero((questions == question) & ~np.isnan(human))
+                if own.size:
+                    outputs = MemberOutputs(
+                        _select(heads, own, target, unit_scale.classes),
+                        own,
+                        target,
+                        unit_scale,
+                        texts[own].tolist(),
+                        unit_scale.scale.index(human[own]),
+                        similar[own],
+                    )
+                    by_target[-1].append(outputs)
+        return by_target
+
+    def predict_members(self, answers: Answers) -> np.ndarray:
+        """Means and variances, `[2, member, row, target]`. NaN where a question has no member."""
+        parts = []
+        for group, block in self._blocks(answers):
+            own = answers.take(block)
+            by_target = self.member_outputs(group, own, self.encode(own), np.arange(len(own)))
+            for state, by_question in zip(group.fitted, by_target, strict=True):
+                for outputs in by_question:
+                    moments = np.array(self.method.member_moments(state, outputs))
+                    parts.append((moments, block[outputs.rows], outputs.target))
+        members = max((moments.shape[1] for moments, _, _ in parts), default=1)
+        found = np.full((2, members, len(answers), len(self.groups[0].fitted)), np.nan)
+        for moments, rows, target in parts:
+            found[:, : moments.shape[1], rows, target] = moments
+        return found
+
+    def _run_members(
+        self, group: Group, encoded: text.EncodedAnswers, rows: np.ndarray, precision: str
+    ) -> Heads:
+        apply = partial(text.apply, self._ensemble(group), encoded, rows=rows, precision=precision)
+        if not self.method.samples_dropout:
+            return apply()
+        samples = [apply(dropout_seed=seed) for seed in range(self.settings.dropout_samples)]
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *samples)
+
+    def _ensemble(self, group: Group) -> text.TextEnsemble:
+        ensemble = self._loaded.pop(group.load, None)
+        if ensemble is None:
+            # Room is made first. The groups of one model are all of one size.
+            for key, oldest in list(self._loaded.items()):
+                if (len(self._loaded) + 1) * oldest.nbytes > _MOST_LOADED_BYTES:
+                    self._loaded.pop(key, None)
+            ensemble = group.load()
+        self._loaded[group.load] = ensemble
+        return ensemble
 
     def _blocks(self, answers: Answers) -> Iterator[tuple[Group, np.ndarray]]:
+        if self.has_references != (answers.references is not None):
+            trained = "with" if self.has_references else "without"
+            raise InputError(f"The model was trained {trained} references, and must be used so.")
         for group in self.groups:
             rows = np.flatnonzero(np.isin(answers.questions, group.questions))
             for start in range(0, len(rows), _ANSWERS_AT_ONCE):
                 yield group, rows[start : start + _ANSWERS_AT_ONCE]
 
-    def _predict_block(self, group: Group, answers: Answers, reuse: Reuse) -> Prediction:
-        scoring = self.scoring(group, answers, self.encode(answers, reuse), reuse)
-        return scoring.predict(np.arange(len(answers)))
+    def _blank_answer(self) -> Answers:
+        """Its prediction shows which fields this method has, where no answer can be scored."""
+        references = [""] if self.has_references else None
+        return Answers.read([""], self.groups[0].questions[:1], references)
 
-    def _predict_blank(self, reuse: Reuse) -> Prediction:
-        """Shows which fields this method has, where no answer can be scored."""
-        group = self.groups[0]
-        blank = Answers.read([""], group.questions[:1], [""] if self.has_references else None)
-        return self._predict_block(group, blank, reuse)
 
-    def description(self) -> dict[str, Any]:
-        return {
-            "method": self.method,
-            "settings": asdict(self.settings) | {"checkpoint_seconds": None},
-            "origin": self.origin,
-            "scales": {
-                question: list(map(str, scales)) for question, scales in self.scales.items()
-            },
-            "has_references": self.has_references,
-            "architecture": asdict(self.reader.architecture),
-            "geometry": asdict(self.reader.geometry),
-            "groups": [group.questions for group in self.groups],
-        }
+def in_row_order(parts: list[Prediction], rows: list[np.ndarray]) -> Prediction:
+    """Join predictions of the given row numbers, which together cover all rows."""
+    return concatenate_rows(parts).rows(np.argsort(np.concatenate(rows)))
 
-    def arrays(self) -> dict[str, Any]:
-        files: dict[str, Any] = {"encoder": self.reader.frozen}
-        for number, group in enumerate(self.groups):
-            states = {f"target{t}": state for t, state in enumerate(group.fitted)}
-            states |= {"familiar": group.familiar, "members": {"words": group.members.words}}
-            files[f"members-{number}"] = group.members.load
-            files[f"fitted-{number}"] = {
-                f"{owner}.{name}": array
-                for owner, state in states.items()
-                for name, array in state.items()
-            }
-        return files
 
-    def write_tokenizer(self, folder: Path) -> None:
-        self.reader.tokenizer.save_pretrained(folder / "tokenizer")
+def _select(heads: Heads | None, rows: np.ndarray, target: int, classes: np.ndarray) -> Heads:
+    """One question's answers and levels, for one target."""
+    if heads is None:
+        return Heads(*[np.empty((0, len(rows)))] * 4)
+    mean, log_variance, logits = (part[:, rows, target].astype(float) for part in heads[:3])
+    logits = logits[..., classes] if logits.size else logits
+    return Heads(mean, log_variance, logits, heads.features[:, rows])
 
-    @classmethod
-    def restore(cls, stored: StoredModel) -> Self:
-        """Members stay on disk until their question is asked for."""
-        saved = stored.description
-        if saved["method"] not in METHODS:
-            raise InputError(f"The model's method {saved['method']!r} needs a newer jaxuq.")
-        settings = Settings.read(saved["settings"])
-        scales = {
-            question: list(map(Scale.parse, texts)) for question, texts in saved["scales"].items()
-        }
-        encoder = EncoderConfig(**saved["architecture"]["encoder"])
-        architecture = Architecture(**saved["architecture"] | {"encoder": encoder})
-        stored.verify("tokenizer/")
-        reader = Reader(
-            load_tokenizer(stored.path / "tokenizer", str(stored.path)),
-            architecture,
-            stored.arrays("encoder"),
-            Geometry(**saved["geometry"]),
-            settings.cache_megabytes << 20,
-        )
-        groups = []
-        for number, questions in enumerate(saved["groups"]):
-            arrays = stored.arrays(f"fitted-{number}")
-            members = Members(partial(stored.arrays, f"members-{number}"), arrays["members.words"])
-            fitted = [part(arrays, f"target{t}") for t in range(architecture.targets)]
-            grid = Grid([scales[question] for question in questions])
-            groups.append(Group(questions, grid, members, fitted, part(arrays, "familiar")))
-        return cls(
-            saved["method"],
-            settings,
-            saved["origin"],
-            scales,
-            saved["has_references"],
-            reader,
-            groups,
-        )
+
+def _unscored(like: Prediction, rows: int, reason: str) -> Prediction:
+    """Rows of NaN with the fields of `like`."""
+    arrays = {name: np.full((rows, *a.shape[1:]), np.nan) for name, a in like.arrays().items()}
+    return Prediction(**arrays | {"forced": np.full(rows, reason)})

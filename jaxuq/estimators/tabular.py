@@ -14,7 +14,7 @@ from jaxuq.core.checks import check_number, read_settings
 from jaxuq.core.columns import Columns
 from jaxuq.core.errors import InputError
 from jaxuq.data.splits import Split, split_rows
-from jaxuq.estimators.storage import StoredModel, open_model, save_model
+from jaxuq.data.storage import StoredModel, open_model, save_model
 from jaxuq.methods.measurement.method import FitOptions, Method
 from jaxuq.methods.measurement.standardise import Fitted
 from jaxuq.methods.registry import Registry

@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxuq.core.errors import InputError
 from jaxuq.methods.measurement import registry as measurement
+from jaxuq.methods.scoring import registry as scoring
 
 
 def register_method(name: str, method: Any) -> None:
@@ -21,7 +22,7 @@ def register_method(name: str, method: Any) -> None:
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
         raise InputError(f"name must be letters, digits, '-', '_' and '.', not {name!r}.")
-    for registry in (measurement.METHODS,):
+    for registry in (measurement.METHODS, scoring.METHODS):
         if registry.accepts(method):
             registry.add(name, method)
             return

@@ -1,13 +1,13 @@
-"""The encoder's arithmetic, as functions of named weights such as "layer3.query_kernel"."""
+"""The parts that encoders are made of. They start as shapes, which a checkpoint fills."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, UInt32
+from flax import nnx
+from jaxtyping import Array, Bool, Float
 
-from jaxuq.nn.config import Compute, EncoderConfig
+from jaxuq.nn.compute import Compute
 from jaxuq.nn.dropout import dropout
 from jaxuq.nn.products import contract, project
 
@@ -16,113 +16,82 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu_new": jax.nn.gelu,
     "relu": jax.nn.relu,
 }
-Weights = Mapping[str, Any]
+# Members that start this far apart keep what the encoder knows, and still learn differently.
+_FACTOR_SPREAD = 0.05
 
 
-def weight_shapes(config: EncoderConfig) -> dict[str, tuple[int, ...]]:
-    """The name and shape of every weight of an encoder."""
-    width, inner = config.width, config.inner_width
-    shapes: dict[str, tuple[int, ...]] = {
-        "embeddings.words": (config.vocabulary, width),
-        "embeddings.positions": (config.positions, width),
-        "embeddings.norm_scale": (width,),
-        "embeddings.norm_bias": (width,),
-    }
-    if config.token_types:
-        shapes["embeddings.types"] = (config.token_types, width)
-    dense = dict.fromkeys(("query", "key", "value", "mix"), (width, width))
-    dense |= {"expand": (width, inner), "contract": (inner, width)}
-    for layer in (f"layer{index}" for index in range(config.layers)):
-        for name, shape in dense.items():
-            shapes |= {f"{layer}.{name}_kernel": shape, f"{layer}.{name}_bias": shape[1:]}
-        for name in ("attention_norm", "output_norm"):
-            shapes |= {f"{layer}.{name}_scale": (width,), f"{layer}.{name}_bias": (width,)}
-    return shapes
+def unfilled(*shape: int) -> nnx.Param:
+    return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32))
 
 
-def part(weights: Weights, name: str) -> dict[str, Any]:
-    """The weights under `name.`, without that prefix."""
-    return {k.partition(".")[2]: v for k, v in weights.items() if k.startswith(f"{name}.")}
+def look_up(table: Array, index: Array, outside: float = jnp.nan) -> Array:
+    """Rows of `table`. Plain indexing would clamp an index that is out of range, without a word."""
+    return jnp.take(table, index, axis=0, mode="fill", fill_value=outside)
 
 
-def embed(config: EncoderConfig, weights: Weights, batch: Weights, seed: Array | None) -> Array:
-    """The input of the first layer, from the batch's `tokens`, `types` and `positions`."""
+class Dense(nnx.Module):
+    """`x @ kernel + bias`, which a member may adapt with a few weights of its own."""
 
-    def rows(table: str, index: Array, outside: float = jnp.nan) -> Array:
-        # Plain indexing would clamp an index that is out of range, without a word.
-        return jnp.take(weights[f"embeddings.{table}"], index, 0, mode="fill", fill_value=outside)
+    def __init__(self, inputs: int, outputs: int) -> None:
+        self.kernel, self.bias = unfilled(inputs, outputs), unfilled(outputs)
 
-    x = rows("words", batch["tokens"]) + rows(
-        "positions", batch["positions"] + config.position_offset
-    )
-    if config.token_types:
-        # RoBERTa has one type for both segments.
-        x += rows("types", batch["types"] * (config.token_types > 1))
-    if "embeddings.word_changes" in weights:
-        x += rows("word_changes", batch["word_rows"], outside=0.0)
-    x = _norm(x, part(weights, "embeddings"), "norm", config.epsilon)
-    return dropout(x, config.dropout, seed)
+    def add_lora(self, rank: int, key: Array) -> None:
+        """Add `x @ down @ up` (Hu et al. 2022), which starts at 0."""
+        inputs, outputs = self.kernel.shape
+        self.down = nnx.Param(inputs**-0.5 * jax.random.normal(key, (inputs, rank)))
+        self.up = nnx.Param(jnp.zeros((rank, outputs)))
 
+    def add_factors(self, key: Array) -> None:
+        """Scale each input and each output (BatchEnsemble, Wen et al. 2020)."""
+        inputs, outputs = self.kernel.shape
+        factors = 1 + _FACTOR_SPREAD * jax.random.normal(key, (inputs + outputs,))
+        self.input_factors = nnx.Param(factors[:inputs])
+        self.output_factors = nnx.Param(factors[inputs:])
 
-def run_layers(
-    config: EncoderConfig,
-    compute: Compute,
-    weights: Weights,
-    numbers: range,
-    hidden: Float[Array, "row token width"],
-    segments: Int[Array, "row token"],
-    seeds: UInt32[Array, "layer 3"] | None,
-) -> Float[Array, "row token width"]:
-    """The layers with the given numbers, one after another."""
-
-    def run(hidden: Array, layer: tuple[Weights, Array | None]) -> tuple[Array, None]:
-        return transformer_layer(config, compute, *layer, hidden, segments, hidden, segments), None
-
-    run_once: Any = jax.checkpoint(run, prevent_cse=not compute.scan) if compute.remat else run
-    layers = [(part(weights, f"layer{n}"), None if seeds is None else seeds[n]) for n in numbers]
-    if compute.scan and layers:
-        return jax.lax.scan(run_once, hidden, jax.tree.map(lambda *w: jnp.stack(w), *layers))[0]
-    for layer in layers:
-        hidden, _ = run_once(hidden, layer)
-    return hidden
-
-
-def transformer_layer(
-    config: EncoderConfig,
-    compute: Compute,
-    weights: Weights,
-    seeds: UInt32[Array, " 3"] | None,
-    hidden: Float[Array, "row token width"],
-    segments: Int[Array, "row token"],
-    x: Float[Array, "row query width"],
-    x_segments: Int[Array, "row query"],
-) -> Float[Array, "row query width"]:
-    """One layer's output for the vectors `x`, each attending to its own segment of `hidden`."""
-
-    def dense(name: str, x: Array) -> Array:
-        y = project(x, weights[f"{name}_kernel"], compute.bfloat16) + weights[f"{name}_bias"]
-        if f"{name}_down" in weights:  # a LoRA adapter
-            y += x @ weights[f"{name}_down"] @ weights[f"{name}_up"]
+    def __call__(self, x: Array, compute: Compute) -> Array:
+        if hasattr(self, "input_factors"):
+            y = project(x * self.input_factors[...], self.kernel[...], compute.bfloat16)
+            y *= self.output_factors[...]
+        else:
+            y = project(x, self.kernel[...], compute.bfloat16)
+        y += self.bias[...]
+        if hasattr(self, "down"):
+            y += project(project(x, self.down[...], False), self.up[...], False)
         return y
 
-    def drop(x: Array, rate: float, site: int) -> Array:
-        return dropout(x, rate, None if seeds is None else seeds[site])
 
-    def heads(x: Array) -> Array:
-        return x.reshape(*x.shape[:2], config.heads, -1).swapaxes(1, 2)
+class LayerNorm(nnx.Module):
+    def __init__(self, width: int, epsilon: float) -> None:
+        self.scale, self.bias = unfilled(width), unfilled(width)
+        self.epsilon = epsilon
 
-    query = heads(dense("query", x)) * (config.width // config.heads) ** -0.5
-    key, value = heads(dense("key", hidden)), heads(dense("value", hidden))
-    visible = x_segments[:, None, :, None] == segments[:, None, None, :]
-    scores = contract("rhqd,rhkd->rhqk", query, key, compute.bfloat16) + jnp.where(visible, 0, -1e9)
-    attention = drop(_softmax(scores), config.attention_dropout, 0)
-    context = contract("rhqk,rhkd->rhqd", attention, value, compute.bfloat16)
-    mixed = dense("mix", context.swapaxes(1, 2).reshape(x.shape))
-    x += drop(mixed, config.attention_output_dropout, 1)
-    x = _norm(x, weights, "attention_norm", config.epsilon)
-    inner = ACTIVATIONS[config.activation](dense("expand", x))
-    x += drop(dense("contract", inner), config.dropout, 2)
-    return _norm(x, weights, "output_norm", config.epsilon)
+    def __call__(self, x: Array) -> Array:
+        centred = x - x.mean(-1, keepdims=True)
+        variance = jnp.square(centred).mean(-1, keepdims=True)
+        return centred * jax.lax.rsqrt(variance + self.epsilon) * self.scale[...] + self.bias[...]
+
+
+def attend(
+    queries: Float[Array, "row head query depth"],
+    keys: Float[Array, "row head token depth"],
+    values: Float[Array, "row head token depth"],
+    visible: Bool[Array, "row query token"],
+    compute: Compute,
+    dropout_rate: float,
+    seed: Array | None,
+) -> Float[Array, "row query width"]:
+    """Scaled dot-product attention, with the heads joined again."""
+    queries *= queries.shape[-1] ** -0.5
+    scores = contract("rhqd,rhkd->rhqk", queries, keys, compute.bfloat16)
+    weights = _softmax(scores + jnp.where(visible[:, None], 0, -1e9))
+    weights = dropout(weights, dropout_rate, seed)
+    mixed = contract("rhqk,rhkd->rhqd", weights, values, compute.bfloat16).swapaxes(1, 2)
+    return mixed.reshape(*mixed.shape[:2], -1)
+
+
+def split_heads(x: Float[Array, "row token width"], heads: int) -> Array:
+    """`[row, head, token, depth]`."""
+    return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
 
 
 @jax.custom_jvp
@@ -135,9 +104,3 @@ def _softmax(scores: Array) -> Array:
 def _softmax_slope(scores: tuple[Array], push: tuple[Array]) -> tuple[Array, Array]:
     result = _softmax(*scores)
     return result, result * (push[0] - (result * push[0]).sum(-1, keepdims=True))
-
-
-def _norm(x: Array, weights: Weights, name: str, epsilon: float) -> Array:
-    centred = x - x.mean(-1, keepdims=True)
-    scaled = centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + epsilon)
-    return scaled * weights[f"{name}_scale"] + weights[f"{name}_bias"]

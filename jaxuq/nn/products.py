@@ -1,10 +1,10 @@
 """Matrix products, in float32 or in bfloat16 with float32 sums."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+from jaxuq.core.device import this_device
 
 
 def project(
@@ -12,35 +12,28 @@ def project(
 ) -> Float[Array, "*token outer"]:
     """`inputs @ kernel`. Arguments, result and gradients are float32 either way."""
     flat = inputs.reshape(-1, inputs.shape[-1])
-    product = (
-        _bfloat16_product(flat, kernel) if bfloat16 else jnp.dot(flat, kernel, precision="highest")
-    )
+    if bfloat16:
+        product = _bfloat16_product(flat, kernel)
+    else:
+        product = jnp.dot(flat, kernel, precision=this_device().float32_products)
     return product.reshape(*inputs.shape[:-1], kernel.shape[-1])
 
 
 def contract(subscripts: str, left: Array, right: Array, bfloat16: bool) -> Array:
     """An einsum for attention, whose small products gain nothing from bfloat16 on a CPU."""
-    exact = partial(jnp.einsum, subscripts, precision="highest")
-    if not bfloat16:
-        return exact(left, right)
-
-    def rounded(*operands: Array) -> Array:
-        operands = tuple(operand.astype(jnp.bfloat16) for operand in operands)
-        return jnp.einsum(subscripts, *operands, preferred_element_type=jnp.float32)
-
-    return (exact if jax.default_backend() == "cpu" else rounded)(left, right)
+    if not bfloat16 or this_device().is_host:
+        return jnp.einsum(subscripts, left, right, precision="highest")
+    left, right = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16)
+    return jnp.einsum(subscripts, left, right, preferred_element_type=jnp.float32)
 
 
 def multiply(left: Array, right: Array, over: int = 0) -> Array:
     """The product over the last axis of `left` and the axis `over` of `right`."""
-    dot = partial(jax.lax.dot_general, dimension_numbers=(((1,), (over,)), ((), ())))
     # XLA uses a CPU's bfloat16 instructions only where the result is float32.
-    return jax.lax.platform_dependent(
-        left,
-        right,
-        cpu=partial(dot, preferred_element_type=jnp.float32),
-        default=lambda a, b: dot(a, b).astype(jnp.float32),
-    )
+    result_type = jnp.float32 if this_device().is_host else None
+    axes = (((1,), (over,)), ((), ()))
+    product = jax.lax.dot_general(left, right, axes, preferred_element_type=result_type)
+    return product.astype(jnp.float32)
 
 
 @jax.custom_vjp
@@ -60,12 +53,10 @@ def _backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array
 
 
 def _transposed(matrix: Array) -> Array:
+    if not this_device().is_host:
+        return matrix.T
     # On a CPU a left side that XLA sees as transposed falls back to float32, so hide it.
-    return jax.lax.platform_dependent(
-        matrix,
-        cpu=lambda m: jax.lax.optimization_barrier(m.T.ravel()).reshape(m.T.shape),
-        default=lambda m: m.T,
-    )
+    return jax.lax.optimization_barrier(matrix.T.ravel()).reshape(matrix.T.shape)
 
 
 _bfloat16_product.defvjp(_forward, _backward)

@@ -1,1 +1,1 @@
-"""One trainer for every method that learns by gradient steps."""
+"""Training an ensemble of any module: state, step, loop, placement and checkpoints."""

@@ -1,101 +1,78 @@
-"""Each scoring member's batches: a pure function of seed, member and epoch."""
+"""Which rows each member sees at each step."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import count, islice
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
+import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxuq.data.packing import Geometry, Packed, lay_out, pack
-from jaxuq.training.objective import Targets
-from jaxuq.training.reader import Encoded
+from jaxuq.core.errors import InputError
+
+_MOST_STEPS_PER_CALL, _MOST_BYTES_PER_CALL = 128, 64 << 20
 
 
-class MemberBatches:
-    """Every member has its own share of `rows`, its own order, and the same number of steps."""
+@dataclass(frozen=True)
+class BatchSource:
+    """Batches of one's own making, for `fit_ensemble`.
 
-    def __init__(
-        self,
-        encoded: Encoded,
-        targets: Targets,
-        rows: np.ndarray,
-        geometry: Geometry,
-        *,
-        share: float,
-        seed: int,
-    ) -> None:
-        self.encoded, self.targets, self.rows = encoded, targets, rows
-        self.geometry, self.share, self.seed = geometry, share, seed
-        whole = sum(1 for _ in pack(map(self._item, rows), encoded.lengths, geometry))
-        self.steps_per_epoch = math.ceil(share * whole)
-        self._latest: dict[int, tuple[int, list[Packed]]] = {}
+    Attributes:
+        make: A pure function of the epoch and the first step within it, which gives a tree of
+            `[member, steps_per_call, row, ...]`. Steps past an epoch's end are ignored.
+        steps_per_epoch: One number, or one for each member.
+    """
 
-    def subset(self, member: int) -> np.ndarray:
-        order = np.random.default_rng([self.seed, member]).permutation(self.rows)
-        return order[: math.ceil(self.share * len(order))]
+    make: Callable[[int, int], Any]
+    steps_per_epoch: ArrayLike
+    steps_per_call: int
 
-    def epoch(self, member: int, epoch: int) -> list[Packed]:
-        """The member's answers in a new order. A second order fills what is left of the end."""
-        if self._latest.get(member, (None,))[0] != epoch:
-            subset = self.subset(member)
 
-            def stream() -> Iterator[range]:
-                for lap in count(1):
-                    order = np.random.default_rng([self.seed, member, epoch, lap]).permutation(
-                        subset
-                    )
-                    yield from map(self._item, order)
+def read_rows(name: str, data: Any) -> tuple[Any, int]:
+    """`data` as a tree of NumPy arrays, and its number of rows. A list of numbers is an array."""
 
-            batches = pack(stream(), self.encoded.lengths, self.geometry)
-            self._latest[member] = epoch, list(islice(batches, self.steps_per_epoch))
-        return self._latest[member][1]
+    def is_array(node: Any) -> bool:
+        return isinstance(node, list) and all(isinstance(x, list) or np.isscalar(x) for x in node)
 
-    def arrays(
-        self,
-        members: int,
-        epoch: int,
-        steps: range,
-        word_rows: np.ndarray | None,
-        row_multiple: int = 1,
-    ) -> dict[str, np.ndarray]:
-        """`[member, step, row, ...]`. Empty rows make up a multiple of `row_multiple`."""
-        geometry = replace(
-            self.geometry, rows=-(-self.geometry.rows // row_multiple) * row_multiple
+    try:
+        tree = jax.tree.map(np.asarray, data, is_leaf=is_array)
+    except ValueError as error:
+        raise InputError(f"{name} must be a tree of arrays: {error}") from None
+    leaves = jax.tree.leaves(tree)
+    if any(leaf.dtype.kind in "OUS" for leaf in leaves):
+        raise InputError(f"{name} must hold numbers, not text or other objects.")
+    lengths = {leaf.shape[:1] for leaf in leaves}
+    if len(lengths) != 1 or lengths & {(), (0,)}:
+        raise InputError(
+            f"Every array in {name} needs the same rows on axis 0, and at least one. Their shapes "
+            f"are {[leaf.shape for leaf in leaves]}."
         )
-        windows, targets = self.encoded.windows, self.targets
-        each = [
-            lay_out(self.epoch(member, epoch)[step % self.steps_per_epoch], windows, geometry)
-            for member in range(members)
-            for step in steps
-        ]
-        laid = {
-            name: np.stack([one[name] for one in each]).reshape(
-                members, len(steps), geometry.rows, -1
-            )
-            for name in each[0]
-        }
-        slots, real = laid["windows"], laid["windows"] >= 0
-        answers = self.encoded.owners[slots]
-        later = np.where(real, slots - windows.firsts[answers], 0)
-        # An answer's windows start consecutive rows, and its first slot gathers them all.
-        owner = np.arange(slots[0, 0].size).reshape(slots.shape[2:]) - later * geometry.slots
-        read = np.minimum(
-            self.encoded.answer_lengths[answers], self.geometry.rows * geometry.length
-        )
-        lengths = windows.starts[slots + 1] - windows.starts[slots]
-        scored = (real & (later == 0))[..., None]
-        return self.encoded.inputs(laid, word_rows) | {
-            "owner": owner.astype(np.int32),
-            "share": np.where(real, lengths / read, 0).astype(np.float32),
-            "unit": np.where(scored, targets.unit[answers], np.nan).astype(np.float32),
-            "classes": targets.classes[answers].astype(np.int32),
-            "allowed": targets.allowed[targets.question[answers]],
-        }
+    return tree, len(leaves[0])
 
-    def too_long(self) -> int:
-        """How many answers have more windows than a batch has rows."""
-        return int((np.diff(self.encoded.windows.firsts)[self.rows] > self.geometry.rows).sum())
 
-    def _item(self, answer: int) -> range:
-        return range(*self.encoded.windows.firsts[answer : answer + 2])[: self.geometry.rows]
+def shuffled_rows(data: Any, batch_size: int, seeds: np.ndarray) -> BatchSource:
+    """Every row once an epoch, in an order from the member's row of `seeds`.
+
+    The start of the order fills the last batch, so that all batches have one shape.
+    """
+    leaves = jax.tree.leaves(data)
+    rows = len(leaves[0])
+    batch_size = min(batch_size, rows)
+    steps = math.ceil(rows / batch_size)
+    step_bytes = len(seeds) * batch_size * sum(leaf[0].nbytes for leaf in leaves)
+    longest_call = int(np.clip(_MOST_BYTES_PER_CALL // step_bytes, 1, _MOST_STEPS_PER_CALL))
+    per_call = math.ceil(steps / math.ceil(steps / longest_call))
+
+    @lru_cache(maxsize=1)
+    def orders(epoch: int) -> np.ndarray:
+        generators = (np.random.default_rng([*seed, epoch]) for seed in seeds.tolist())
+        return np.stack([generator.permutation(rows) for generator in generators])
+
+    def make(epoch: int, first: int) -> Any:
+        places = np.arange(first * batch_size, (first + per_call) * batch_size) % rows
+        picked = orders(epoch)[:, places].reshape(len(seeds), per_call, batch_size)
+        return jax.tree.map(lambda leaf: leaf.take(picked, axis=0), data)
+
+    return BatchSource(make, steps, per_call)

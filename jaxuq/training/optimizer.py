@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from numpy.typing import ArrayLike
 
-from jaxuq.training.state import EnsembleState
+from jaxuq.training.state import EnsembleState, with_hyperparameters
 
 
 class _Schedule(NamedTuple):
@@ -52,10 +53,8 @@ def scheduled_adamw(
     )
 
 
-def with_schedule(state: EnsembleState, *, steps: int, learning_rate: float) -> EnsembleState:
-    """Set the length and the peak rate of a `scheduled_adamw` state."""
-    *others, schedule = state.opt_state
-    schedule = schedule._replace(
-        total=jnp.full_like(schedule.total, steps), peak=jnp.full_like(schedule.peak, learning_rate)
-    )
-    return state.replace(opt_state=(*others, schedule))
+def with_schedule(
+    state: EnsembleState, *, steps: ArrayLike, learning_rate: ArrayLike
+) -> EnsembleState:
+    """Set the length and the peak rate of a `scheduled_adamw` state, for all or for each member."""
+    return with_hyperparameters(state, {"total": steps, "peak": learning_rate})

@@ -1,8 +1,7 @@
 """An ensemble as one tree of stacked arrays."""
 
 import dataclasses
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -10,18 +9,24 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import nnx
+from numpy.typing import ArrayLike
 
-from jaxuq.nn.shared import Shared
+from jaxuq.nn.variables import Shared, Tied
+from jaxuq.training.arrays import is_key, of_first_member, take_members, to_host
+
+# The name of the axis of members, for `jax.lax.pmean` and its like in a loss or an optimizer.
+MEMBER_AXIS = "member"
+_KEPT_ONCE = ("shared", "tied", "tied_opt_state", "best_tied")
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class EnsembleState:
-    """Everything that training needs. All but `graph` and `shared` have members on axis 0.
+    """Everything that training needs. Members are on axis 0 of all that is not kept once.
 
     Attributes:
         graph: The module's structure.
-        shared: Its frozen weights, kept once.
+        shared: Its `Shared` weights, kept once.
         params: Its `nnx.Param`s.
         buffers: Its other variables, such as batch statistics and stored random streams.
         opt_state: The optimizer's state.
@@ -32,6 +37,9 @@ class EnsembleState:
         best_loss: The least validation loss so far.
         stale_epochs: The epochs since then.
         best: `(params, buffers)` at that loss; None where nothing validates.
+        tied: Its `Tied` weights, kept once, as are `tied_opt_state` and `best_tied`. None where
+            it has none.
+        spares: How many rows at the end of axis 0 only fill the last device, and never train.
     """
 
     graph: nnx.GraphDef = dataclasses.field(metadata={"static": True})
@@ -46,28 +54,58 @@ class EnsembleState:
     best_loss: jax.Array
     stale_epochs: jax.Array
     best: Any = None
+    tied: Any = None
+    tied_opt_state: Any = None
+    best_tied: Any = None
+    spares: int = dataclasses.field(default=0, metadata={"static": True})
 
     @property
     def members(self) -> int:
-        return self.alive.shape[0]
+        return self.alive.shape[0] - self.spares
 
     def replace(self, **changes: Any) -> "EnsembleState":
         return dataclasses.replace(self, **changes)
 
     def member(self, index: int) -> Any:
-        """One member, as an ordinary module."""
-        params, buffers = jax.tree.map(lambda leaf: leaf[index], (self.params, self.buffers))
-        return assemble(self.graph, params, buffers, self.shared)
+        """One member, as an ordinary module in evaluation mode. Its `train()` switches back."""
+        if not isinstance(index, jax.core.Tracer) and not -self.members <= index < self.members:
+            raise IndexError(f"There is no member {index}: they are 0 to {self.members - 1}.")
+        params, buffers = take_members((self.params, self.buffers), index % self.members)
+        module = assemble(self.graph, params, buffers, self.tied, self.shared)
+        module.eval()
+        return module
+
+    def living(self) -> "EnsembleState":
+        """The ensemble without the members that diverged."""
+        alive = to_host(self.alive)[: self.members]
+        if not alive.any():
+            raise ValueError("Every member has diverged. Try a lower learning rate.")
+        return self.take(np.flatnonzero(alive))
+
+    def take(self, members: ArrayLike) -> "EnsembleState":
+        """The ensemble of the members with these numbers."""
+        members = np.asarray(members)
+        if members.ndim != 1 or not np.isin(members, np.arange(self.members)).all():
+            raise IndexError(f"members must be a list of numbers from 0 to {self.members - 1}.")
+        return self.with_stacked(take_members(self.stacked(), members)).replace(spares=0)
+
+    def stacked(self) -> "EnsembleState":
+        """Only the fields that have members on axis 0."""
+        return self.replace(**dict.fromkeys(_KEPT_ONCE))
+
+    def with_stacked(self, stacked: "EnsembleState") -> "EnsembleState":
+        """`stacked`, with what this state keeps once."""
+        return stacked.replace(**{name: getattr(self, name) for name in _KEPT_ONCE})
 
 
 def take_apart(module: nnx.Module) -> Any:
-    """The graph, the parameters, the shared weights and the buffers."""
-    return nnx.split(module, nnx.Param, Shared, ...)
+    """The graph, the tied weights, the other parameters, the shared weights and the buffers."""
+    return nnx.split(module, Tied, nnx.Param, Shared, ...)
 
 
 def assemble(graph: nnx.GraphDef, *states: Any) -> Any:
     """A module with variables of its own, so that it may change them under a transform."""
-    return nnx.merge(graph, *states, copy=True)
+    return nnx.merge(graph, *(state for state in states if state is not None), copy=True)
 
 
 def init_ensemble(
@@ -75,28 +113,42 @@ def init_ensemble(
     optimizer: optax.GradientTransformation,
     key: jax.Array,
     members: int = 5,
+    *,
+    hyperparameters: Mapping[str, ArrayLike] | None = None,
 ) -> EnsembleState:
     """Build `members` modules, each from its own key, and stack them with their optimizers.
 
-    Member r depends on `key` and r alone, so a larger ensemble extends a smaller one.
+    Member r depends on `key` and r alone, so a larger ensemble extends a smaller one. Given a
+    key for each member, each starts as it would alone. `Shared` and `Tied` variables start as the
+    first member's. `hyperparameters` gives each member its own value of what
+    `optax.inject_hyperparams` exposes.
 
+    >>> optimizer = optax.inject_hyperparams(optax.sgd)(learning_rate=0.1)
     >>> state = init_ensemble(
-    ...     lambda rngs: nnx.Linear(3, 1, rngs=rngs), optax.sgd(0.1), jax.random.key(0), members=4
+    ...     lambda rngs: nnx.Linear(3, 1, rngs=rngs), optimizer, jax.random.key(0), members=2,
+    ...     hyperparameters={"learning_rate": [0.1, 0.01]},
     ... )
-    >>> apply_ensemble(state, jnp.ones((10, 3))).shape
-    (4, 10, 1)
+    >>> state.params["kernel"].shape
+    (2, 3, 1)
     """
     if members < 1:
         raise ValueError(f"An ensemble needs at least one member, not {members}.")
+    own_keys = is_key(key) and key.ndim > 0
+    if own_keys and key.shape != (members,):
+        raise ValueError(f"key must be one key, or one for each of the {members} members.")
 
     def build(index: Any) -> tuple[EnsembleState, Any]:
-        module_key, step_key = jax.random.split(jax.random.fold_in(key, index))
-        module = make_module(nnx.Rngs(module_key))
-        graph, params, shared, buffers = take_apart(module)
-        return start_member(graph, params, buffers, optimizer, step_key), shared
+        start = jax.random.fold_in(key[index], 0) if own_keys else jax.random.fold_in(key, index)
+        module_key, step_key = jax.random.split(start)
+        graph, tied, params, shared, buffers = take_apart(make_module(nnx.Rngs(module_key)))
+        member = start_member(graph, params, buffers, optimizer, step_key)
+        return member, jax.tree.map(of_first_member, (tied, shared))
 
-    state, shared = jax.vmap(build, out_axes=(0, None))(np.arange(members))
-    # Donation needs every leaf in a buffer of its own, and tied weights may share one.
+    state, (tied, shared) = jax.vmap(build, out_axes=(0, None))(np.arange(members))
+    if tied:
+        state = state.replace(tied=tied, tied_opt_state=optimizer.init(tied))
+    state = with_hyperparameters(state, hyperparameters or {})
+    # Donation needs every leaf in a buffer of its own, and two variables may hold one array.
     return jax.tree.map(jnp.copy, state).replace(shared=shared)
 
 
@@ -113,7 +165,7 @@ def start_member(
         shared=None,
         params=params,
         buffers=buffers,
-        opt_state=optimizer.init(params),
+        opt_state=_with_own_noise(optimizer.init(params), key),
         key=jax.random.key_data(key),
         step=jnp.int32(0),
         alive=jnp.bool_(True),
@@ -123,18 +175,36 @@ def start_member(
     )
 
 
-def apply_ensemble(state: EnsembleState, inputs: Any) -> Any:
-    """Call every member on the same inputs, in evaluation mode. Members are on axis 0."""
-    return _apply(state.graph, state.params, state.buffers, state.shared, inputs, state.members)
+def with_hyperparameters(state: EnsembleState, values: Mapping[str, ArrayLike]) -> EnsembleState:
+    """Set fields of the optimizer's state by name. Tied weights take the members' mean."""
+    for name, given in values.items():
+        found = optax.tree.get_all_with_path(state.opt_state, name)
+        if not found:
+            raise ValueError(
+                f"hyperparameters has {name!r}, which the optimizer's state lacks. Build the "
+                f"optimizer as optax.inject_hyperparams(optax.adam)({name}=...)."
+            )
+        if not all(isinstance(old, jax.Array | np.ndarray) for _, old in found):
+            raise ValueError(f"hyperparameters has {name!r}, but a schedule sets that each step.")
+        each = jnp.asarray(given)
+        if each.shape not in ((), state.alive.shape):
+            raise ValueError(
+                f"hyperparameters[{name!r}] needs one value for each of the {state.members} "
+                f"members, not the shape {each.shape}."
+            )
+        dtype = jnp.result_type(found[0][1], each)
+        each = jnp.broadcast_to(each, state.alive.shape).astype(dtype)
+        state = state.replace(opt_state=optax.tree.set(state.opt_state, **{name: each}))
+        if state.tied is not None:
+            mean = {name: each[: state.members].mean().astype(dtype)}
+            state = state.replace(tied_opt_state=optax.tree.set(state.tied_opt_state, **mean))
+    return state
 
 
-@partial(jax.jit, static_argnums=(0, 5))
-def _apply(
-    graph: nnx.GraphDef, params: Any, buffers: Any, shared: Any, inputs: Any, members: int
-) -> Any:
-    def call(params: Any, buffers: Any) -> Any:
-        module = assemble(graph, params, buffers, shared)
-        module.eval()
-        return module(inputs)
+def _with_own_noise(opt_state: Any, key: jax.Array) -> Any:
+    """An optimizer that draws noise starts from one fixed key. Mix the member's into it."""
 
-    return jax.vmap(call, axis_size=members)(params, buffers)
+    def mix(leaf: Any) -> Any:
+        return jax.random.fold_in(leaf, jax.random.bits(key)) if is_key(leaf) else leaf
+
+    return jax.tree.map(mix, opt_state)

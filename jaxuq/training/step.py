@@ -6,110 +6,153 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+from numpy.typing import ArrayLike
 
-from jaxuq.training.layout import ALL_AT_ONCE, Layout
-from jaxuq.training.state import EnsembleState, assemble, take_apart
+from jaxuq.core.device import this_device
+from jaxuq.training.layout import ALL_AT_ONCE, MEMBERS, Layout
+from jaxuq.training.state import MEMBER_AXIS, EnsembleState
+from jaxuq.training.update import Loss, Penalty, UpdateRule
 
-Loss = Callable[[Any, Any, jax.Array], jax.Array]
-Penalty = Callable[[Any], jax.Array]
-Step = Callable[..., tuple[EnsembleState, jax.Array]]
+Step = Callable[..., tuple[EnsembleState, Any]]
 
 
 def make_train_step(
-    loss: Loss, optimizer: optax.GradientTransformation, *, penalty: Penalty | None = None
+    loss: Loss,
+    optimizer: optax.GradientTransformation,
+    *,
+    penalty: Penalty | None = None,
+    has_aux: bool = False,
+    same_batch: bool = False,
 ) -> Step:
     """Make `step(state, batches) -> (state, losses)`, jitted, with members on axis 0.
 
     `loss(module, batch, key)` returns one value a row, and `penalty(module)` one number that
     is added to their mean. The optimizer sees one member at a time, so clipping by the global
-    norm couples none. A member whose loss or gradient is not finite keeps its last weights,
-    and `state.alive` turns false for it. The state passed in is donated: use the one returned.
+    norm couples none. To couple them, use the axis "member", as in `lax.pmean(x, "member")`.
+    A member whose loss or gradient is not finite keeps its last weights, and `state.alive`
+    turns false for it. The state passed in is donated: use the one returned.
+
+    Args:
+        has_aux: The loss returns `(values, aux)`, and the step `(state, (losses, aux))`.
+        same_batch: All members get the one batch, which then has no axis of members.
     """
-    update = partial(_update_member, loss, optimizer, penalty)
+    rule = UpdateRule(loss, optimizer, penalty, has_aux)
 
-    @partial(jax.jit, donate_argnums=0)
-    def train_step(state: EnsembleState, shared: Any, batches: Any) -> Any:
-        return jax.vmap(update, (0, None, 0))(state, shared, batches)
+    @partial(jax.jit, donate_argnums=(0, 1))
+    def train_step(stacked: EnsembleState, tied: Any, shared: Any, batches: Any) -> Any:
+        axes = (0, None, None, None if same_batch else 0)
+        update = jax.vmap(rule.update, axes, (0, None, 0), axis_name=MEMBER_AXIS)
+        stacked, tied, (losses, aux) = update(stacked, tied, shared, batches)
+        return stacked, tied, (losses, aux) if has_aux else losses
 
-    return partial(_call, train_step)
+    def step(state: EnsembleState, batches: Any) -> Any:
+        if not same_batch:
+            _check_members(state, batches)
+        return _call(train_step, state, batches)
+
+    return step
 
 
-def make_train_steps(
-    loss: Loss,
-    optimizer: optax.GradientTransformation,
-    *,
-    penalty: Penalty | None = None,
-    layout: Layout = ALL_AT_ONCE,
-) -> Step:
-    """Make `steps(state, batches, count=None) -> (state, losses)`: many steps in one call.
+class TrainSteps:
+    """`steps(state, batches, counts, layout) -> (state, losses)`: many steps in one call.
 
-    Batches are `[member, step, row, ...]` and losses `[member, step]`. Only the first `count`
-    steps run; it is data, so a short last call compiles nothing. One call maps its scratch
-    memory once and launches once, which is much of a small step's cost.
+    Batches are `[member, step, row, ...]` and losses `[member, step]`. A member takes only the
+    first of its `counts` steps; they are data, so a short last call compiles nothing. One call
+    maps its scratch memory once and launches once, which is much of a small step's cost.
     """
-    update = partial(_update_member, loss, optimizer, penalty)
 
-    @partial(jax.jit, donate_argnums=0)
-    def train_steps(state: EnsembleState, shared: Any, batches: Any, count: jax.Array) -> Any:
-        def run_member(start: Any, batches: Any) -> Any:
-            def run_step(index: jax.Array, carried: Any) -> Any:
-                member, losses = carried
-                member, value = update(member, shared, jax.tree.map(lambda x: x[index], batches))
-                return member, losses.at[index].set(value)
+    def __init__(self, rule: UpdateRule) -> None:
+        # Jitted, so that asking whether members are coupled is not a second trace.
+        self._update = jax.jit(rule.update, inline=True)
+        self._program = jax.jit(self._train_steps, static_argnums=(5, 6), donate_argnums=(0, 1))
+        self._coupled: dict[Any, bool] = {}
 
-            return jax.lax.fori_loop(0, count, run_step, start)
-
-        losses = jnp.zeros(jax.tree.leaves(batches)[0].shape[:2], jnp.float32)
-        return layout.update_members(run_member, (state, losses), batches)
-
-    def steps(state: EnsembleState, batches: Any, count: int | None = None) -> Any:
+    def __call__(
+        self,
+        state: EnsembleState,
+        batches: Any,
+        counts: ArrayLike | None = None,
+        layout: Layout = ALL_AT_ONCE,
+    ) -> tuple[EnsembleState, jax.Array]:
+        _check_members(state, batches)
         length = jax.tree.leaves(batches)[0].shape[1]
-        return _call(train_steps, state, batches, length if count is None else count)
+        counts = np.broadcast_to(length if counts is None else counts, state.members)
+        placed = layout.place(counts.astype(np.int32), MEMBERS)
+        coupled = self.couples_members(state, batches)
+        return _call(self._program, state, batches, placed, layout, coupled)
 
-    return steps
+    def couples_members(self, state: EnsembleState, batches: Any) -> bool:
+        """Whether an update uses the axis of members, so that all of them must run at once."""
+        if state.graph not in self._coupled:
+
+            def update_first(state: EnsembleState, batches: Any) -> Any:
+                member = jax.tree.map(lambda leaf: leaf[0], state.stacked().replace(best=None))
+                batch = jax.tree.map(lambda leaf: leaf[0, 0], batches)
+                return self._update(member, _tied(state), state.shared, batch, jnp.bool_(True))
+
+            try:
+                jax.eval_shape(update_first, state, batches)
+                self._coupled[state.graph] = False
+            except NameError as error:
+                if "unbound axis name" not in str(error):
+                    raise
+                self._coupled[state.graph] = True
+        return self._coupled[state.graph]
+
+    def _train_steps(
+        self,
+        stacked: EnsembleState,
+        tied: Any,
+        shared: Any,
+        batches: Any,
+        counts: jax.Array,
+        layout: Layout,
+        coupled: bool,
+    ) -> Any:
+        members, length = jax.tree.leaves(batches)[0].shape[:2]
+        # A loop whose count is data would make an accelerator report to the host at every step.
+        steps = counts.max() if this_device().is_host else length
+
+        def run_member(start: Any, inputs: Any) -> Any:
+            batches, count = inputs
+
+            def run_step(index: jax.Array, carried: Any) -> Any:
+                member, tied, losses = carried
+                batch = jax.tree.map(lambda leaf: leaf[index], batches)
+                member, tied, (value, _) = self._update(member, tied, shared, batch, index < count)
+                return member, tied, losses.at[index].set(value)
+
+            return jax.lax.fori_loop(0, steps, run_step, start)
+
+        start = (stacked, tied, jnp.zeros((members, length), jnp.float32))
+        if not coupled:
+            return layout.update_members(run_member, start, (batches, counts))
+        axes = (0, None, 0)
+        run_all = jax.vmap(run_member, (axes, 0), axes, axis_name=MEMBER_AXIS)
+        stacked, tied, losses = run_all(start, (batches, counts))
+        return layout.pin(stacked, MEMBERS), layout.pin(tied), losses
 
 
-def _call(program: Step, state: EnsembleState, batches: Any, *more: Any) -> Any:
+def _check_members(state: EnsembleState, batches: Any) -> None:
     for leaf in jax.tree.leaves(batches):
-        if jnp.shape(leaf)[:1] != (state.members,):
+        if jnp.shape(leaf)[:1] != state.alive.shape:
             raise ValueError(
                 f"Batches need the {state.members} members on axis 0, but one array has the "
-                f"shape {jnp.shape(leaf)}."
+                f"shape {jnp.shape(leaf)}. To give all members one batch, set same_batch=True."
             )
+
+
+def _tied(state: EnsembleState) -> Any:
+    return state.tied, state.tied_opt_state
+
+
+def _call(program: Callable[..., Any], state: EnsembleState, *arguments: Any) -> Any:
     # Frozen and best weights stay out of the donation, and out of the per-member copies.
-    moved, losses = program(state.replace(shared=None, best=None), state.shared, batches, *more)
-    return moved.replace(shared=state.shared, best=state.best), losses
-
-
-def _update_member(
-    loss: Loss,
-    optimizer: optax.GradientTransformation,
-    penalty: Penalty | None,
-    member: EnsembleState,
-    shared: Any,
-    batch: Any,
-) -> tuple[EnsembleState, jax.Array]:
-    key = jax.random.fold_in(jax.random.wrap_key_data(member.key), member.step)
-
-    def objective(params: Any) -> tuple[jax.Array, Any]:
-        module = assemble(member.graph, params, member.buffers, shared)
-        value = jnp.mean(loss(module, batch, key), dtype=jnp.float32)
-        if penalty is not None:
-            value += penalty(module)
-        return value, take_apart(module)[-1]
-
-    (value, buffers), gradients = jax.value_and_grad(objective, has_aux=True)(member.params)
-    sound = jnp.isfinite(value) & jnp.isfinite(optax.tree.norm(gradients))
-    member = member.replace(alive=member.alive & (sound | member.finished))
-
-    def move(member: EnsembleState) -> EnsembleState:
-        updates, opt_state = optimizer.update(gradients, member.opt_state, member.params)
-        params = optax.apply_updates(member.params, updates)
-        return member.replace(
-            params=params, buffers=buffers, opt_state=opt_state, step=member.step + 1
-        )
-
-    # The whole update is skipped, because even a zero gradient would move Adam.
-    member = jax.lax.cond(member.alive & ~member.finished, move, lambda same: same, member)
-    return member, value.astype(jnp.float32)
+    stacked = state.stacked().replace(best=None)
+    stacked, (tied, tied_opt_state), results = program(
+        stacked, _tied(state), state.shared, *arguments
+    )
+    moved = state.with_stacked(stacked)
+    return moved.replace(best=state.best, tied=tied, tied_opt_state=tied_opt_state), results

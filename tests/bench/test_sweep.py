@@ -6,7 +6,9 @@ import pytest
 from jaxuq.bench import measure
 from jaxuq.bench.report import as_text
 from jaxuq.bench.workload import SIZES, useful_flops
-from jaxuq.nn.scoring import Architecture
+from jaxuq.encoders.encoder import Encoder
+from jaxuq.text import Backbone
+from jaxuq.text.member import Design
 
 
 def test_the_json_has_a_schema_and_every_figure_of_every_case(cli, tmp_path, monkeypatch):
@@ -26,7 +28,9 @@ def test_the_json_has_a_schema_and_every_figure_of_every_case(cli, tmp_path, mon
 
 
 def test_the_work_counted_is_six_operations_a_weight_and_token():
-    base = Architecture(SIZES["base"], 0, 0, 0, "summary", 1, 0)
+    base = Backbone.of(
+        "base", None, "bert", Encoder.unfilled("bert", SIZES["base"]), None, Design()
+    )
     weights_used = (11 * 12 + 2) * 768**2
     assert useful_flops(base, np.full(100, 50)) == pytest.approx(6 * weights_used * 5000, rel=0.02)
 

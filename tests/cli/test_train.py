@@ -132,16 +132,18 @@ def test_real_signals_and_a_kill_then_resuming_give_the_unbroken_runs_weights(
     )
     config.write_text("checkpoint_seconds: 0\nmembers: 2\nepochs: 150\n")
     arguments = ["train", table, *COLUMNS, "--encoder", tiny_encoder, "--config", config]
-    state = tmp_path / "model.checkpoint" / "state-0.safetensors"
+    state = tmp_path / "model.checkpoint" / "state-0"
+
+    def latest_step():
+        names = [path.name.removeprefix("step-") for path in state.glob("step-*")]
+        return max(map(int, filter(str.isdecimal, names)), default=0)
 
     # The first stop comes during the warm-up.
     for number, status in ((signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)):
-        before = state.exists() and state.stat().st_mtime_ns
+        before = latest_step()
         command = [sys.executable, "-m", "jaxuq", *map(str, arguments), "--out", model, "--resume"]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-            while (
-                process.poll() is None and (state.exists() and state.stat().st_mtime_ns) == before
-            ):
+            while process.poll() is None and latest_step() == before:
                 time.sleep(0.005)
             process.send_signal(number)
             err = process.communicate()[1]
@@ -149,6 +151,7 @@ def test_real_signals_and_a_kill_then_resuming_give_the_unbroken_runs_weights(
         assert not model.exists()
     assert "--resume" in err
 
+    config.write_text("members: 2\nepochs: 150\n")
     assert "Give --resume" in cli(*arguments, "--out", model).err
     assert "other data or settings" in cli(*arguments, "--out", model, "--resume", "--seed", 1).err
     assert "Resuming at step" in cli(*arguments, "--out", model, "--resume").err

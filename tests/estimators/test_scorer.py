@@ -1,4 +1,6 @@
+import copy
 import logging
+import pickle
 from dataclasses import replace
 
 import jax
@@ -7,22 +9,22 @@ import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from jaxuq import InputError, Scale, Scorer
-from jaxuq.estimators import scorer_fitting
-from jaxuq.estimators.reuse import Reuse
-from jaxuq.methods.scoring.table import METHODS
+from jaxuq import InputError, Scale, Scorer, text
+from jaxuq.compare.sharing import SharingScorer
+from jaxuq.data.splits import split_rows
+from jaxuq.functional import mixture_moments
+from jaxuq.methods.scoring.registry import METHODS
 from jaxuq.metrics import qwk
-from jaxuq.training.reader import Reader
-from tests.tiny import answers
+from tests.tiny import VOCABULARY, answers
 
 TEXTS, SCORES = answers(300)
 NEW, NEW_SCORES = answers(400, seed=1)
 FLOAT32 = {"precision": "float32"}
 
 
-def scorer(encoder, method="hybrid", settings=None, **changes):
+def scorer(encoder, method="hybrid", settings=None, kind=Scorer, **changes):
     arguments = {"members": 2, "epochs": 20, "preset": "fast"} | changes
-    return Scorer(method, encoder=encoder, settings=FLOAT32 | (settings or {}), **arguments)
+    return kind(method, encoder=encoder, settings=FLOAT32 | (settings or {}), **arguments)
 
 
 def assert_same(a, b, atol=0.0):
@@ -36,8 +38,11 @@ def assert_same(a, b, atol=0.0):
 
 @pytest.fixture(scope="module")
 def fitted(tiny_encoder):
-    reuse = Reuse()
-    return {name: scorer(tiny_encoder, name).fit(TEXTS, SCORES, reuse=reuse) for name in METHODS}
+    trainings = {}
+    models = {name: scorer(tiny_encoder, name, kind=SharingScorer) for name in METHODS}
+    for model in models.values():
+        model.fit_sharing(trainings, texts=TEXTS, scores=SCORES)
+    return models
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -64,6 +69,27 @@ def test_hybrids_epistemic_variance_falls_with_rows_and_rises_off_topic(fitted, 
     assert np.median(few.epistemic) > 2 * np.median(many.epistemic)
     # Wholly foreign text is as unknown as a guess among the four levels.
     assert many.epistemic[-1] > 0.9 * np.var([0, 1, 2, 3]) > 20 * np.median(many.epistemic)
+
+
+@pytest.mark.parametrize("method", ["hybrid", "ensemble", "classifier-ensemble", "mc-dropout"])
+def test_members_disagree_and_their_mixture_is_the_prediction(method, fitted):
+    means, variances = fitted[method].predict_members(NEW)
+    found, mixture = fitted[method].predict_distribution(NEW), mixture_moments(means, variances)
+    # Identical members would fail here, whatever a method adds to its epistemic variance.
+    assert np.median(means.var(axis=0)) > 1e-6
+    np.testing.assert_allclose(mixture.mean, found.mean, atol=1e-5)
+    np.testing.assert_allclose(mixture.aleatoric, found.aleatoric, atol=1e-5)
+    if method != "hybrid":
+        np.testing.assert_allclose(mixture.epistemic, found.epistemic, atol=1e-5)
+
+
+def test_a_scorer_survives_a_pickle_and_a_copy(fitted, tmp_path):
+    typed = [*NEW[:20], "sun [SEP] rises"]
+    expected = fitted["hybrid"].predict_distribution(typed)
+    fitted["hybrid"].save(tmp_path / "model")
+    for model in (fitted["hybrid"], Scorer.load(tmp_path / "model")):
+        for other in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+            assert_same(other.predict_distribution(typed), expected)
 
 
 def test_the_papers_methods_report_the_papers_measures(fitted):
@@ -93,11 +119,10 @@ def test_a_seed_reproduces_a_run_and_a_cache_on_disk_changes_nothing(fitted, tin
 
 
 def test_an_answer_does_not_depend_on_its_neighbours_and_is_encoded_once(fitted, monkeypatch):
-    model, sizes = Scorer.__new__(Scorer), []
-    model.__dict__ |= fitted["hybrid"].__dict__ | {"_reuse": Reuse()}
+    model, sizes = fitted["hybrid"], []
     together = model.predict_distribution(NEW)
-    encode = Reader.encode
-    monkeypatch.setattr(Reader, "encode", lambda *a: sizes.append(len(a[1])) or encode(*a))
+    encode = text.encode
+    monkeypatch.setattr(text, "encode", lambda *a, **k: sizes.append(len(a[1])) or encode(*a, **k))
     repeated = model.predict_distribution([NEW[7], NEW[3]] * 50)
     assert sizes == [2]
     assert_same(repeated, together.rows(np.array([7, 3] * 50)), 1e-4)
@@ -129,7 +154,7 @@ def test_the_end_of_a_long_answer_is_read(fitted):
 
 
 def test_calibration_rows_change_nothing_that_is_fitted(fitted, tiny_encoder):
-    held_out = scorer_fitting.split_rows(np.zeros(300), calibration=0.2, validation=0.1, seed=0)[2]
+    held_out = split_rows(np.zeros(300), calibration=0.2, validation=0.1, seed=0)[2]
     changed = SCORES.copy()
     changed[held_out] = 3 - changed[held_out]
     found = scorer(tiny_encoder).fit(TEXTS, changed).predict_distribution(NEW, coverage=None)
@@ -155,7 +180,7 @@ def test_a_run_compiles_a_few_programs_and_a_second_question_none(tiny_encoder, 
 def test_questions_items_and_references_together(tiny_encoder, tmp_path):
     texts, scores = answers(320)
     questions = np.repeat(["large", "a", "b", "c"], [200, 40, 40, 40])
-    has_sun = np.array(["sun" in text for text in texts], float)
+    has_sun = np.array(["sun" in answer for answer in texts], float)
     items = np.stack([scores * np.where(questions == "large", 20, 0.5), has_sun], 1)
     items[::7, 1] = np.nan
     inputs = {"questions": questions, "references": ["sun vapour"] * 320}
@@ -171,7 +196,7 @@ def test_questions_items_and_references_together(tiny_encoder, tmp_path):
         NEW, questions=["a"] * 399 + ["new"], references=["sun vapour"] * 400
     )
     assert qwk(NEW_SCORES[:-1] / 2, found.score[:-1, 0], Scale(0, 1.5, 0.5)) > 0.6
-    assert np.mean(found.score[:-1, 1] == ["sun" in text for text in NEW[:-1]]) > 0.9
+    assert np.mean(found.score[:-1, 1] == ["sun" in answer for answer in NEW[:-1]]) > 0.9
     assert np.isnan(found.score[-1]).all()
     assert found.forced[-1] == "unseen question"
     assert np.corrcoef(model.predict(texts, **inputs)[:200, 0], items[:200, 0])[0, 1] > 0.8
@@ -183,13 +208,14 @@ def test_questions_items_and_references_together(tiny_encoder, tmp_path):
 
 def test_paper_trains_every_layer_and_only_the_words_that_it_saw(tiny_encoder):
     model = scorer(tiny_encoder, "ensemble", preset="paper").fit(TEXTS, SCORES)
-    members, tokenizer = model.model_.groups[0].members, model.model_.reader.tokenizer
-    weights = members.load()
-    assert set(model.model_.reader.frozen) == {"embeddings.words"}
-    assert not np.allclose(*weights["layer0.query_kernel"])
-    seen = set(tokenizer.convert_ids_to_tokens(members.words.tolist()))
-    assert seen == {word for text in TEXTS for word in text.split()} | {"[CLS]", "[SEP]"}
-    changed = np.abs(weights["embeddings.word_changes"]).sum((0, 2)) > 0
+    ensemble = model.model_.groups[0].load()
+    first, second = ensemble.member(0), ensemble.member(1)
+    assert set(ensemble.backbone.arrays()) == {"embeddings/words"}
+    assert not np.allclose(*(m.encoder.layers["0"].query.kernel[...] for m in (first, second)))
+    trained = np.flatnonzero(first.word_rows[...] < len(first.word_changes[...]))
+    seen = {VOCABULARY[token] for token in trained}
+    assert seen == {word for answer in TEXTS for word in answer.split()} | {"[CLS]", "[SEP]"}
+    changed = np.abs(first.word_changes[...]).sum(1) > 0
     assert changed.tolist() == (np.arange(len(changed)) < len(seen)).tolist()
     assert qwk(NEW_SCORES, model.predict(NEW), Scale(0, 3)) > 0.8
 
@@ -197,8 +223,8 @@ def test_paper_trains_every_layer_and_only_the_words_that_it_saw(tiny_encoder):
 def test_lora_members_learn_in_bfloat16_and_are_small(tiny_encoder):
     settings = {"lora_rank": 4, "precision": "bfloat16", "learning_rate": 0.02}
     model = scorer(tiny_encoder, "ensemble", settings, preset="paper").fit(TEXTS, SCORES)
-    own = sum(weight[0].size for weight in model.model_.groups[0].members.load().values())
-    assert own < 0.1 * sum(weight.size for weight in model.model_.reader.frozen.values())
+    own = model.model_.groups[0].load().nbytes / model.members
+    assert own < 0.1 * sum(weight.nbytes for weight in model.model_.backbone.arrays().values())
     assert qwk(NEW_SCORES, model.predict(NEW), Scale(0, 3)) > 0.7
 
 
@@ -210,7 +236,7 @@ def test_lora_members_learn_in_bfloat16_and_are_small(tiny_encoder):
         ({}, TEXTS, ["two"] * 300, "must be numbers"),
         ({}, "one text", SCORES, "one string for each answer"),
         ({}, ["x" * 100_001] * 300, SCORES, "The limit is 100,000"),
-        ({"method": "forest"}, TEXTS, SCORES, "method must be one of"),
+        ({"method": "forest"}, TEXTS, SCORES, "no method 'forest'"),
         ({"members": 0}, TEXTS, SCORES, "members must be"),
         ({"scale": "0:2:1"}, TEXTS, SCORES, "not on the scale"),
     ],

@@ -11,11 +11,9 @@ from sklearn.neighbors import NearestNeighbors
 
 from jaxuq import Scale
 from jaxuq.functional.moments import Moments
-from jaxuq.methods.scoring import boosting, gp, lexical, trust_score
-from jaxuq.methods.scoring.grid import Grid
-from jaxuq.methods.scoring.readout import Readout
+from jaxuq.methods.scoring import Heads, MemberOutputs, boosting, gp, lexical, trust_score
+from jaxuq.methods.scoring.levels import SharedLevels
 from jaxuq.methods.scoring.rescaling import fit_rescaling
-from jaxuq.training.members import Readings
 
 
 def test_the_gp_agrees_with_scikit_learns_in_fit_and_posterior():
@@ -37,11 +35,14 @@ def test_the_gp_agrees_with_scikit_learns_in_fit_and_posterior():
 
 
 def test_the_trust_score_is_the_ratio_of_nearest_distances():
-    generator, placement = np.random.default_rng(0), Grid([[Scale(0, 2)]]).placements[0][0]
-    readings = Readings(generator.normal(size=(1, 60, 1, 5)), generator.normal(size=(60, 4)))
+    generator, scale = np.random.default_rng(0), SharedLevels([[Scale(0, 2)]]).unit_scales[0][0]
     human = np.arange(50) % 3
-    train = Readout(lambda _: readings, np.arange(50), 0, placement, [], human, np.ones(50))
-    new = Readout(lambda _: readings, np.arange(50, 60), 0, placement, [], human[:10], np.ones(10))
+
+    def outputs(rows):
+        heads = Heads(*(generator.normal(size=(1, rows, *more)) for more in ((), (), (3,), (4,))))
+        return MemberOutputs(heads, np.arange(rows), 0, scale, [], human[:rows], np.ones(rows))
+
+    train, new = outputs(50), outputs(10)
     found = trust_score.predict(trust_score.fit([train], [train]), new)
     for vector, score, uncertainty in zip(new.vectors, found.score, found.uncertainty, strict=True):
         same, other = (
@@ -55,9 +56,9 @@ def test_rescaling_recovers_a_known_factor_and_floor_beside_the_epistemic_part()
     generator = np.random.default_rng(0)
     aleatoric, epistemic = generator.exponential(0.004, (2, 40_000))
     human = generator.normal(0, np.sqrt(3 * aleatoric + 0.005 + epistemic))
-    readout = SimpleNamespace(human_units=human, units=np.array([0, 0.25]))
+    outputs = SimpleNamespace(human_units=human, units=np.array([0, 0.25]))
     moments = Moments(0 * human, aleatoric, epistemic, aleatoric + epistemic)
-    np.testing.assert_allclose(fit_rescaling([readout], lambda _: moments), [3, 0.005], rtol=0.1)
+    np.testing.assert_allclose(fit_rescaling([outputs], lambda _: moments), [3, 0.005], rtol=0.1)
 
 
 def test_hashed_n_grams_overlap_as_scikit_learns_do():

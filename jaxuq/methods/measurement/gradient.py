@@ -17,11 +17,11 @@ from jaxuq.core.checks import count, number, positive
 from jaxuq.data.splits import split_rows
 from jaxuq.methods.measurement.batches import row_order
 from jaxuq.methods.measurement.method import Estimate, FitOptions, Method, State, TrainingRows
-from jaxuq.training.checkpoint import Checkpoint, fingerprint
-from jaxuq.training.loop import Plan, train
+from jaxuq.training.batches import BatchSource
+from jaxuq.training.checkpoint import Checkpoint, as_repr, fingerprint
+from jaxuq.training.fit import fit_ensemble
 from jaxuq.training.optimizer import scheduled_adamw, with_schedule
 from jaxuq.training.state import EnsembleState, assemble, start_member
-from jaxuq.training.step import Step, make_train_steps
 
 # Steps in one call, and between validations. An epoch of a small table is too short for either.
 ROUND_STEPS = 100
@@ -111,10 +111,10 @@ class GradientMethod(Method):
         if options.epochs is not None:
             steps = math.ceil(options.epochs * len(rows) / self.batch_size)
         rounds = math.ceil(steps / ROUND_STEPS)
-        plan = Plan(rounds, math.ceil(steps / rounds), ROUND_STEPS)
+        round_steps = math.ceil(steps / rounds)
 
         def batches(round_number: int, first: int) -> dict[str, np.ndarray]:
-            start = round_number * plan.steps_per_epoch * self.batch_size
+            start = round_number * round_steps * self.batch_size
             stretch = (start, ROUND_STEPS * self.batch_size, self.resamples(len(held) > 0))
             picked = rows.take(
                 [row_order(len(rows), options.seed, m, *stretch) for m in range(members)]
@@ -127,17 +127,36 @@ class GradientMethod(Method):
 
         checkpoint = None
         if options.checkpoint is not None:
+            # Spelt as in format 1, so that its checkpoints are still known.
+            plan = as_repr(
+                "Plan",
+                epochs=rounds,
+                steps_per_epoch=round_steps,
+                steps_per_call=ROUND_STEPS,
+                patience=None,
+            )
             identity = fingerprint(self, options.seed, members, plan, x, y)
-            checkpoint = Checkpoint(options.checkpoint / f"tasks-{number}.safetensors", identity)
+            checkpoint = Checkpoint(options.checkpoint / f"tasks-{number}", identity)
             if not options.resume:
-                checkpoint.path.unlink(missing_ok=True)
+                checkpoint.remove()
         examples = np.resize(
             np.random.default_rng(options.seed).permutation(rows), self.example_rows()
         )
         state = self._start(x[:, examples], classes, options, len(rows))
-        state = with_schedule(state, steps=plan.steps, learning_rate=self.learning_rate)
+        state = with_schedule(state, steps=rounds * round_steps, learning_rate=self.learning_rate)
         validate = partial(_validation_loss, self, x[:, held], y[:, held]) if len(held) else None
-        state = train(state, _steps(self), batches, plan, validate=validate, checkpoint=checkpoint)
+        loss, penalty = _loss_and_penalty(self)
+        state = fit_ensemble(
+            state,
+            loss,
+            _OPTIMIZER,
+            BatchSource(batches, round_steps, ROUND_STEPS),
+            epochs=rounds,
+            validation=validate,
+            checkpoint=checkpoint,
+            penalty=penalty,
+            keep_programs=True,
+        )
 
         weights = {_name(path): np.asarray(w[...]) for path, w in nnx.to_flat_state(state.params)}
         states = []
@@ -186,14 +205,11 @@ def _stack(graph: nnx.GraphDef, params: Any, buffers: Any, keys: Array) -> Ensem
 
 
 @lru_cache(maxsize=16)
-def _steps(method: GradientMethod) -> Step:
-    return make_train_steps(
-        lambda module, batch, key: method.loss(
-            module(batch["x"], jax.random.key_data(key)[0]), batch["y"]
-        ),
-        _OPTIMIZER,
-        penalty=lambda module: method.penalty(module) / module.rows[...],
-    )
+def _loss_and_penalty(method: GradientMethod) -> tuple[Any, Any]:
+    def loss(module: Any, batch: Any, key: Array) -> Array:
+        return method.loss(module(batch["x"], jax.random.key_data(key)[0]), batch["y"])
+
+    return loss, lambda module: method.penalty(module) / module.rows[...]
 
 
 @partial(jax.jit, static_argnums=0)

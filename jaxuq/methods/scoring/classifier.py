@@ -9,28 +9,37 @@ from scipy.special import softmax
 
 from jaxuq.core.prediction import Prediction
 from jaxuq.functional.moments import Moments, entropy_split_of, moments_of
-from jaxuq.methods.scoring.readout import Method, Readout, State, gather
-from jaxuq.training.objective import Objective
+from jaxuq.methods.scoring.method import MemberOutputs, Method, State, gather
+from jaxuq.methods.scoring.objective import Objective
 
 OBJECTIVE = Objective(softmax=1.0)
 
 
-def member_probabilities(temperature: float, readout: Readout) -> np.ndarray:
-    return softmax(readout.heads.logits / temperature, axis=-1)
+def member_probabilities(temperature: float, outputs: MemberOutputs) -> np.ndarray:
+    return softmax(outputs.heads.logits / temperature, axis=-1)
+
+
+def level_moments(probabilities: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the variance of each distribution in `[member, row, level]`."""
+    means = probabilities @ units
+    variances = (probabilities * np.square(units - means[..., None])).sum(-1)
+    return means, variances.clip(min=1e-12)
 
 
 def discrete_moments(probabilities: np.ndarray, units: np.ndarray) -> Moments:
     """The mixture moments of `[member, row, level]` probabilities."""
-    means = probabilities @ units
-    variances = (probabilities * np.square(units - means[..., None])).sum(-1)
-    return moments_of(means, variances.clip(min=1e-12))
+    return moments_of(*level_moments(probabilities, units))
 
 
-def fit(train: Sequence[Readout], validation: Sequence[Readout]) -> State:
+def members(state: State, outputs: MemberOutputs) -> tuple[np.ndarray, np.ndarray]:
+    return level_moments(member_probabilities(state["temperature"][0], outputs), outputs.units)
+
+
+def fit(train: Sequence[MemberOutputs], validation: Sequence[MemberOutputs]) -> State:
     def loss(log_temperature: float) -> float:
-        def chance(readout: Readout) -> np.ndarray:
-            mean = member_probabilities(np.exp(log_temperature), readout).mean(0)
-            return mean[np.arange(len(mean)), readout.human]
+        def chance(outputs: MemberOutputs) -> np.ndarray:
+            mean = member_probabilities(np.exp(log_temperature), outputs).mean(0)
+            return mean[np.arange(len(mean)), outputs.human]
 
         # The prior keeps a handful of rows that are all right from making it certain.
         return float(log_temperature**2 - np.log(gather(validation, chance) + 1e-12).sum())
@@ -38,12 +47,12 @@ def fit(train: Sequence[Readout], validation: Sequence[Readout]) -> State:
     return {"temperature": np.exp([minimize_scalar(loss, bounds=(-3, 3)).x])}
 
 
-def predict(state: State, readout: Readout) -> Prediction:
-    each = member_probabilities(state["temperature"][0], readout)
+def predict(state: State, outputs: MemberOutputs) -> Prediction:
+    each = member_probabilities(state["temperature"][0], outputs)
     mean, entropy = each.mean(0), entropy_split_of(each)
-    prediction = readout.prediction(
+    prediction = outputs.prediction(
         mean,
-        discrete_moments(each, readout.units),
+        discrete_moments(each, outputs.units),
         level=mean.argmax(-1),
         uncertainty=-mean.max(-1),
     )
@@ -52,10 +61,10 @@ def predict(state: State, readout: Readout) -> Prediction:
     )
 
 
-def predict_single(state: State, readout: Readout) -> Prediction:
-    whole = replace(predict(state, readout), aleatoric=None, epistemic=None)
+def predict_single(state: State, outputs: MemberOutputs) -> Prediction:
+    whole = replace(predict(state, outputs), aleatoric=None, epistemic=None)
     return replace(whole, aleatoric_entropy=None, epistemic_entropy=None)
 
 
-CLASSIFIER_ENSEMBLE = Method(OBJECTIVE, False, fit, predict)
-CLASSIFIER = Method(OBJECTIVE, True, fit, predict_single)
+CLASSIFIER_ENSEMBLE = Method(OBJECTIVE, fit, predict, members)
+CLASSIFIER = Method(OBJECTIVE, fit, predict_single, single=True)

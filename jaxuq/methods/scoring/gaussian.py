@@ -6,30 +6,36 @@ from dataclasses import replace
 import numpy as np
 
 from jaxuq.core.prediction import Prediction
-from jaxuq.functional.moments import moments_of
-from jaxuq.methods.scoring.readout import Method, Readout, State
-from jaxuq.methods.scoring.rescaling import fit_rescaling, rescaled_prediction
-from jaxuq.training.objective import Objective
+from jaxuq.functional.levels import level_probabilities_of
+from jaxuq.functional.moments import Moments, moments_of
+from jaxuq.methods.scoring.method import MemberOutputs, Method, State
+from jaxuq.methods.scoring.objective import Objective
+from jaxuq.methods.scoring.rescaling import fit_rescaling, rescale
 
 OBJECTIVE = Objective(gaussian=1.0)
 
 
-def members(readout: Readout) -> tuple[np.ndarray, np.ndarray]:
-    return readout.heads.mean, np.exp(readout.heads.log_variance)
+def fit(train: Sequence[MemberOutputs], validation: Sequence[MemberOutputs]) -> State:
+    def moments(outputs: MemberOutputs) -> Moments:
+        return moments_of(outputs.heads.mean, np.exp(outputs.heads.log_variance))
+
+    return {"rescaling": fit_rescaling(validation, moments)}
 
 
-def fit(train: Sequence[Readout], validation: Sequence[Readout]) -> State:
-    return {"rescaling": fit_rescaling(validation, lambda r: moments_of(*members(r)))}
+def members(state: State, outputs: MemberOutputs) -> tuple[np.ndarray, np.ndarray]:
+    return outputs.heads.mean, rescale(state["rescaling"], np.exp(outputs.heads.log_variance))
 
 
-def predict(state: State, readout: Readout) -> Prediction:
-    return rescaled_prediction(state["rescaling"], readout, members)
+def predict(state: State, outputs: MemberOutputs) -> Prediction:
+    means, variances = members(state, outputs)
+    probabilities = level_probabilities_of(means, variances, outputs.units)
+    return outputs.prediction(probabilities, moments_of(means, variances))
 
 
-def predict_single(state: State, readout: Readout) -> Prediction:
+def predict_single(state: State, outputs: MemberOutputs) -> Prediction:
     """One model cannot tell noise from its own ignorance, so it reports no split."""
-    return replace(predict(state, readout), aleatoric=None, epistemic=None)
+    return replace(predict(state, outputs), aleatoric=None, epistemic=None)
 
 
-ENSEMBLE = Method(OBJECTIVE, False, fit, predict)
-GAUSSIAN = Method(OBJECTIVE, True, fit, predict_single)
+ENSEMBLE = Method(OBJECTIVE, fit, predict, members)
+GAUSSIAN = Method(OBJECTIVE, fit, predict_single, single=True)

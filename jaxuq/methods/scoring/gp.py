@@ -12,7 +12,7 @@ from jaxuq.functional.moments import Moments
 from jaxuq.methods import exact_gp
 from jaxuq.methods.kernels import Kernel, squared_distances
 from jaxuq.methods.scoring.gaussian import OBJECTIVE
-from jaxuq.methods.scoring.readout import Method, Readout, State, gather
+from jaxuq.methods.scoring.method import MemberOutputs, Method, State, gather
 from jaxuq.methods.scoring.rescaling import fit_rescaling, rescale
 
 logger = logging.getLogger(__name__)
@@ -45,23 +45,25 @@ def posterior(state: State, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return prior_mean + mean, variance
 
 
-def _moments(state: State, readout: Readout) -> Moments:
-    mean, epistemic = posterior(state, readout.vectors)
+def _moments(state: State, outputs: MemberOutputs) -> Moments:
+    mean, epistemic = posterior(state, outputs.vectors)
     noise = np.full(len(mean), state["kernel"][2])
     if "rescaling" in state:
         noise = rescale(state["rescaling"], noise)
     return Moments(mean, noise, epistemic, noise + epistemic)
 
 
-def fit(train: Sequence[Readout], validation: Sequence[Readout]) -> State:
-    state = fit_gp(gather(train, lambda r: r.vectors), gather(train, lambda r: r.human_units))
+def fit(train: Sequence[MemberOutputs], validation: Sequence[MemberOutputs]) -> State:
+    state = fit_gp(
+        gather(train, lambda one: one.vectors), gather(train, lambda one: one.human_units)
+    )
     return state | {"rescaling": fit_rescaling(validation, partial(_moments, state))}
 
 
-def predict(state: State, readout: Readout) -> Prediction:
-    moments = _moments(state, readout)
-    probabilities = level_probabilities_of(moments.mean[None], moments.total[None], readout.units)
-    return readout.prediction(probabilities, moments)
+def predict(state: State, outputs: MemberOutputs) -> Prediction:
+    moments = _moments(state, outputs)
+    probabilities = level_probabilities_of(moments.mean[None], moments.total[None], outputs.units)
+    return outputs.prediction(probabilities, moments)
 
 
-GP = Method(OBJECTIVE, True, fit, predict)
+GP = Method(OBJECTIVE, fit, predict, single=True, reads_training=True)

@@ -9,10 +9,10 @@ from scipy.special import softmax
 
 from jaxuq.core.prediction import Prediction
 from jaxuq.functional.levels import level_probabilities_of
-from jaxuq.methods.scoring.classifier import discrete_moments
+from jaxuq.methods.scoring.classifier import discrete_moments, level_moments
 from jaxuq.methods.scoring.lexical import fit_lexical, lexical_means
-from jaxuq.methods.scoring.readout import Method, Readout, State, gather
-from jaxuq.training.objective import Objective
+from jaxuq.methods.scoring.method import MemberOutputs, Method, State, gather
+from jaxuq.methods.scoring.objective import Objective
 
 # β = ½ multiplies the Gaussian loss by a deviation of about a quarter, which the 4 undoes.
 OBJECTIVE = Objective(gaussian=4.0, softmax=1.0, beta=0.5)
@@ -24,32 +24,32 @@ _MOST_STRETCH, _SURE = 1.5, 2 / 3
 
 
 def fit(
-    train: Sequence[Readout],
-    validation: Sequence[Readout],
+    train: Sequence[MemberOutputs],
+    validation: Sequence[MemberOutputs],
     *,
     prior: np.ndarray = PRIOR_EXPONENTS,
     most_stretch: float = _MOST_STRETCH,
 ) -> State:
     """A `prior` of 0 leaves that source out, and a `most_stretch` of 1 the rule."""
     state = _fit_lexical(train)
-    human = gather(validation, lambda r: r.human_units)
-    residuals = human - gather(validation, lambda r: lexical_means(state, r.texts))
+    human = gather(validation, lambda one: one.human_units)
+    residuals = human - gather(validation, lambda one: lexical_means(state, one.texts))
     state["lexical_variance"] = np.array([np.mean(residuals**2) + 1e-3])
     # Even n rows without a miss leave it a chance of 1 in 2n (Jeffreys), so no answer is surer.
     state["slip"] = np.array([max(0.5 / (len(human) + 1), 0.002)])
-    opinions = [_opinions(state, readout) for readout in validation]
+    opinions = [_opinions(state, outputs) for outputs in validation]
 
-    def pooled(logs: np.ndarray) -> list[tuple[np.ndarray, Readout]]:
+    def pooled(logs: np.ndarray) -> list[tuple[np.ndarray, MemberOutputs]]:
         exponents = prior * np.exp(logs)
         each = (_pool(one, exponents, state["slip"]).mean(0) for one in opinions)
         return list(zip(each, validation, strict=True))
 
     def loss(logs: np.ndarray) -> float:
-        chances = [p[np.arange(len(p)), readout.human] for p, readout in pooled(logs)]
+        chances = [p[np.arange(len(p)), outputs.human] for p, outputs in pooled(logs)]
         return float(_PRIOR_WEIGHT * logs @ logs - np.log(np.concatenate(chances) + 1e-12).sum())
 
     logs = minimize(loss, np.zeros(3), method="L-BFGS-B", bounds=[(-5, 3)] * 3).x
-    means = np.concatenate([p @ readout.units for p, readout in pooled(logs)])
+    means = np.concatenate([p @ outputs.units for p, outputs in pooled(logs)])
     # Expected scores huddle towards the middle, and QWK is highest at the humans' own spread.
     stretch = np.clip(np.sqrt((human.var() + 1e-9) / (means.var() + 1e-9)), 1, most_stretch)
     rule = np.array([means.mean(), stretch])
@@ -58,34 +58,39 @@ def fit(
     return state | {"exponents": prior * np.exp(logs), "rule": rule}
 
 
-def predict(state: State, readout: Readout) -> Prediction:
-    each = _pool(_opinions(state, readout), state["exponents"], state["slip"])
-    moments, (centre, stretch) = discrete_moments(each, readout.units), state["rule"]
+def predict(state: State, outputs: MemberOutputs) -> Prediction:
+    each = _pool(_opinions(state, outputs), state["exponents"], state["slip"])
+    moments, (centre, stretch) = discrete_moments(each, outputs.units), state["rule"]
     probabilities, stretched = each.mean(0), centre + stretch * (moments.mean - centre)
-    level = np.abs(stretched[:, None] - readout.units).argmin(-1)
+    level = np.abs(stretched[:, None] - outputs.units).argmin(-1)
     # The stretch settles doubtful answers. It never overrules a level that is all but sure.
     level = np.where(probabilities.max(-1) > _SURE, probabilities.argmax(-1), level)
     # Members that share an encoder and trees agree even on text that they know nothing about.
-    unknown = readout.units.var() / (1 + readout.similar_rows)
+    unknown = outputs.units.var() / (1 + outputs.similar_rows)
     moments = moments._replace(epistemic=moments.epistemic + unknown, total=moments.total + unknown)
-    prediction = readout.prediction(probabilities, moments, level=level)
+    prediction = outputs.prediction(probabilities, moments, level=level)
     assert prediction.p_error is not None
     return replace(prediction, uncertainty=prediction.p_error)
 
 
-def _fit_lexical(readouts: Sequence[Readout]) -> State:
-    texts = [text for readout in readouts for text in readout.texts]
-    return fit_lexical(texts, gather(readouts, lambda r: r.human_units))
+def members(state: State, outputs: MemberOutputs) -> tuple[np.ndarray, np.ndarray]:
+    each = _pool(_opinions(state, outputs), state["exponents"], state["slip"])
+    return level_moments(each, outputs.units)
 
 
-def _opinions(state: State, readout: Readout) -> np.ndarray:
+def _fit_lexical(each: Sequence[MemberOutputs]) -> State:
+    texts = [text for outputs in each for text in outputs.texts]
+    return fit_lexical(texts, gather(each, lambda one: one.human_units))
+
+
+def _opinions(state: State, outputs: MemberOutputs) -> np.ndarray:
     """Log probabilities, `[member, row, level, source]`."""
-    heads, units = readout.heads, readout.units
+    heads, units = outputs.heads, outputs.units
     rounding = (units[1] - units[0]) ** 2 / 20
     gaussian = level_probabilities_of(
         heads.mean[None], np.exp(heads.log_variance)[None] + rounding, units
     )
-    means = lexical_means(state, readout.texts)[None]
+    means = lexical_means(state, outputs.texts)[None]
     lexical = level_probabilities_of(
         means, np.full_like(means, state["lexical_variance"][0]), units
     )
@@ -104,4 +109,4 @@ def _pool(opinions: np.ndarray, exponents: np.ndarray, slip: np.ndarray) -> np.n
     return (1 - slip) * product + slip * slipped
 
 
-HYBRID = Method(OBJECTIVE, False, fit, predict)
+HYBRID = Method(OBJECTIVE, fit, predict, members)

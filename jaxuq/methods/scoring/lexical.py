@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxuq.methods.scoring.boosting import Forest, fit_forest
-from jaxuq.methods.scoring.readout import State
+from jaxuq.methods.scoring.method import State
 
 _SIZES, _BITS = range(3, 7), 22
 _MOST_GRAMS, _LEAST_ANSWERS, _LENGTHS = 6000, 3, 32

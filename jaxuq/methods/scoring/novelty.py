@@ -4,13 +4,12 @@ An off-topic answer, gibberish and another language all consist of tokens that t
 answers hardly use. The members' own variance often misses that.
 """
 
-from typing import Any
-
 import numpy as np
 from scipy.special import ndtri
 
-from jaxuq.data.windows import Windows
-from jaxuq.methods.scoring.readout import State
+from jaxuq.encoders.tokenizer import Tokenizer
+from jaxuq.methods.scoring.method import State
+from jaxuq.text.windows import Windows
 
 # The share of ordinary answers that pass the threshold.
 _FALSE_ALARMS = 0.01
@@ -18,15 +17,15 @@ _FALSE_ALARMS = 0.01
 _IMAGINED_WORDS = 4
 
 
-def fit_novelty(windows: Windows, rows: np.ndarray, tokenizer: Any) -> State:
+def fit_novelty(windows: Windows, rows: np.ndarray, tokenizer: Tokenizer) -> State:
     """From the training `rows` alone. Each is judged against the others to set the threshold."""
     answers, tokens = _distinct_words(windows, tokenizer)
     own = np.isin(answers, rows)
     answers, tokens = answers[own], tokens[own]
-    counts = np.bincount(tokens, minlength=len(tokenizer))
+    counts = np.bincount(tokens, minlength=tokenizer.size)
     others = np.maximum(counts - 1, 0)
     for table in (counts, others):
-        table[tokenizer.unk_token_id] = 0
+        table[tokenizer.unknown] = 0
     rarity = np.log((len(rows) + 1) / (np.stack([counts, others]) + 0.5))
     typical = rarity[1, tokens].mean() if len(tokens) else 1.0
     scores = _mean_rarity(answers, rarity[1, tokens], typical, len(windows))[rows]
@@ -34,7 +33,7 @@ def fit_novelty(windows: Windows, rows: np.ndarray, tokenizer: Any) -> State:
     return {"rarity": rarity[0].astype(np.float32), "limits": np.array([typical, threshold])}
 
 
-def novelty(state: State, windows: Windows, tokenizer: Any) -> np.ndarray:
+def novelty(state: State, windows: Windows, tokenizer: Tokenizer) -> np.ndarray:
     """One value an answer. Above 1 it is unlike the training answers."""
     answers, tokens = _distinct_words(windows, tokenizer)
     typical, threshold = state["limits"]
@@ -53,12 +52,12 @@ def similar_rows(state: State, novelties: np.ndarray) -> np.ndarray:
     return rows * np.exp(-0.5 * (beyond * ndtri(1 - _FALSE_ALARMS)) ** 2)
 
 
-def _distinct_words(windows: Windows, tokenizer: Any) -> tuple[np.ndarray, np.ndarray]:
+def _distinct_words(windows: Windows, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of an answer and a token of its own text, each pair once."""
-    answers = np.repeat(np.arange(len(windows)), np.diff(windows.answer_starts))
-    frame = np.isin(windows.tokens, [tokenizer.cls_token_id, tokenizer.sep_token_id])
-    pairs = (answers * len(tokenizer) + windows.tokens)[~frame & (windows.types == 0)]
-    return np.divmod(np.unique(pairs), len(tokenizer))
+    answers = np.repeat(np.arange(len(windows)), windows.answer_lengths)
+    frame = np.isin(windows.tokens, [tokenizer.start, tokenizer.end])
+    pairs = (answers * tokenizer.size + windows.tokens)[~frame & (windows.types == 0)]
+    return np.divmod(np.unique(pairs), tokenizer.size)
 
 
 def _mean_rarity(answers: np.ndarray, rarity: np.ndarray, typical: float, count: int) -> np.ndarray:

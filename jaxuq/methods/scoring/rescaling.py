@@ -5,26 +5,21 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.optimize import minimize
 
-from jaxuq.core.prediction import Prediction
-from jaxuq.functional.levels import level_probabilities_of
-from jaxuq.functional.moments import Moments, moments_of
-from jaxuq.methods.scoring.readout import Readout, gather
-
-# The means and variances of a mixture's components, each [component, row].
-Components = Callable[[Readout], tuple[np.ndarray, np.ndarray]]
+from jaxuq.functional.moments import Moments
+from jaxuq.methods.scoring.method import MemberOutputs, gather
 
 
 def fit_rescaling(
-    validation: Sequence[Readout], moments: Callable[[Readout], Moments]
+    validation: Sequence[MemberOutputs], moments: Callable[[MemberOutputs], Moments]
 ) -> np.ndarray:
     """A factor and a floor for the aleatoric part, so that the total matches the residuals.
 
     The epistemic part stays as it is: rescaling each member would count its model error twice.
     """
-    mean, aleatoric, epistemic, _ = gather(validation, lambda r: np.transpose(moments(r))).T
-    squares = np.square(gather(validation, lambda r: r.human_units) - mean)
+    mean, aleatoric, epistemic, _ = gather(validation, lambda one: np.transpose(moments(one))).T
+    squares = np.square(gather(validation, lambda one: one.human_units) - mean)
     # A few rows rarely show the rare miss, so one is added: the surest row, a level off.
-    step = np.mean([readout.units[1] - readout.units[0] for readout in validation])
+    step = np.mean([outputs.units[1] - outputs.units[0] for outputs in validation])
     surest = np.argmin(aleatoric + epistemic)
     aleatoric, epistemic = np.r_[aleatoric, aleatoric[surest]], np.r_[epistemic, epistemic[surest]]
     squares = np.r_[squares, step**2]
@@ -39,12 +34,3 @@ def fit_rescaling(
 
 def rescale(rescaling: np.ndarray, variances: np.ndarray) -> np.ndarray:
     return rescaling[0] * variances + rescaling[1]
-
-
-def rescaled_prediction(
-    rescaling: np.ndarray, readout: Readout, components: Components
-) -> Prediction:
-    means, variances = components(readout)
-    variances = rescale(rescaling, variances)
-    probabilities = level_probabilities_of(means, variances, readout.units)
-    return readout.prediction(probabilities, moments_of(means, variances))

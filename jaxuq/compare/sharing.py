@@ -1,0 +1,54 @@
+"""Scorers of one fold that train their members once, where their methods allow it."""
+
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from jaxuq.estimators.format_1 import training_identity
+from jaxuq.estimators.scorer import Scorer
+from jaxuq.estimators.scorer_members import TrainedMembers, train_members
+from jaxuq.estimators.scorer_plan import ScorerPlan
+from jaxuq.text import TextEnsemble
+
+
+class Training(NamedTuple):
+    groups: list[TrainedMembers]
+    members: int
+    seconds: float
+
+
+class SharingScorer(Scorer):
+    """Takes its members from an earlier scorer with the same rows, loss and settings.
+
+    Member r does not depend on the others, so a single model is an ensemble's first. Its
+    `training_seconds_` include its share of the time that the members took.
+    """
+
+    def fit_sharing(self, trainings: dict[str, Training], **arguments: Any) -> Self:
+        """`fit`, looking in `trainings` for its members, and adding to it those that it trains."""
+        self._trainings, self._borrowed_seconds = trainings, 0.0
+        self.fit(**arguments)
+        self.training_seconds_ += self._borrowed_seconds
+        return self
+
+    def _train_members(
+        self, plan: ScorerPlan, checkpoints: Path | None
+    ) -> Iterable[TrainedMembers]:
+        identity = training_identity(plan, 0)
+        earlier = self._trainings.get(identity)
+        if earlier is not None and earlier.members == plan.members:
+            self._borrowed_seconds = earlier.seconds
+            return earlier.groups
+        if earlier is not None and plan.members == 1 and not plan.method.batch_ensemble:
+            self._borrowed_seconds = earlier.seconds / earlier.members
+            return [group._replace(load=partial(_first, group.load)) for group in earlier.groups]
+        started = time.perf_counter()
+        groups = list(train_members(plan, checkpoints))
+        self._trainings[identity] = Training(groups, plan.members, time.perf_counter() - started)
+        return groups
+
+
+def _first(load: Callable[[], TextEnsemble]) -> TextEnsemble:
+    return load().take([0])

@@ -1,0 +1,1 @@
+"""Pretrained encoders: one protocol, one file a family, and loading."""

@@ -1,0 +1,7 @@
+"""The families of encoders, by the names that saved models use. A new one needs one line."""
+
+from jaxuq.encoders import bert
+
+FAMILIES = {
+    "bert": bert.FAMILY,
+}

@@ -1,0 +1,110 @@
+"""An encoder's own tokenizer, never a stand-in: that would change the words."""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import tokenizers
+
+from jaxuq.core.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Tokenizer:
+    """From texts to token ids, with the special tokens that frame an answer.
+
+    Attributes:
+        backend: A `tokenizers.Tokenizer`, or transformers' own where it has none.
+        files: What transformers saves for it, by name.
+        separator: What stands between an answer and its reference.
+    """
+
+    backend: Any
+    files: dict[str, bytes]
+    size: int
+    start: int
+    end: int
+    unknown: int
+    separator: list[int]
+
+    @classmethod
+    def of_checkpoint(cls, folder: Path, name: str) -> Self:
+        """From a pretrained checkpoint. transformers settles what its files mean."""
+        with tempfile.TemporaryDirectory() as saved:
+            load_transformers_tokenizer(folder, name).save_pretrained(saved)
+            return cls.open(Path(saved), name)
+
+    @classmethod
+    def open(cls, folder: Path, name: str) -> Self:
+        """From what `save` wrote. Mostly that needs no transformers, whose import takes seconds."""
+        files = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+        if "tokenizer.json" not in files:
+            slow = load_transformers_tokenizer(folder, name)
+            special = (slow.cls_token_id, slow.sep_token_id, slow.unk_token_id)
+            separator = _separator(slow("a", "b")["input_ids"], slow.sep_token_id)
+            return cls(slow, files, len(slow), *special, separator)
+        fast: Any = tokenizers.Tokenizer.from_buffer(files["tokenizer.json"])
+        fast.no_truncation()
+        fast.no_padding()
+        settings = json.loads(files["tokenizer_config.json"])
+        start, end, unknown = (
+            fast.token_to_id(settings[f"{role}_token"]) for role in ("cls", "sep", "unk")
+        )
+        separator = _separator(fast.encode("a", "b").ids, end)
+        return cls(fast, files, fast.get_vocab_size(), start, end, unknown, separator)
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir()
+        for name, content in self.files.items():
+            (folder / name).write_bytes(content)
+
+    def ids(self, texts: Sequence[str]) -> list[list[int]]:
+        """Nothing is cut short, and "[SEP]" typed by a student never acts as a separator."""
+        if isinstance(self.backend, tokenizers.Tokenizer):
+            self.backend.encode_special_tokens = True  # here, because a pickle drops it
+            encodings = self.backend.encode_batch_fast(list(texts), add_special_tokens=False)
+            rows = [encoding.ids for encoding in encodings]
+        else:
+            options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+            rows = self.backend(list(texts), truncation=False, **options)["input_ids"]
+        # SentencePiece holds "</s>" as an ordinary piece too, so splitting does not remove it.
+        frame = (self.start, self.end)
+        return [[self.unknown if token in frame else token for token in row] for row in rows]
+
+
+def load_transformers_tokenizer(folder: Path, name: str) -> Any:
+    import transformers  # takes seconds, so only when it is needed
+
+    try:
+        tokenizer = _tokenizer_class(transformers, folder).from_pretrained(
+            folder, local_files_only=True, trust_remote_code=False
+        )
+    except ImportError as error:
+        raise InputError(
+            f"The tokenizer of {name} needs a package that is not installed. For Japanese, install "
+            f"jaxuq with its `ja` extra. ({' '.join(str(error).split())})"
+        ) from None
+    except Exception as error:
+        raise InputError(f"The tokenizer of {name} cannot be read: {error!r}") from None
+    if len(tokenizer) <= len(tokenizer.all_special_ids) or tokenizer.cls_token_id is None:
+        raise InputError(f"The encoder {name} has no tokenizer files that jaxuq can use.")
+    return tokenizer
+
+
+def _tokenizer_class(transformers: Any, folder: Path) -> Any:
+    """Left to itself, transformers ignores settings for MeCab unless their class is named too."""
+    path = folder / "tokenizer_config.json"
+    settings = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+    splits_words = settings.get("word_tokenizer_type", "basic") != "basic"
+    splits_pieces = settings.get("subword_tokenizer_type", "wordpiece") != "wordpiece"
+    # A model of format 1 names the plain class that it was trained with, and keeps it.
+    if (splits_words or splits_pieces) and not settings.get("tokenizer_class"):
+        return transformers.BertJapaneseTokenizer
+    return transformers.AutoTokenizer
+
+
+def _separator(pair: list[int], end: int) -> list[int]:
+    return [end] * max(pair.count(end) - 1, 1)

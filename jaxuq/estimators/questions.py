@@ -1,0 +1,71 @@
+"""Which questions share an ensemble, and which of their rows train, validate and calibrate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxuq.core.errors import InputError
+from jaxuq.data.splits import Split, split_rows
+from jaxuq.estimators.answers import Answers
+
+LEAST_ROWS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class GroupRows:
+    """The questions that share one ensemble, and their rows. The split counts within `rows`."""
+
+    questions: list[str]
+    rows: np.ndarray
+    split: Split
+
+    @property
+    def training_rows(self) -> np.ndarray:
+        """Counted in the whole table."""
+        return self.rows[self.split.train]
+
+
+def divide_rows(
+    answers: Answers,
+    scores: np.ndarray,
+    targets: list[str],
+    *,
+    rows_per_ensemble: int,
+    calibration: float,
+    validation: float,
+    seed: int,
+) -> list[GroupRows]:
+    groups = []
+    for questions in group_questions(answers.questions, rows_per_ensemble):
+        rows = np.flatnonzero(np.isin(answers.questions, questions))
+        split = split_rows(
+            answers.questions[rows], calibration=calibration, validation=validation, seed=seed
+        )
+        groups.append(GroupRows(questions, rows, split))
+        _check_enough_scores(groups[-1], scores, targets)
+    return groups
+
+
+def group_questions(questions: np.ndarray, rows_per_ensemble: int) -> list[list[str]]:
+    """A question with enough rows stands alone, and the small ones share one ensemble."""
+    names, counts = np.unique(questions, return_counts=True)
+    small = counts < rows_per_ensemble
+    if 0 < counts[small].sum() < LEAST_ROWS and not small.all():
+        small[np.argmin(np.where(small, np.inf, counts))] = True
+    groups = [[name] for name in names[~small].tolist()]
+    if small.any():
+        groups.append(names[small].tolist())
+    return groups
+
+
+def _check_enough_scores(group: GroupRows, scores: np.ndarray, targets: list[str]) -> None:
+    named = len(group.questions) == 1 and group.questions[0]
+    where = f" in question {group.questions[0]}" if named else ""
+    for target, column in zip(targets, scores[group.rows].T, strict=True):
+        if any(
+            np.isnan(column[part]).all() for part in (group.split.train, group.split.validation)
+        ):
+            raise InputError(
+                f"{target!r} has too few scores{where} ({np.isfinite(column).sum()}) to train on "
+                "some and validate on others."
+            )

@@ -1,0 +1,147 @@
+"""Training a scorer's ensembles, one for each group of questions, with `text.fit`."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxuq import text
+from jaxuq.core.errors import InputError
+from jaxuq.estimators import format_1
+from jaxuq.estimators.scorer_files import restore_ensemble
+from jaxuq.estimators.scorer_plan import ScorerPlan
+from jaxuq.methods.scoring.levels import SharedLevels
+from jaxuq.methods.scoring.objective import starting_bias
+from jaxuq.text.member_batches import steps_to_read
+from jaxuq.training.checkpoint import Checkpoint, fingerprint
+from jaxuq.training.hosts import from_each_process
+from jaxuq.training.single_file import SingleFile
+
+logger = logging.getLogger(__name__)
+
+# A small table needs more epochs to make the steps that fine-tuning takes.
+_LEAST_EPOCHS, _MOST_EPOCHS, _WANTED_STEPS = 4, 20, 160
+
+
+class TrainedMembers(NamedTuple):
+    """One group's encoded answers, and a way to get its ensemble, which may lie on disk."""
+
+    encoded: text.EncodedAnswers
+    load: Callable[[], text.TextEnsemble]
+
+
+def train_members(plan: ScorerPlan, checkpoints: Path | None) -> Iterator[TrainedMembers]:
+    """Each group in its turn, so that memory holds one at a time."""
+    for number, group in enumerate(plan.groups):
+        encoded = text.encode(
+            plan.backbone,
+            *plan.answers.take(group.rows).lists(),
+            geometry=plan.geometry,
+            cache_megabytes=plan.request.settings.cache_megabytes,
+        )
+        if checkpoints is None:
+            # `replace` gives a copy that holds no device's memory once it is dropped.
+            yield TrainedMembers(encoded, partial(replace, _train(plan, number, encoded, None)))
+        else:
+            yield TrainedMembers(encoded, _train_or_resume(plan, number, encoded, checkpoints))
+
+
+def _train_or_resume(
+    plan: ScorerPlan, number: int, encoded: text.EncodedAnswers, folder: Path
+) -> Callable[[], text.TextEnsemble]:
+    identity = fingerprint((format_1.training_identity(plan, number), plan.members))
+    seconds = plan.request.settings.checkpoint_seconds
+    running = Checkpoint(
+        folder / f"state-{number}", identity, seconds, format_1_name=format_1.state_leaf_name
+    )
+    finished = SingleFile(folder / f"members-{number}.safetensors", identity)
+    backbone = plan.backbone.frozen_only()
+    load_finished = partial(
+        restore_ensemble,
+        partial(_read_finished, finished, plan.words[number], backbone.config.vocabulary),
+        backbone,
+        plan.method,
+        (plan.scores.shape[1], 2 + plan.classes),
+        plan.geometry,
+        encoded.has_references,
+    )
+    if from_each_process(np.array(finished.path.exists())).all():
+        return load_finished
+    ensemble = _train(plan, number, encoded, running)
+    if len(plan.groups) > 1:
+        finished.write(ensemble.arrays(), version=2)
+        running.remove()
+        if jax.process_count() == 1:  # on disk from here on, so that memory stays flat
+            return load_finished
+    return partial(replace, ensemble)
+
+
+def _read_finished(file: SingleFile, words: np.ndarray, tokens: int) -> dict[str, np.ndarray]:
+    arrays = file.read()
+    return format_1.member_arrays(arrays, words, tokens) if "head.bias" in arrays else arrays
+
+
+def _train(
+    plan: ScorerPlan, number: int, encoded: text.EncodedAnswers, checkpoint: Checkpoint | None
+) -> text.TextEnsemble:
+    group, request, objective = plan.groups[number], plan.request, plan.method.objective
+    settings, train = request.settings, group.split.train
+    question = np.searchsorted(group.questions, plan.answers.questions[group.rows])
+    levels = SharedLevels([plan.scales[name] for name in group.questions])
+    targets = levels.targets(plan.scores[group.rows], question, plan.classes)
+    bias = starting_bias(targets, train, plan.classes)
+
+    # Every member gets its own share of the rows, and the same number of steps.
+    own_rows = math.ceil(settings.member_share * len(train))
+    generators = (np.random.default_rng([request.seed, member]) for member in range(plan.members))
+    rows = [generator.permutation(train)[:own_rows] for generator in generators]
+    steps = math.ceil(settings.member_share * steps_to_read(encoded, train))
+    enough_epochs = min(max(math.ceil(_WANTED_STEPS / steps), _LEAST_EPOCHS), _MOST_EPOCHS)
+    epochs = request.epochs or enough_epochs
+    label = "Training" if len(plan.groups) == 1 else f"Ensemble {number + 1} of {len(plan.groups)}"
+    logger.info("%s: %d answers, %d epochs of %d steps.", label, len(train), epochs, steps)
+
+    ensemble = text.fit(
+        plan.backbone,
+        jax.tree_util.Partial(plan.method.make_head, bias),
+        objective,
+        encoded,
+        targets,
+        members=plan.members,
+        epochs=epochs,
+        learning_rate=plan.learning_rate,
+        seed=request.seed,
+        rows=rows,
+        validation_rows=[group.split.validation] * plan.members,
+        validation_loss=objective.validation_error,
+        checkpoint=checkpoint,
+        options=text.Options(
+            precision=plan.precision,
+            chunk=settings.chunk,
+            remat=settings.remat,
+            steps_per_epoch=steps,
+            vocabulary=plan.backbone.vocabulary(plan.words[number], plan.word_table_rows),
+            keep_programs=True,
+            label=label,
+        ),
+    )
+    return _usable(ensemble, steps)
+
+
+def _usable(ensemble: text.TextEnsemble, steps_per_epoch: int) -> text.TextEnsemble:
+    """A member that diverged after a good epoch still has that epoch's weights."""
+    history = ensemble.history
+    usable = np.isfinite(history.validation_loss) & (history.steps >= steps_per_epoch)
+    if not usable.any():
+        raise InputError("No member finished an epoch with a finite loss. Lower the learning_rate.")
+    ensemble = replace(ensemble, history=history._replace(alive=usable))
+    if usable.all():
+        return ensemble
+    logger.warning("%d members did not finish an epoch, and are left out.", (~usable).sum())
+    return ensemble.living()

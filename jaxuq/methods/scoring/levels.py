@@ -1,0 +1,77 @@
+"""Where the levels of each question lie for the heads of the ensemble that scores it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxuq.core.scale import Scale
+from jaxuq.methods.scoring.objective import Targets
+
+
+class UnitScale(NamedTuple):
+    """One scale as the heads see it.
+
+    Attributes:
+        origin: The score that 0 stands for. Full marks are 1.
+        units: Each level's place from 0 to 1.
+        classes: Each level's softmax output.
+    """
+
+    scale: Scale
+    origin: float
+    units: np.ndarray
+    classes: np.ndarray
+
+    @property
+    def span(self) -> float:
+        return self.scale.high - self.origin
+
+
+class SharedLevels:
+    """The scales, given as `[question][target]`, of the questions that share one ensemble.
+
+    Full marks are 1 in every question, and 0 is the lowest score in any. So a small question in
+    which nobody happened to score low is not stretched.
+
+    Attributes:
+        class_units: For each target, each softmax output's place from 0 to 1.
+        unit_scales: `[target][question]`.
+    """
+
+    def __init__(self, scales: Sequence[Sequence[Scale]]) -> None:
+        self.class_units: list[np.ndarray] = []
+        self.unit_scales: list[list[UnitScale]] = []
+        for of_target in zip(*scales, strict=True):
+            origin = min(scale.low for scale in of_target)
+            units = [((s.levels - origin) / (s.high - origin)).round(9) for s in of_target]
+            distinct = np.unique(np.concatenate(units))
+            self.class_units.append(distinct)
+            pairs = zip(of_target, units, strict=True)
+            self.unit_scales.append(
+                [UnitScale(scale, origin, own, distinct.searchsorted(own)) for scale, own in pairs]
+            )
+
+    @property
+    def classes(self) -> int:
+        return max(map(len, self.class_units))
+
+    def targets(self, scores: np.ndarray, question: np.ndarray, classes: int) -> Targets:
+        """`scores`, `[answer, target]`, for a softmax head with `classes` outputs a target.
+
+        With 0, for no such head, the arrays by class are empty, so that their shape never varies.
+        """
+        unit = np.full(scores.shape, np.nan)
+        chosen = np.zeros(scores.shape, np.int32)
+        allowed = np.zeros((*scores.shape, max(classes, self.classes)), bool)
+        class_units = np.zeros(allowed.shape, np.float32)
+        for target, unit_scales in enumerate(self.unit_scales):
+            class_units[:, target, : len(self.class_units[target])] = self.class_units[target]
+            for number, unit_scale in enumerate(unit_scales):
+                own = np.flatnonzero(question == number)
+                allowed[own[:, None], target, unit_scale.classes] = True
+                scored = own[~np.isnan(scores[own, target])]
+                level = unit_scale.scale.index(scores[scored, target])
+                unit[scored, target] = unit_scale.units[level]
+                chosen[scored, target] = unit_scale.classes[level]
+        return Targets(unit, chosen, allowed[..., :classes], class_units[..., :classes])

@@ -1,0 +1,82 @@
+"""What scoring members are trained to minimise, and what picks their best epoch."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import logit, softmax
+
+from jaxuq.functional.losses import gaussian_nll
+from jaxuq.methods.scoring.heads import Heads
+
+_IMPOSSIBLE = -1e9
+
+
+class Targets(NamedTuple):
+    """Human scores as the heads see them.
+
+    Attributes:
+        unit: `[answer, target]`, from 0 to 1; NaN where missing.
+        classes: `[answer, target]`: the softmax output of each score.
+        allowed: `[answer, target, class]`: whether the class is a level of that answer's scale.
+        class_units: `[answer, target, class]`: each class's place from 0 to 1.
+    """
+
+    unit: np.ndarray
+    classes: np.ndarray
+    allowed: np.ndarray
+    class_units: np.ndarray
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The weight of each head's loss.
+
+    Attributes:
+        beta: Each row's Gaussian loss is weighted by its variance to this power (Seitzer et al.
+            2022), so that a hard row is not cheaper to give up on than to learn.
+    """
+
+    gaussian: float = 0.0
+    softmax: float = 0.0
+    beta: float = 0.0
+
+    def __call__(self, heads: Heads, targets: Targets) -> jax.Array:
+        """One value an answer: the mean over its targets, where a missing score adds nothing."""
+        present = ~jnp.isnan(targets.unit)
+        loss = jnp.zeros(present.shape)
+        if self.gaussian:
+            # A NaN target gives a NaN gradient even under a mask, so it is replaced first.
+            nll = gaussian_nll(heads.mean, heads.log_variance, jnp.where(present, targets.unit, 0))
+            weight = jnp.exp(self.beta * jax.lax.stop_gradient(heads.log_variance))
+            loss += self.gaussian * weight * nll
+        if self.softmax:
+            logs = jax.nn.log_softmax(jnp.where(targets.allowed, heads.logits, _IMPOSSIBLE))
+            chosen = jnp.take_along_axis(logs, targets.classes[..., None], -1)[..., 0]
+            loss -= self.softmax * chosen
+        return jnp.where(present, loss, 0).mean(-1)
+
+    def validation_error(self, heads: Heads, targets: Targets) -> np.ndarray:
+        """Each answer's squared error of its expected score.
+
+        The likelihood would stop too early, at overconfidence that rescaling removes anyway.
+        """
+        expected = [heads.mean] if self.gaussian else []
+        if self.softmax:
+            chances = softmax(np.where(targets.allowed, heads.logits, _IMPOSSIBLE), axis=-1)
+            expected.append((chances * targets.class_units).sum(-1))
+        errors = np.square(np.mean(expected, axis=0) - targets.unit)
+        return np.where(np.isnan(targets.unit), 0, errors).mean(-1)
+
+
+def starting_bias(targets: Targets, rows: np.ndarray, classes: int) -> np.ndarray:
+    """Head biases that predict the training scores' own distribution, `[target, 2 + classes]`."""
+    biases = []
+    for unit, chosen in zip(targets.unit[rows].T, targets.classes[rows].T, strict=True):
+        present = ~np.isnan(unit)
+        counts = np.bincount(chosen[present], minlength=classes) + 0.5
+        mean, variance = unit[present].mean().clip(0.02, 0.98), unit[present].var() + 1e-4
+        biases.append([logit(mean), np.log(variance), *np.log(counts / counts.sum())[:classes]])
+    return np.array(biases, np.float32)

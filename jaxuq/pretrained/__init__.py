@@ -1,1 +1,0 @@
-"""From a hub name or a folder to an encoder and its tokenizer."""

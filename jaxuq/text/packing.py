@@ -1,0 +1,123 @@
+"""Windows packed into batches of one fixed shape, with next to no padding."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxuq.text.windows import Windows
+
+_LOOK_AHEAD = 24
+_MOST_ROWS_FOR_ONE_ANSWER = 16
+
+# A batch is a list of rows, and a row a list of window numbers.
+Packed = list[list[int]]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A batch has `rows` of `length` tokens, and a row holds at most `slots` windows."""
+
+    rows: int
+    length: int
+    slots: int
+
+    def with_rows_in_multiples(self, multiple: int) -> "Geometry":
+        """With empty rows at the end, so that the devices that split them get equal parts."""
+        return Geometry(math.ceil(self.rows / multiple) * multiple, self.length, self.slots)
+
+
+def choose_geometry(lengths: np.ndarray, length: int, batch_size: int) -> Geometry:
+    """Room for about `batch_size` answers with these lengths, and for a long one whole."""
+    # Every window repeats the special tokens, which can add one to a long answer's.
+    longest = math.ceil(lengths.max() / length) + int(lengths.max() > 2 * length)
+    usual = round(batch_size * lengths.mean() / length)
+    rows = max(usual, min(longest, _MOST_ROWS_FOR_ONE_ANSWER))
+    slots = bucket(math.ceil(2 * length / lengths.mean()), least=4)
+    return Geometry(rows, length, slots)
+
+
+def bucket(size: int, least: int) -> int:
+    """The next power of two, so that similar sizes share one compiled program."""
+    return max(least, 1 << (size - 1).bit_length())
+
+
+def pack(items: Iterable[range], lengths: Sequence[int], geometry: Geometry) -> Iterator[Packed]:
+    """Batches of the items in about their order. An item's windows stay in one batch.
+
+    A row takes the oldest waiting item, then the waiting ones that fill it most exactly.
+    """
+    stream = iter(items)
+    waiting = list(islice(stream, _LOOK_AHEAD))
+    while waiting:
+        rows: Packed = []
+        while oldest := next((i for i in waiting if len(i) <= geometry.rows - len(rows)), None):
+            waiting.remove(oldest)
+            rows += [[window] for window in oldest]
+            singles = [item for item in waiting if len(item) == 1]
+            room = geometry.length - lengths[oldest[-1]]
+            fitting = _fullest([lengths[item[0]] for item in singles], room)
+            for chosen in fitting[: geometry.slots - 1]:
+                waiting.remove(singles[chosen])
+                rows[-1].append(singles[chosen][0])
+            waiting += islice(stream, _LOOK_AHEAD - len(waiting))
+        if not rows:
+            raise ValueError(f"An item has more windows than a batch has rows ({geometry.rows}).")
+        yield rows
+
+
+def _fullest(sizes: list[int], room: int) -> list[int]:
+    """The positions of the subset with the greatest sum within `room`, preferring early ones."""
+    # Bit s of reachable[i] says that some subset of the first i sizes sums to s.
+    reachable, within = [1], (2 << room) - 1
+    for size in sizes:
+        reachable.append((reachable[-1] | reachable[-1] << size) & within)
+    total, chosen = reachable[-1].bit_length() - 1, []
+    for position in reversed(range(len(sizes))):
+        if not reachable[position] >> total & 1:
+            chosen.append(position)
+            total -= sizes[position]
+    return chosen
+
+
+class Places(NamedTuple):
+    """Where a batch's tokens and windows lie.
+
+    Attributes:
+        source: `[row, token]`: each token's place in `Windows.tokens`.
+        segments: `[row, token]`: its slot plus 1, and 0 on padding.
+        positions: `[row, token]`: its place in its window.
+        windows: `[row, slot]`: each slot's window, or -1.
+    """
+
+    source: np.ndarray
+    segments: np.ndarray
+    positions: np.ndarray
+    windows: np.ndarray
+
+
+def lay_out(packed: Packed, windows: Windows, geometry: Geometry) -> Places:
+    source, segments, positions = np.zeros((3, geometry.rows, geometry.length), np.int32)
+    slots = np.full((geometry.rows, geometry.slots), -1)
+    for row, numbers in enumerate(packed):
+        slots[row, : len(numbers)] = numbers
+        used = 0
+        for slot, number in enumerate(numbers):
+            start, stop = windows.starts[number : number + 2]
+            place = np.s_[row, used : used + stop - start]
+            positions[place], segments[place] = np.arange(stop - start), slot + 1
+            source[place] = start + positions[place]
+            used += stop - start
+    return Places(source, segments, positions, slots)
+
+
+def in_order(
+    windows: Windows, answers: Iterable[int], geometry: Geometry, row_multiple: int = 1
+) -> Iterator[Places]:
+    """Batches with every window of `answers` once. An answer's may lie in several batches."""
+    items = (range(w, w + 1) for answer in answers for w in windows.of_answer(answer))
+    for packed in pack(items, windows.lengths.tolist(), geometry):
+        yield lay_out(packed, windows, geometry.with_rows_in_multiples(row_multiple))

@@ -1,0 +1,176 @@
+"""Choosing precision, batch shapes and layout from the device's kind and memory."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+from flax import nnx
+from numpy.typing import ArrayLike
+
+from jaxuq.core.checks import check_choice
+from jaxuq.core.device import this_device
+from jaxuq.core.errors import InputError
+from jaxuq.encoders.encoder import variables_by_path
+from jaxuq.nn.compute import Compute
+from jaxuq.nn.variables import Tied
+from jaxuq.text.backbone import Backbone
+from jaxuq.text.member import Vocabulary
+from jaxuq.text.packing import Geometry
+from jaxuq.training.layout import Layout, make_mesh
+
+PRECISIONS = ("float32", "bfloat16")
+_USABLE_SHARE = 0.9
+# By the published rates of recent GPUs and TPUs, summing a member's gradients across devices
+# takes about as long as training it on this many tokens. Fewer rows are not worth splitting.
+_LEAST_TOKENS_A_DEVICE = 2048
+# Members that read at once share this many of a device's passes, which bounds their memory.
+_MOST_PASSES_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Options:
+    """The finer choices of `fit`. None leaves a choice to jaxuq.
+
+    Attributes:
+        precision: Of the encoder's products: float32, or bfloat16 where the device has it.
+        chunk: How many of a device's members train at once.
+        remat: Whether layers are recomputed in the backward pass, to save memory.
+        devices: The devices to train on; by default all.
+        steps_per_epoch: For all members or for each; by default what their answers fill.
+        vocabulary: The words whose embeddings train, from `Backbone.vocabulary`; by default those
+            of the training answers.
+        keep_programs: Keep the compiled programs for later fits of the same shapes, with an equal
+            head and loss. Those must then be hashable, and read nothing that changes. Arrays in a
+            `jax.tree_util.Partial` head may differ.
+        label: What the progress bar says. It shows when jaxuq's logger is set to INFO.
+    """
+
+    precision: str | None = None
+    chunk: int | None = None
+    remat: bool | None = None
+    devices: Sequence[Any] | None = None
+    steps_per_epoch: ArrayLike | None = None
+    vocabulary: Vocabulary | None = None
+    keep_programs: bool = False
+    label: str = "Training"
+
+
+class Plan(NamedTuple):
+    compute: Compute
+    layout: Layout
+
+
+def plan_training(
+    backbone: Backbone,
+    geometry: Geometry,
+    members: int,
+    words: int,
+    options: Options,
+    coupled: bool = False,
+) -> Plan:
+    """The fastest way to train that fits, or an error that says what would.
+
+    `words` is the size of the table of trained words. `coupled` members must all run at once.
+    """
+    device = this_device()
+    coupled |= backbone.design.batch_ensemble
+    bfloat16 = device.fast_bfloat16
+    if options.precision is not None:
+        bfloat16 = check_choice("precision", options.precision, PRECISIONS) == "bfloat16"
+    most_row_shards = max(geometry.rows * geometry.length // _LEAST_TOKENS_A_DEVICE, 1)
+    mesh = make_mesh(members, options.devices, most_row_shards=most_row_shards, spares=not coupled)
+    layout = Layout(mesh=mesh)
+    local = math.ceil(members / layout.member_shards)
+    chunks = [chunk for chunk in range(local, 0, -1) if local % chunk == 0]
+    if options.chunk is not None and options.chunk not in chunks:
+        raise InputError(f"chunk must divide the {local} members on each device.")
+    if coupled:
+        chunks = [local]
+    elif options.chunk or not device.batches_members:
+        chunks = [options.chunk or 1]
+
+    own_rows = replace(geometry, rows=math.ceil(geometry.rows / layout.row_shards))
+    budget = _USABLE_SHARE * device.memory
+    memory = MemoryEstimate.of(backbone, own_rows, words)
+    for remat in (False, True) if options.remat is None else (options.remat,):
+        for chunk in chunks:
+            needed = memory.bytes(local, chunk, remat)
+            if needed <= budget:
+                return Plan(Compute(bfloat16, remat), replace(layout, chunk=chunk))
+
+    fitting = [n for n in range(local) if memory.bytes(n, n if coupled else 1, True) <= budget]
+    remedies = [f"--members {fitting[-1] * layout.member_shards}"] if any(fitting) else []
+    if backbone.lower is None:
+        remedies.append("--preset fast (trained_layers=2)")
+    if not backbone.design.lora_rank:
+        remedies.append("`lora_rank: 8`")
+    remedies.append("a smaller encoder")
+    raise InputError(
+        f"Training {members} members needs about {needed / 2**30:.1f} GiB on each device, which "
+        f"has {budget / 2**30:.1f} GiB to give. Try {' or '.join(remedies)}."
+    )
+
+
+class MemoryEstimate(NamedTuple):
+    """Numbers of floats on one device, on the high side."""
+
+    pretrained: int
+    own: int
+    tied: int
+    tokens: int
+    layers: int
+    layer_input: int
+    layer_activations: int
+
+    @classmethod
+    def of(cls, backbone: Backbone, geometry: Geometry, words: int) -> "MemoryEstimate":
+        config, design, layers = backbone.config, backbone.design, len(backbone.upper.numbers)
+        upper = list(variables_by_path(backbone.upper).values())
+        lower = list(variables_by_path(backbone.lower).values()) if backbone.lower else []
+        tied = sum(weight.size for weight in upper if isinstance(weight, Tied))
+        own = sum(weight.size for weight in upper if isinstance(weight, nnx.Param)) - tied
+        own += 4 * layers * config.width * design.lora_rank
+        word_changes = words * config.width
+        attention = 3 * config.heads * geometry.length
+        return cls(
+            pretrained=sum(weight.size for weight in lower + upper),
+            own=own if design.batch_ensemble else own + word_changes,
+            tied=tied + word_changes if design.batch_ensemble else 0,
+            tokens=geometry.rows * geometry.length,
+            layers=layers,
+            layer_input=config.width,
+            layer_activations=12 * config.width + 4 * config.inner_width + attention,
+        )
+
+    def bytes(self, members: int, chunk: int, remat: bool) -> int:
+        kept = self.layer_input if remat else self.layer_activations
+        activations = self.tokens * (self.layer_activations + self.layers * kept)
+        # What trains has weights, best weights and Adam's two moments. A running member adds
+        # gradients, rounded copies, and a working copy of its state.
+        running = 6 * self.own + 2 * self.tied + activations
+        return 4 * (self.pretrained + 4 * (members * self.own + self.tied) + chunk * running)
+
+
+def reading_layout(members: int) -> Layout:
+    """This process's devices. Reading sums no gradient, so rows fill the devices left over."""
+    devices = jax.local_devices()
+    return Layout(mesh=make_mesh(members, devices, most_row_shards=len(devices)))
+
+
+def reading_geometry(
+    training: Geometry, tokens: int | None, layout: Layout, members: int
+) -> Geometry:
+    """The shape in which `tokens` tokens are read. With None it depends on the device alone."""
+    per_pass = this_device().tokens_per_pass
+    if tokens is None:
+        return replace(training, rows=math.ceil(per_pass / training.length))
+    if tokens <= training.length:
+        # One short answer should not cost a whole batch. Each length compiles once.
+        step = 16 if tokens <= 128 else 64
+        length = min(step * math.ceil(tokens / step), training.length)
+        return replace(training, rows=1, length=length)
+    at_once = math.ceil(members / layout.member_shards) if this_device().batches_members else 1
+    per_pass = min(per_pass, _MOST_PASSES_AT_ONCE * per_pass // at_once)
+    return replace(training, rows=math.ceil(per_pass / training.length) * layout.row_shards)

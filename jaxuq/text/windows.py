@@ -1,0 +1,119 @@
+"""Answers as tokens, cut into windows that the encoder can read."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from jaxuq.encoders.tokenizer import Tokenizer
+
+logger = logging.getLogger(__name__)
+_WINDOW_LENGTHS = (64, 128, 192, 256, 384, 512)
+
+
+@dataclass(frozen=True)
+class Tokenized:
+    """Each answer's token ids and its reference's, and the special tokens that frame them."""
+
+    answers: list[list[int]]
+    references: list[list[int]] | None
+    start: int
+    end: int
+    separator: list[int]
+
+    def lengths(self) -> np.ndarray:
+        """Each answer's length if it were read in one window."""
+        lengths = np.array([len(answer) + 2 for answer in self.answers])
+        if self.references is not None:
+            lengths += [len(reference) + len(self.separator) for reference in self.references]
+        return lengths
+
+    def words(self, rows: Iterable[int]) -> np.ndarray:
+        """The distinct tokens that these rows are read with."""
+        used: set[int] = set()
+        for row in rows:
+            used.update(self.answers[row], (self.start, self.end))
+            used.update(self.references[row] if self.references else ())
+        return np.array(sorted(used), np.int32)
+
+
+def tokenize(
+    tokenizer: Tokenizer, texts: Sequence[str], references: Sequence[str] | None
+) -> Tokenized:
+    reference_ids = None if references is None else tokenizer.ids(references)
+    frame = (tokenizer.start, tokenizer.end, tokenizer.separator)
+    return Tokenized(tokenizer.ids(texts), reference_ids, *frame)
+
+
+def choose_window(lengths: np.ndarray) -> int:
+    """The shortest usual length that holds 95% of the answers. Attention costs its square."""
+    wanted = np.quantile(lengths, 0.95)
+    return next((n for n in _WINDOW_LENGTHS if n >= wanted), _WINDOW_LENGTHS[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """All windows end to end. Each of an answer's windows is full, except its last.
+
+    Attributes:
+        starts: Where each window starts in `tokens`, and where the last one ends.
+        firsts: Each answer's first window, and the number of windows.
+    """
+
+    tokens: np.ndarray
+    types: np.ndarray
+    starts: np.ndarray
+    firsts: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.firsts) - 1
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    @property
+    def answer_starts(self) -> np.ndarray:
+        return self.starts[self.firsts]
+
+    @cached_property
+    def answer_lengths(self) -> np.ndarray:
+        return np.diff(self.answer_starts)
+
+    def of_answer(self, answer: int) -> range:
+        return range(self.firsts[answer], self.firsts[answer + 1])
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """The answer that each window belongs to."""
+        return np.repeat(np.arange(len(self)), np.diff(self.firsts))
+
+
+def cut_windows(tokenized: Tokenized, length: int) -> Windows:
+    """Read long answers in several windows. A reference follows as a second segment in each."""
+    windows, types, counts, shortened = [], [], [], 0
+    for number, answer in enumerate(tokenized.answers):
+        tail, second = [tokenized.end], 0
+        if tokenized.references is not None:
+            reference, frame = tokenized.references[number], len(tokenized.separator) + 2
+            kept = max(length - frame - len(answer), (length - frame) // 2)
+            shortened += len(reference) > kept
+            tail = [*tokenized.separator, *reference[:kept], tokenized.end]
+            second = len(tail) - len(tokenized.separator)
+        room = length - 1 - len(tail)
+        pieces = [answer[start : start + room] for start in range(0, len(answer) or 1, room)]
+        for piece in pieces:
+            windows.append([tokenized.start, *piece, *tail])
+            types += [len(windows[-1]) - second, second]
+        counts.append(len(pieces))
+    if shortened:
+        logger.warning("%d references were cut short to fit beside their answers.", shortened)
+    return Windows(
+        tokens=np.fromiter(chain.from_iterable(windows), np.int32),
+        types=np.repeat(np.tile(np.arange(2, dtype=np.int8), len(windows)), types),
+        starts=np.cumsum([0, *map(len, windows)]),
+        firsts=np.cumsum([0, *counts]),
+    )

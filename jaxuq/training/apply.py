@@ -1,0 +1,123 @@
+"""Calling every member of an ensemble."""
+
+import inspect
+import warnings
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from jaxuq.training.arrays import to_host
+from jaxuq.training.state import MEMBER_AXIS, EnsembleState, assemble
+
+
+def apply_ensemble(
+    state: EnsembleState, inputs: Any, *more: Any, key: jax.Array | None = None, **keywords: Any
+) -> Any:
+    """Call every member as `module(inputs, *more, **keywords)`. Members are on axis 0.
+
+    Members are in evaluation mode. With a `key` they sample: dropout is on, and each member gets
+    a key of its own, for its stored random streams and for a `key` or `rngs` argument if its
+    `__call__` names one. Flags, strings and whole numbers among `more` and `keywords` arrive as
+    Python values.
+
+    >>> import optax
+    >>> from jaxuq import init_ensemble
+    >>> state = init_ensemble(
+    ...     lambda rngs: nnx.Linear(3, 1, rngs=rngs), optax.sgd(0.1), jax.random.key(0), members=4
+    ... )
+    >>> apply_ensemble(state, jnp.ones((10, 3))).shape
+    (4, 10, 1)
+    """
+    leaves, structure = jax.tree.flatten((more, keywords))
+    constants = tuple(None if _is_data(leaf) else leaf for leaf in leaves)
+    arrays = [leaf if _is_data(leaf) else None for leaf in leaves]
+    weights = state.replace(opt_state=None, best=None, tied_opt_state=None, best_tied=None)
+    outputs, findings = _apply(structure, constants, weights, inputs, arrays, key)
+    # Under the caller's own `jit` nothing can be looked at.
+    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(findings)):
+        _warn(*to_host(findings))
+    return outputs
+
+
+def _is_data(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array | np.ndarray | np.generic | float)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _apply(
+    structure: Any, constants: Any, state: EnsembleState, inputs: Any, arrays: Any, key: Any
+) -> Any:
+    leaves = [c if a is None else a for c, a in zip(constants, arrays, strict=True)]
+    more, keywords = jax.tree.unflatten(structure, leaves)
+
+    def call(params: Any, buffers: Any, index: jax.Array) -> Any:
+        module = assemble(state.graph, params, buffers, state.tied, state.shared)
+        module.eval()
+        random = {} if key is None else _sample(module, jax.random.fold_in(key, index))
+        outputs = module(inputs, *more, **keywords, **random)
+        repeats = jnp.bool_(True)
+        # `eval` does not reach into a Linen module. A second call shows whether it draws.
+        if key is None and _wraps_linen(module):
+            repeats = _equal(outputs, module(inputs, *more, **keywords))
+        return outputs, repeats
+
+    members = jnp.arange(len(state.alive))
+    outputs, repeats = jax.vmap(call, axis_name=MEMBER_AXIS)(state.params, state.buffers, members)
+    if state.spares:
+        outputs = jax.tree.map(lambda leaf: leaf[: state.members], outputs)
+    identical = key is None and state.members > 1 and _members_equal((state.params, outputs))
+    return outputs, (state.alive[: state.members], identical, repeats)
+
+
+def _sample(module: Any, key: jax.Array) -> dict[str, Any]:
+    """Turn the module's randomness on, and return the keywords that hand it the key."""
+    module.set_attributes(deterministic=False, raise_if_not_found=False)
+    streams = [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.RngStream)]
+    for number, stream in enumerate(streams):
+        stream.key[...] = jax.random.fold_in(_typed(key), number)
+    named = inspect.signature(module.__call__).parameters
+    if "key" in named:
+        return {"key": key}
+    return {"rngs": nnx.Rngs(_typed(key))} if "rngs" in named else {}
+
+
+def _typed(key: jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(key) if key.dtype == jnp.uint32 else key
+
+
+def _wraps_linen(module: Any) -> bool:
+    return any(isinstance(node, nnx.bridge.ToNNX) for _, node in nnx.iter_graph(module))
+
+
+def _equal(first: Any, second: Any) -> jax.Array:
+    same = jax.tree.map(partial(jnp.array_equal, equal_nan=True), first, second)
+    return jnp.array(jax.tree.leaves(same)).all()
+
+
+def _members_equal(tree: Any) -> jax.Array:
+    return jnp.array([(leaf.max(0) == leaf.min(0)).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+def _warn(alive: np.ndarray, identical: np.ndarray, repeats: np.ndarray) -> None:
+    if not alive.all():
+        warnings.warn(
+            f"Member(s) {np.flatnonzero(~alive).tolist()} diverged in training, and their outputs "
+            "will spoil any mean or variance. Apply state.living() to leave them out.",
+            stacklevel=3,
+        )
+    if identical:
+        warnings.warn(
+            "The members are identical, so the epistemic variance is 0 everywhere. Draw their "
+            "weights from the rngs that make_module is given, or train them on different rows.",
+            stacklevel=3,
+        )
+    if not repeats.all():
+        warnings.warn(
+            "A Linen module still draws at random, as with dropout on. Pass its own switch as a "
+            "keyword, such as apply_ensemble(state, x, train=False).",
+            stacklevel=3,
+        )

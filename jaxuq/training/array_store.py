@@ -1,0 +1,113 @@
+"""Named arrays on disk, by Orbax. Each host writes and reads only what its devices hold."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+
+from jaxuq.core.device import this_device
+from jaxuq.core.errors import InputError
+
+# The most that is on its way between disk and device where memory is short.
+_LEAST_GIGABYTES_IN_FLIGHT = 0.05
+
+
+class ArrayStore:
+    """Writes one folder at a time, in the background where that costs no memory that is short."""
+
+    def __init__(self, shared_disk: bool) -> None:
+        self._shared_disk = shared_disk
+        self._writer: Any = None
+        self.is_writing = False
+
+    def start_writing(self, folder: Path, arrays: dict[str, jax.Array]) -> None:
+        """Once this returns, the arrays may be donated."""
+        ocp = _orbax()
+        background = _has_room_for_a_copy(arrays)
+        limits: dict[str, Any] = {}
+        if not background and not this_device().is_host:
+            limits["save_device_host_concurrent_gb"] = _in_flight(arrays)
+            limits["is_prioritized_key_fn"] = lambda path: False
+        self._writer = ocp.AsyncCheckpointer(
+            self._handler(**limits), multiprocessing_options=self._processes()
+        )
+        self._writer.save(folder.resolve(), ocp.args.PyTreeSave(arrays))
+        self.is_writing = background
+
+    def finish_writing(self) -> bool:
+        """Whether there was a write to finish."""
+        writer, self._writer, self.is_writing = self._writer, None, False
+        if writer is not None:
+            writer.wait_until_finished()
+            writer.close()
+        return writer is not None
+
+    def shapes(self, folder: Path) -> dict[str, tuple[int, ...]]:
+        try:
+            tree = self._reader().metadata(folder.resolve()).item_metadata.tree
+            return {name: tuple(leaf.shape) for name, leaf in tree.items()}
+        except Exception as error:
+            raise _damaged(folder, error) from None
+
+    def read(self, folder: Path, wanted: dict[str, jax.ShapeDtypeStruct]) -> dict[str, jax.Array]:
+        """Straight to the devices. An axis of members is cut or padded to the wanted length."""
+        ocp = _orbax()
+        how = {
+            name: ocp.ArrayRestoreArgs(
+                sharding=leaf.sharding, global_shape=leaf.shape, dtype=leaf.dtype, strict=False
+            )
+            for name, leaf in wanted.items()
+        }
+        reader = self._reader(restore_concurrent_gb=_in_flight(wanted))
+        try:
+            return reader.restore(folder.resolve(), ocp.args.PyTreeRestore(restore_args=how))
+        except jax.errors.JaxRuntimeError:
+            raise
+        except Exception as error:  # Orbax raises a plain Exception for a file that is cut short
+            raise _damaged(folder, error) from None
+
+    def _reader(self, **limits: Any) -> Any:
+        return _orbax().Checkpointer(
+            self._handler(**limits), multiprocessing_options=self._processes()
+        )
+
+    def _processes(self) -> Any:
+        return _orbax().options.MultiprocessingOptions(0 if self._shared_disk else None)
+
+    def _handler(self, **options: Any) -> Any:
+        ocp = _orbax()
+        if not self._shared_disk:
+            own_part = ocp.type_handlers.ArrayHandler(
+                primary_host=None, replica_id=None, use_replica_parallel=False
+            )
+            registry = ocp.type_handlers.create_type_handler_registry((jax.Array, own_part))
+            options["type_handler_registry"] = registry
+        # Trained weights do not compress.
+        return ocp.PyTreeCheckpointHandler(
+            use_compression=False, multiprocessing_options=self._processes(), **options
+        )
+
+
+def _orbax() -> Any:
+    import orbax.checkpoint  # takes a second, and most short runs never save
+
+    return orbax.checkpoint
+
+
+def _has_room_for_a_copy(arrays: dict[str, jax.Array]) -> bool:
+    """A write in the background needs a copy on the host, since training goes on in place.
+
+    On a CPU that copy would double the memory, and the write would take the trainer's cores.
+    """
+    own_bytes = sum(array.nbytes for array in arrays.values()) / jax.process_count()
+    return not this_device().is_host and 4 * own_bytes < psutil.virtual_memory().available
+
+
+def _in_flight(arrays: dict[str, Any]) -> float:
+    largest = max(array.size * array.dtype.itemsize for array in arrays.values())
+    return max(_LEAST_GIGABYTES_IN_FLIGHT, 1.1 * largest / 1e9)
+
+
+def _damaged(folder: Path, error: Exception) -> InputError:
+    return InputError(f"The checkpoint {folder} is damaged ({str(error)[:200]}).")

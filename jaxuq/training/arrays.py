@@ -1,0 +1,73 @@
+"""Moving stacked arrays between members, devices and files, wherever they lie."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+
+
+def is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def raw(leaf: Any) -> Any:
+    """A random key as its numbers, and any other array as it is."""
+    return jax.random.key_data(leaf) if is_key(leaf) else leaf
+
+
+def typed_like(like: Any, array: Any) -> Any:
+    """Undoes `raw`."""
+    if is_key(like):
+        return jax.random.wrap_key_data(array, dtype=like.dtype)
+    return array
+
+
+def leaf_name(path: Any) -> str:
+    """Such as "params/head/kernel/value"."""
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    """A tree as plain arrays by name, as files hold it."""
+    return {leaf_name(path): raw(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def to_host(tree: Any) -> Any:
+    """Whole NumPy arrays, on every process. Random keys stay keys."""
+
+    def fetch(leaf: Any) -> Any:
+        array = raw(leaf)
+        if isinstance(array, jax.Array) and not array.is_fully_addressable:
+            array = multihost_utils.process_allgather(array, tiled=True)
+        return typed_like(leaf, np.asarray(array))
+
+    return jax.tree.map(fetch, tree)
+
+
+def take_members(tree: Any, index: Any) -> Any:
+    """`leaf[index]` for every leaf. What was spread over devices comes back on one."""
+
+    def take(leaf: Any) -> Any:
+        placed = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
+        if placed and isinstance(leaf.sharding, jax.sharding.NamedSharding):
+            return jnp.asarray(to_host(leaf)[np.asarray(index)])
+        return leaf[index]
+
+    return jax.tree.map(take, tree)
+
+
+def of_first_member(leaf: Any) -> Any:
+    """Under `vmap`: the first member's value, for all. What all share already is not copied."""
+    return _first(leaf) if isinstance(leaf, jax.core.Tracer) else leaf
+
+
+@jax.custom_batching.custom_vmap
+def _first(leaf: jax.Array) -> jax.Array:
+    return leaf
+
+
+@_first.def_vmap
+def _first_of_stacked(members: int, stacked: list[bool], leaf: jax.Array) -> tuple[Any, bool]:
+    return leaf[0] if stacked[0] else leaf, False

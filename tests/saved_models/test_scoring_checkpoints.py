@@ -1,0 +1,45 @@
+"""Scorers that format 1 stopped part of the way, with the scores of the same runs unbroken.
+
+Every later release must finish them. Never regenerate them: add a folder for a new format.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jaxuq import InputError, Scorer
+
+FOLDER = Path(__file__).parent / "checkpoints"
+SAVED = json.loads((FOLDER / "runs.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FOLDER, tmp_path / "checkpoints"))
+
+
+@pytest.mark.parametrize("name", SAVED["runs"])
+def test_a_released_checkpoint_resumes_to_the_unbroken_result(name, caplog):
+    run = SAVED["runs"][name]
+
+    def questions(texts):
+        return [f"q{i % run['questions']}" for i in range(len(texts))] if run["questions"] else None
+
+    scorer = Scorer(encoder="encoder", **run["arguments"])
+    with caplog.at_level("INFO", "jaxuq"):
+        texts = SAVED["texts"]
+        scorer.fit(texts, SAVED["scores"], questions=questions(texts), checkpoint=name)
+    assert "Resuming at step" in caplog.text
+    assert "Ensemble 1 of" not in caplog.text
+    found = scorer.predict_distribution(SAVED["new"], questions=questions(SAVED["new"]))
+    np.testing.assert_allclose(found.mean, run["mean"], atol=1e-3)
+    np.testing.assert_allclose(found.variance, run["variance"], rtol=1e-2)
+
+
+def test_a_released_checkpoint_of_another_run_is_refused():
+    scorer = Scorer(encoder="encoder", seed=1, **SAVED["runs"]["paper"]["arguments"])
+    with pytest.raises(InputError, match="other data or settings"):
+        scorer.fit(SAVED["texts"], SAVED["scores"], checkpoint="paper")
