@@ -9,7 +9,8 @@ from jaxuq.core.prediction import Prediction
 from jaxuq.data.tables import Table
 
 REVIEW_COLUMNS = ("review", "review_risk", "review_reason")
-AUDIT = "random audit"
+# Two values of `review_reason`.
+AUDIT, NO_PROMISE = "random audit", "promise not supported"
 # The values of `T_source`.
 HUMAN, MACHINE, UNMARKED, CONFLICT = "human", "machine", "unmarked", "conflict"
 

@@ -14,6 +14,7 @@ from jaxuq.functional.thresholds import (
     rmse_threshold,
 )
 from jaxuq.review.calibration import CalibrationSet
+from jaxuq.review.columns import NO_PROMISE
 from jaxuq.review.drift import differences
 from jaxuq.review.error_sides import count_sides, question_lines
 from jaxuq.review.risk import Assessment, Evidence, assess, gather_evidence
@@ -21,8 +22,6 @@ from jaxuq.review.shortfall import shortfall
 from jaxuq.review.wording import counted, listed, percent
 
 logger = logging.getLogger(__name__)
-
-NO_PROMISE = "promise not supported"
 
 
 @dataclass(frozen=True, eq=False)

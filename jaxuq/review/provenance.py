@@ -8,9 +8,8 @@ import logging
 import numpy as np
 
 from jaxuq.data.tables import Table
-from jaxuq.review.columns import HUMAN, MACHINE, score_sources
+from jaxuq.review.columns import HUMAN, MACHINE, NO_PROMISE, score_sources
 from jaxuq.review.keys import KEY
-from jaxuq.review.policy import NO_PROMISE
 from jaxuq.review.wording import counted
 
 logger = logging.getLogger(__name__)
