@@ -10,11 +10,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxuq.data.cells import cell_text
 from jaxuq.data.formats.opened_file import Row
-from jaxuq.data.numerals import MISSING, readings
+from jaxuq.data.numerals import MISSING, PLAIN_NUMBER, readings
 
 # Labels that are nobody's name or answer.
 _PHRASES = re.compile(
@@ -40,8 +40,7 @@ class Verdict(Enum):
     DOUBTFUL = auto()  # Only its label and its place say so.
 
 
-@dataclass(frozen=True)
-class _Figure:
+class _Figure(NamedTuple):
     value: float
     decimals: int
 
@@ -210,6 +209,9 @@ def _understood(cell: Any) -> _Cell:
 
 @lru_cache(maxsize=256)
 def _short_cell(text: str) -> _Cell:
+    if plain := PLAIN_NUMBER.fullmatch(text):
+        value = float(text)
+        return _Figure(value, len(plain[1] or "") if value % 1 else 0)
     text = text.lower()
     # A formula with no saved result, and Canvas's note on computed columns, say nothing.
     if text in MISSING or text.startswith("=") or text == "(read only)":

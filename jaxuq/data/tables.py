@@ -24,7 +24,14 @@ from jaxuq.data.cells import (
 from jaxuq.data.formats.opened_file import OpenedFile
 from jaxuq.data.formats.suffixes import UNREADABLE, format_of
 from jaxuq.data.header import name_key
-from jaxuq.data.numerals import MISSING, decimal_marks, points_given, readings, settle_mark
+from jaxuq.data.numerals import (
+    MISSING,
+    PLAIN_NUMBER,
+    decimal_marks,
+    points_given,
+    readings,
+    settle_mark,
+)
 from jaxuq.data.other_rows import rows_without_data
 from jaxuq.data.terminal import quoted
 
@@ -133,6 +140,9 @@ class Table:
                 values[row] = cell
                 continue
             text = cell_text(cell)
+            if PLAIN_NUMBER.fullmatch(text):
+                values[row] = float(text)
+                continue
             if allow_infinite and text.casefold() in ("inf", "-inf"):
                 known[text] = float(text)
             if text not in known:

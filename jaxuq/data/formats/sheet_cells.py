@@ -55,22 +55,21 @@ class SheetReader:
                 # "str" with no value is a formula whose result is the empty text.
                 filled = [c for c in found if c["value"] is not None or c["data_type"] == "str"]
                 if filled:
-                    yield (
-                        number,
-                        {c["column"]: self._value(ReadOnlyCell(page, **c)) for c in filled},
-                    )
+                    yield number, {cell["column"]: self._value(cell) for cell in filled}
         self._merged = parser.merged_cells.mergeCell if parser.merged_cells else []
 
-    def _value(self, cell: Any) -> Any:
-        value = cell.value
-        if cell.data_type == "f":
+    def _value(self, cell: dict[str, Any]) -> Any:
+        value = cell["value"]
+        if cell["data_type"] == "f":
             self._has_formulas = True
             return value if isinstance(value, str) else getattr(value, "text", None)
         if isinstance(value, str):
             return _ESCAPED.sub(lambda code: chr(int(code[1], 16)), value)
         # An id kept as a number and shown with leading zeros.
-        if type(value) is int and re.fullmatch("00+", cell.number_format):
-            return str(value).zfill(len(cell.number_format))
+        if type(value) is int and cell["style_id"]:
+            shown_as = ReadOnlyCell(self._page, **cell).number_format
+            if re.fullmatch("00+", shown_as):
+                return str(value).zfill(len(shown_as))
         return value
 
     def _fill_merged(self, cells: Cells) -> None:
