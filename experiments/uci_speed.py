@@ -22,7 +22,7 @@ from jaxuq.data.splits import split_rows
 from jaxuq.estimators.regressor import Regressor, fit_many
 from jaxuq.methods.measurement.batches import row_order
 from jaxuq.methods.measurement.ensemble import Ensemble
-from jaxuq.methods.measurement.gradient import ROUND_STEPS, WARMUP
+from jaxuq.methods.measurement.gradient_training import ROUND_STEPS, WARMUP
 from jaxuq.methods.measurement.network import LEAST_VARIANCE
 
 METHOD, MEMBERS, SEED = Ensemble(), 5, 0

@@ -1,6 +1,5 @@
 """Stacked sparse Gaussian processes, for doubly stochastic variational inference."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -63,16 +62,14 @@ class GPStack(nnx.Module):
         self.log_noise = nnx.Param(np.full((), -2.0, np.float32))
 
     def __call__(
-        self, x: Float[Array, "row feature"], seed: Array, tied: bool = False
+        self, x: Float[Array, "row feature"], seed: Array, one_draw: bool
     ) -> Float[Array, "row 3"]:
         """The mean, the log noise variance and the last layer's variance, for one draw."""
-        # Accelerators round float32 products by default, which the variance cannot bear.
-        with jax.default_matmul_precision("highest"):
-            for layer in self.hidden:
-                mean, variance = layer(x)
-                seed = rehash(seed)
-                x += mean + jnp.sqrt(variance) * normal_like(x[0] if tied else x, seed)
-            mean, variance = self.last(x)
+        for layer in self.hidden:
+            mean, variance = layer(x)
+            seed = rehash(seed)
+            x += mean + jnp.sqrt(variance) * normal_like(x[0] if one_draw else x, seed)
+        mean, variance = self.last(x)
         return jnp.hstack([mean, jnp.full_like(mean, self.log_noise[...]), variance])
 
     def divergence(self) -> Array:

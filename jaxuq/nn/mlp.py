@@ -1,11 +1,12 @@
 """Small networks for numeric tables. They are built from NumPy draws, which compile nothing.
 
-Calling one gives each row its own random draw, for training. With `tied`, all rows share one
-draw, which makes a smooth function that does not depend on the rows beside it.
+Calling one gives each row its own random draw, for training. With `one_draw`, all rows share one,
+which makes a smooth function that does not depend on the rows beside it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,10 @@ from jaxuq.nn.dropout import dropout
 from jaxuq.nn.noise import normal_like, rehash
 
 
+class TrainingOnly(nnx.Variable):
+    """A variable that prediction does not read, and a saved model so leaves out."""
+
+
 class Dense(nnx.Module):
     """A layer whose weights have a normal prior centred on their random start.
 
@@ -26,9 +31,9 @@ class Dense(nnx.Module):
 
     def __init__(self, drawn: np.ndarray) -> None:
         self.kernel, self.bias = nnx.Param(drawn[1:]), nnx.Param(drawn[0])
-        self.anchor = nnx.Variable(drawn[1:])
+        self.anchor = TrainingOnly(drawn[1:])
 
-    def __call__(self, x: Array, seed: Array, tied: bool) -> Array:
+    def __call__(self, x: Array, seed: Array, one_draw: bool) -> Array:
         return x @ self.kernel[...] + self.bias[...]
 
     def penalty(self, prior_variance: float) -> Array:
@@ -42,9 +47,9 @@ class VariationalDense(nnx.Module):
         self.mean = nnx.Param(drawn)
         self.log_variance = nnx.Param(np.full_like(drawn, -9.0))
 
-    def __call__(self, x: Array, seed: Array, tied: bool) -> Array:
+    def __call__(self, x: Array, seed: Array, one_draw: bool) -> Array:
         weights, variance = self.mean[...], jnp.exp(self.log_variance[...])
-        if tied:
+        if one_draw:
             weights += jnp.sqrt(variance) * normal_like(weights, seed)
             return x @ weights[1:] + weights[0]
         # Drawing the outputs and not the weights gives gradients of far lower variance.
@@ -60,12 +65,14 @@ class VariationalDense(nnx.Module):
 
 
 class MLP(nnx.Module):
+    """`layer` makes each layer from its drawn biases (row 0) and kernel (the other rows)."""
+
     def __init__(
         self,
         widths: Sequence[int],
         generator: np.random.Generator,
         *,
-        layer: type[Dense | VariationalDense] = Dense,
+        layer: Callable[[np.ndarray], Any] = Dense,
         dropout: float = 0.0,
     ) -> None:
         drawn = [generator.normal(0, n**-0.5, (n + 1, m)) for n, m in pairwise(widths)]
@@ -76,16 +83,23 @@ class MLP(nnx.Module):
         self.dropout = dropout
 
     def __call__(
-        self, x: Float[Array, "row feature"], seed: Array, tied: bool = False
+        self, x: Float[Array, "row feature"], seed: Array, one_draw: bool
     ) -> Float[Array, "row output"]:
-        for depth, layer in enumerate(self.layers):
+        x = self.features(x, seed, one_draw)
+        for _ in self.layers:
             seed = rehash(seed)
-            if depth:
-                mask = dropout(jnp.ones(x.shape[int(tied) :], x.dtype), self.dropout, seed)
-                x = jax.nn.silu(x) * mask
-            # A TPU's default is bfloat16, under which nearby inputs give the same output.
-            with jax.default_matmul_precision("highest"):
-                x = layer(x, seed, tied)
+        return self.layers[-1](x, seed, one_draw)
+
+    def features(
+        self, x: Float[Array, "row feature"], seed: Array, one_draw: bool
+    ) -> Float[Array, "row hidden"]:
+        """The inputs of the last layer."""
+        seed = rehash(seed)
+        for layer in self.layers[:-1]:
+            x = jax.nn.silu(layer(x, seed, one_draw))
+            seed = rehash(seed)
+            mask_shape = x.shape[1:] if one_draw else x.shape
+            x *= dropout(jnp.ones(mask_shape, x.dtype), self.dropout, seed)
         return x
 
     def penalty(self, prior_variance: float) -> Array:

@@ -18,10 +18,12 @@ NAMES = ["config.json", "tokenizer_config.json", "vocab.txt", "added_tokens.json
 FILES = {name: name.encode() * 10 for name in NAMES}
 # The hub reads its address and cache from the environment once, hence a process of its own.
 CLIENT = f"""
-import time
+import os, time
+from huggingface_hub import constants
 from jaxuq import InputError
 from {locate.__module__} import locate
 time.sleep = lambda seconds: None
+constants.HF_HUB_DOWNLOAD_TIMEOUT = float(os.environ.get("PATIENCE", 10))
 try:
     source = locate("someone/model")
     if not any(source.folder.glob("model*.safetensors")):
@@ -113,4 +115,4 @@ def test_a_refusing_proxy_is_named(hub):
 
 def test_a_timeout_is_named(hub):
     hub.stalls = "vocab.txt"
-    assert "Timeout" in hub.download(HF_HUB_DOWNLOAD_TIMEOUT="1")
+    assert "Timeout" in hub.download(PATIENCE="0.1")

@@ -52,6 +52,7 @@ def test_saving_keeps_targets_names_and_ranges(tmp_path):
     loaded = Regressor.load(tmp_path / "model")
     for name, array in model.predict_distribution(frame).arrays().items():
         np.testing.assert_allclose(getattr(loaded.predict_distribution(frame), name), array)
+    assert loaded.predict_members(frame)[1].shape == (1, 60, 2)
     with pytest.raises(ValueError, match="feature names"):
         loaded.predict(frame[["b", "a"]])
     with pytest.raises(InputError, match="not a classifier"):

@@ -1,4 +1,4 @@
-"""Models saved in format 1 must go on giving the same predictions. Never save them again."""
+"""Saved models must go on giving the same predictions. Never save them again."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,11 @@ from jaxuq.estimators.loading import load_model
 from jaxuq.methods.measurement.registry import METHODS
 
 FOLDER = Path(__file__).parent / "measurement"
-EXPECTED = json.loads((FOLDER / "predictions.json").read_text("utf-8"))
+EXPECTED = {
+    name: fields
+    for file in FOLDER.glob("predictions*.json")
+    for name, fields in json.loads(file.read_text("utf-8")).items()
+}
 
 
 @pytest.mark.parametrize("name", sorted({*METHODS, *EXPECTED}))

@@ -15,7 +15,7 @@ from jaxuq.methods.measurement.method import (
     TrainingRows,
 )
 from jaxuq.methods.measurement.network import Network
-from jaxuq.nn.mlp import MLP, Dense
+from jaxuq.nn.mlp import MLP, Dense, TrainingOnly
 
 __all__ = [
     "MLP",
@@ -27,6 +27,7 @@ __all__ = [
     "Method",
     "Network",
     "State",
+    "TrainingOnly",
     "TrainingRows",
     "choice",
     "count",

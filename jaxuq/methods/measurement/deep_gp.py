@@ -9,7 +9,7 @@ from jax import Array
 from jaxuq.core.checks import count, positive
 from jaxuq.functional.losses import gaussian_nll
 from jaxuq.methods.measurement.gradient import GradientMethod
-from jaxuq.methods.measurement.method import Estimate
+from jaxuq.methods.measurement.method import Estimate, State
 from jaxuq.nn.gp_layers import GPStack
 
 
@@ -32,9 +32,9 @@ class DeepGP(GradientMethod):
     def penalty(self, module: GPStack) -> Array:
         return module.divergence()
 
-    def moments(self, outputs: np.ndarray) -> Estimate:
+    def estimates(self, state: State, outputs: np.ndarray) -> Estimate:
         means, log_noise, variances = np.moveaxis(outputs, -1, 0)
-        return Estimate(means.mean(0), np.exp(log_noise[0]), means.var(0) + variances.mean(0))
+        return Estimate(means, np.exp(log_noise), variances)
 
     def draws(self) -> int:
         return self.samples

@@ -18,6 +18,9 @@ class TrainingRows(NamedTuple):
     y: np.ndarray
     classes: int = 0
 
+    def take(self, rows: np.ndarray) -> "TrainingRows":
+        return TrainingRows(self.x[rows], self.y[rows], self.classes)
+
 
 @dataclass(frozen=True)
 class FitOptions:

@@ -1,4 +1,4 @@
-"""What the three neural methods share: a likelihood, a weight prior and a mixture of draws."""
+"""What the neural methods share: a likelihood, a weight prior and a mixture of draws."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -48,12 +48,16 @@ class Network(GradientMethod):
     def penalty(self, module: Any) -> Array:
         return module.penalty(self.prior_variance)
 
-    def moments(self, outputs: np.ndarray) -> Estimate:
-        variances = np.logaddexp(outputs[..., 1], 0) + LEAST_VARIANCE
-        return Estimate(outputs[..., 0].mean(0), variances.mean(0), outputs[..., 0].var(0))
+    def estimates(self, state: State, outputs: np.ndarray) -> Estimate:
+        means, variances = outputs[..., 0], np.logaddexp(outputs[..., 1], 0) + LEAST_VARIANCE
+        return Estimate(means, variances, np.zeros_like(means))
+
+    def logits(self, state: State, outputs: np.ndarray) -> np.ndarray:
+        """`[draw, row, class]`."""
+        return outputs
 
     def classify(self, state: State, x: np.ndarray) -> ClassEstimate:
-        drawn = softmax(self.outputs(state, x), axis=-1)
+        drawn = softmax(self.logits(state, self.outputs(state, x)), axis=-1)
         _, aleatoric, epistemic = np.array(entropy_split(drawn), float)
         probabilities = drawn.mean(0)
         return ClassEstimate(probabilities.argmax(1), aleatoric, epistemic, None, probabilities)

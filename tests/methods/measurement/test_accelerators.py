@@ -1,33 +1,71 @@
 """What a GPU or TPU would be given, read from the lowered programs."""
 
+import json
+import os
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
 
-from jaxuq import Regressor
-from jaxuq.methods.measurement.gradient import GradientMethod
+from jaxuq import Regressor, make_train_step
+from jaxuq.methods.measurement import FitOptions, GradientMethod, gradient, gradient_training
 from jaxuq.methods.measurement.registry import METHODS
 
 X = np.linspace(0, 1, 48, dtype=np.float32).reshape(16, 3)
 TRAINED = [name for name, kind in METHODS.items() if issubclass(kind, GradientMethod)]
 
 
-@pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("name", TRAINED)
-def test_every_product_and_its_gradient_is_at_full_precision_on_a_tpu(name, tied):
+def test_every_product_is_at_full_precision_on_a_tpu(name):
     method = METHODS[name]()
-    graph, params, rest = nnx.split(method.module(X, 0, np.random.default_rng(0)), nnx.Param, ...)
+    training = gradient_training._Training(method, FitOptions(members=2), len(X))
+    state = jax.eval_shape(lambda: training._start(X[None], classes=0))
+    rows = X[None].repeat(state.members, axis=0)
 
-    def loss(params, x):
-        module = nnx.merge(graph, params, rest)
-        return method.loss(module(x, jnp.uint32(0), tied), x[:, 0]).mean() + method.penalty(module)
+    def programs(state, x):
+        step = make_train_step(training.rule.loss, training.rule.optimizer)
+        state, _ = step(state, {"x": x, "y": x[..., 0]})
+        losses = gradient_training._validation_loss(method, x, x[..., 0], state)
+        examples = np.resize(X, (method.example_rows(), 3))
+        module = method.module(examples, 0, np.random.default_rng(0))
+        variables = nnx.to_flat_state(nnx.state(module))
+        stacked = {"/".join(map(str, path)): each[...][None] for path, each in variables}
+        return state, losses, gradient._draw(method, 0, stacked, {}, x[0])
 
-    lowered = jax.jit(jax.grad(loss)).trace(params, X).lower(lowering_platforms=("tpu",))
+    lowered = jax.jit(programs).trace(state, rows).lower(lowering_platforms=("tpu",))
     products = [line for line in lowered.as_text().splitlines() if "dot_general" in line]
-    assert len(products) >= 6
+    assert len(products) >= 12
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+
+
+ON_DEVICES = """
+import json, jax, numpy as np
+from jaxuq import Regressor
+from jaxuq.methods.measurement import gradient_training as training
+
+def counting(method, x, y, state, original=training._validation_loss):
+    used.add(len(jax.tree.leaves(state.params)[0].devices()))
+    return original(method, x, y, state)
+
+training._validation_loss, used = counting, set()
+x = np.linspace(-2, 2, 120)[:, None]
+model = Regressor(members=3, epochs=5, calibration=0).fit(x, np.sin(x[:, 0]))
+print(json.dumps([list(used), model.predict_members(x[:3])[0].tolist()]))
+"""
+
+
+def test_members_train_on_devices_of_their_own_to_the_same_result():
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
+    printed = subprocess.check_output([sys.executable, "-c", ON_DEVICES], env=os.environ | flags)
+    used, means = json.loads(printed)
+    assert used == [3]
+    x = np.linspace(-2, 2, 120)[:, None]
+    model = Regressor(members=3, epochs=5, calibration=0).fit(x, np.sin(x[:, 0]))
+    np.testing.assert_allclose(means, model.predict_members(x[:3])[0], atol=1e-4)
 
 
 def test_fishers_complex_step_is_taken_on_the_cpu():

@@ -7,7 +7,8 @@ import pytest
 from jaxuq import Classifier, InputError, Regressor
 from jaxuq.core.errors import TrainingStopped
 from jaxuq.estimators.regressor import fit_in_place, fit_many
-from jaxuq.methods.measurement import gradient
+from jaxuq.functional import mixture_moments
+from jaxuq.methods.measurement import gradient_training
 from jaxuq.methods.measurement.batches import row_order
 
 
@@ -39,6 +40,10 @@ def test_the_parts_of_the_variance_on_known_noise(method, sees_gap, shrinks):
         assert many.predict_distribution([[0.0]]).epistemic[0] > 2 * found.epistemic.mean()
     if shrinks:
         assert few.predict_distribution(new).epistemic.mean() > 2 * found.epistemic.mean()
+    mixture = mixture_moments(*many.predict_members(new))
+    np.testing.assert_allclose(
+        [mixture.mean, mixture.total], [found.mean, found.variance], atol=1e-5
+    )
     np.testing.assert_allclose(many.predict(new[::-7]), found.mean[::-7], atol=1e-5)
 
 
@@ -86,7 +91,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
             os.kill(os.getpid(), signal.SIGINT)
         return row_order(rows, seed, member, start, *more)
 
-    monkeypatch.setattr(gradient, "row_order", interrupting)
+    monkeypatch.setattr(gradient_training, "row_order", interrupting)
     with pytest.raises(TrainingStopped):
         fit_in_place([model], [(x, y)], tmp_path)
     with pytest.raises(InputError, match="other data"):
