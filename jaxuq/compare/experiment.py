@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from jaxuq.compare.config import read_comparison
+from jaxuq.compare.fitting import check_methods
 from jaxuq.compare.folds import read_folded_data
 from jaxuq.compare.plots import draw_plots
-from jaxuq.compare.running import check_methods, run_folds
+from jaxuq.compare.running import run_folds
 from jaxuq.compare.scores import score_folds
 from jaxuq.compare.summary import markdown, summarise
 from jaxuq.data.files import atomic_file, check_writable

@@ -10,12 +10,14 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import cohen_kappa_score, log_loss, roc_auc_score
 
 from experiments import promises
-from jaxuq.compare import experiment, running
+from jaxuq.compare import experiment, fitting
 from jaxuq.compare.config import read_comparison
 from jaxuq.compare.folds import read_folded_data
 from jaxuq.compare.store import load_results
-from jaxuq.compare.unusual import rows_out_of_range
+from jaxuq.compare.unusual import off_topic_rows, rows_out_of_range
 from jaxuq.core.errors import InputError
+from jaxuq.methods.scoring.registry import METHODS
+from tests.test_docs import blocks
 
 NUMERIC = {"data": "line.csv", "features": ["x"], "target": "y", "methods": ["fisher"]}
 TEXT = {"data": "answers.csv", "text": "answer", "target": ["a", "b"], "per": "question"}
@@ -126,26 +128,41 @@ def test_text_metrics_agree_with_scikit_learn_for_each_item(compare):
         )
         probabilities = result.prediction.probabilities[:, : result.scale.count]
         assert row.nll == pytest.approx(log_loss(human, probabilities))
+        gaps = probabilities.cumsum(1) - (np.arange(result.scale.count) >= human[:, None])
+        assert row.crps == pytest.approx(result.scale.step * np.square(gaps).sum(1).mean())
     promises.main(["out", "--method", "ridge", "--samples", "3", "--out", "promises.csv"])
     assert set(pd.read_csv("promises.csv")["item"]) == {"1/a", "1/b", "2/a", "all together"}
 
 
-def test_scorers_run_beside_the_floor_and_are_tested_against_the_ensemble(tiny_encoder):
+def test_scorers_run_beside_the_floor_and_are_tested_against_the_ensemble(
+    tiny_encoder, monkeypatch
+):
+    monkeypatch.setattr(METHODS, "_registered", {})
+    exec(blocks("docs/own-module.md", "python")[-1], {})  # It registers "median".
     settings = {"encoder": str(tiny_encoder), "members": 2, "epochs": 1}
-    methods = ["gaussian", "ensemble"]
+    methods = ["gaussian", "ensemble", "median"]
     path = config(TEXT, methods=methods, settings=settings, questions=[1], run_folds=1)
     report = experiment.run_comparison(path, Path("out"))
     results = pd.read_csv("out/results.csv", index_col="method")
-    assert results.index.tolist() == ["ridge", "gaussian", "ensemble"]
+    assert results.index.tolist() == ["ridge", "gaussian", "ensemble", "median"]
+    # The median of two members is their mean.
+    assert results.rmse["median"] == pytest.approx(results.rmse["ensemble"])
     items = pd.read_csv("out/items.csv", index_col="method")
     expected = ttest_rel(items.rmse["ridge"], items.rmse["ensemble"]).pvalue
     assert results.rmse_p["ridge"] == pytest.approx(expected)
     assert (f"{results.rmse['ridge']:.3f}*" in report) == (expected < 0.05)
     assert Path("out/uncertainty.png").exists()
+    assert results.megabytes["ensemble"] > results.megabytes["gaussian"] > 0
+    assert results.ood_auc["ridge"] == 0.5
+    for result in load_results("out"):
+        if result.label == "ensemble":
+            doubts = np.r_[result.prediction.epistemic, result.unusual]
+            auc = roc_auc_score(np.arange(len(doubts)) >= len(result.truth), doubts)
+            assert items[items["item"] == result.item].ood_auc["ensemble"] == pytest.approx(auc)
 
 
 def test_only_what_is_missing_or_changed_is_trained(compare, monkeypatch):
-    fitted, fit_many = [], running.fit_many
+    fitted, fit_many = [], fitting.fit_many
 
     def counting(model, data):
         fitted.extend([model.method] * len(data))
@@ -156,7 +173,7 @@ def test_only_what_is_missing_or_changed_is_trained(compare, monkeypatch):
         compare(NUMERIC, **changes)
         return len(fitted)
 
-    monkeypatch.setattr(running, "fit_many", counting)
+    monkeypatch.setattr(fitting, "fit_many", counting)
     assert trains(run_folds=2) == 2
     assert trains() == 3
     assert trains(methods=[{"method": "fisher", "label": "renamed"}, "deming"]) == 5
@@ -176,6 +193,8 @@ def test_folds_part_the_rows_whatever_other_questions_are_listed():
 
     (_, among), (alone,) = tasks(), tasks(questions=[2])
     np.testing.assert_equal(among.folds, alone.folds)
+    off_topic = off_topic_rows(alone, alone.folds[0])
+    assert pd.read_csv("answers.csv").question[off_topic].tolist() == [1] * 17
     tested = np.concatenate([fold.test for fold in alone.folds])
     assert len(set(tested)) == len(tested) == 50
     assert all(sorted([*fold.train, *fold.test]) == sorted(tested) for fold in alone.folds)
@@ -224,5 +243,5 @@ def test_a_folder_of_other_files_is_left_alone(compare):
 @pytest.mark.parametrize("name", ["asap-sas", "asap-aes", "ellipse", "riken"])
 def test_the_shipped_configs_are_valid(name):
     comparison = read_comparison(Path(__file__).parents[2] / "configs" / f"{name}.yaml")
-    running.check_methods(comparison)
+    fitting.check_methods(comparison)
     assert {"ridge", "ensemble"} <= {entry.label for entry in comparison.methods}

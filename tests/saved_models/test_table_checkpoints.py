@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from jaxuq import Regressor
-from jaxuq.compare import experiment, running
+from jaxuq.compare import experiment, fitting
 from jaxuq.estimators.regressor import fit_in_place
 
 HERE = Path(__file__).parent
@@ -34,7 +34,7 @@ def test_a_released_checkpoint_resumes_to_the_unbroken_result(method, tmp_path, 
 
 def test_a_released_comparison_is_reported_without_training_again(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(HERE / "comparison", tmp_path / "comparison"))
-    monkeypatch.delattr(running, "fit_many")
+    monkeypatch.delattr(fitting, "fit_many")
     monkeypatch.setattr("jaxuq.__version__", "0.1.0")  # Another version trains again by design.
     released = pd.read_csv("out/folds.csv")
     experiment.run_comparison(Path("config.yaml"), Path("out"))

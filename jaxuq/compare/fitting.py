@@ -1,0 +1,129 @@
+"""Training and testing the methods of some folds, and what each of their models cost."""
+
+import inspect
+import pickle
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import jaxuq
+from jaxuq.compare.config import FLOOR, Comparison, Entry
+from jaxuq.compare.folds import Fold, FoldedData
+from jaxuq.compare.ridge import NgramRidge
+from jaxuq.compare.sharing import SharingScorer, Training
+from jaxuq.compare.unusual import off_topic_rows, rows_out_of_range
+from jaxuq.core.errors import InputError
+from jaxuq.core.prediction import Prediction
+from jaxuq.core.settings import Settings
+from jaxuq.estimators.regressor import fit_many
+from jaxuq.methods.scoring.registry import METHODS
+
+
+class Job(NamedTuple):
+    entry: Entry
+    number: int
+    fold: Fold
+    keys: list[str]  # One for each target.
+
+
+class Tested(NamedTuple):
+    """A job's predictions for the test rows and for unusual inputs, and what its model cost."""
+
+    job: Job
+    prediction: Prediction
+    unusual: Prediction | None
+    seconds: float
+    megabytes: float
+
+
+def check_methods(comparison: Comparison) -> None:
+    """A mistyped name should not turn up hours into a run."""
+    for entry in comparison.methods:
+        if not comparison.of_text:
+            _estimator(jaxuq.Regressor, entry)._method()
+        elif entry.method != FLOOR:
+            METHODS.find(entry.method, "A scorer")
+            Settings.read(_estimator(jaxuq.Scorer, entry).settings)
+        elif entry.settings.keys() - {"seed", "calibration"}:
+            raise InputError(f"The only settings of {FLOOR} are seed and calibration.")
+
+
+def fit_scorers(data: FoldedData, jobs: list[Job], coverage: float) -> Iterator[Tested]:
+    for number in dict.fromkeys(job.number for job in jobs):
+        trainings: dict[str, Training] = {}
+        for job in sorted((job for job in jobs if job.number == number), key=_borrows):
+            if job.entry.method == FLOOR:
+                yield _fit_floor(data, job, coverage)
+            else:
+                yield _fit_scorer(data, job, coverage, trainings)
+
+
+def fit_regressors(data: FoldedData, jobs: list[Job], coverage: float) -> Iterator[Tested]:
+    for label in dict.fromkeys(job.entry.label for job in jobs):
+        batch = [job for job in jobs if job.entry.label == label]
+        tables = [(data.inputs[job.fold.train], data.truth[job.fold.train, 0]) for job in batch]
+        started = time.perf_counter()
+        models = fit_many(_estimator(jaxuq.Regressor, batch[0].entry), tables)
+        seconds = (time.perf_counter() - started) / len(batch)
+        for job, model in zip(batch, models, strict=True):
+            prediction = model.predict_distribution(data.inputs[job.fold.test], coverage=coverage)
+            unusual = model.predict_distribution(rows_out_of_range(data, job.fold), coverage=None)
+            yield Tested(job, prediction, unusual, seconds, _saved_megabytes(model))
+
+
+def _fit_floor(data: FoldedData, job: Job, coverage: float) -> Tested:
+    assert data.scales is not None
+    train, test = job.fold
+    model = NgramRidge(data.scales, **job.entry.settings).fit(data.inputs[train], data.truth[train])
+    prediction = model.predict_distribution(data.inputs[test], coverage=coverage)
+    unusual = None
+    if len(others := off_topic_rows(data, job.fold)):
+        unusual = model.predict_distribution(data.inputs[others], coverage=coverage)
+    # It is never saved, so this only measures it.
+    return Tested(job, prediction, unusual, model.training_seconds_, len(pickle.dumps(model)) / 1e6)
+
+
+def _fit_scorer(
+    data: FoldedData, job: Job, coverage: float, trainings: dict[str, Training]
+) -> Tested:
+    assert data.scales is not None
+    train, test = job.fold
+    scales = dict(zip(data.targets, data.scales, strict=True))
+    model = _estimator(SharingScorer, job.entry, scale=scales)
+    scores = data.truth[train]
+    model.fit_sharing(trainings, **_texts(data, train), scores=scores, targets=data.targets)
+    prediction = model.predict_distribution(**_texts(data, test), coverage=coverage)
+    unusual = None
+    if len(others := off_topic_rows(data, job.fold)):
+        # Another question's answers, under this question's references.
+        inputs = _texts(data, test[: len(others)]) | {"texts": data.inputs[others].tolist()}
+        unusual = model.predict_distribution(**inputs, coverage=coverage)
+    return Tested(job, prediction, unusual, model.training_seconds_, _saved_megabytes(model))
+
+
+def _borrows(job: Job) -> bool:
+    """A method of one member goes last, to take that member from an ensemble."""
+    return job.entry.method != FLOOR and METHODS[job.entry.method].single
+
+
+def _saved_megabytes(model: Any) -> float:
+    with TemporaryDirectory() as folder:
+        model.save(Path(folder, "model"))
+        return sum(file.stat().st_size for file in Path(folder).rglob("*.safetensors")) / 1e6
+
+
+def _estimator(kind: Any, entry: Entry, **fixed: Any) -> Any:
+    """Settings that the constructor names go to it directly, and the rest in `settings`."""
+    named = inspect.signature(kind).parameters.keys() - {"method", "settings", *fixed}
+    direct = {name: value for name, value in entry.settings.items() if name in named}
+    further = {name: value for name, value in entry.settings.items() if name not in named}
+    return kind(method=entry.method, settings=further or None, **direct, **fixed)
+
+
+def _texts(data: FoldedData, rows: np.ndarray) -> dict[str, Any]:
+    references = None if data.references is None else data.references[rows].tolist()
+    return {"texts": data.inputs[rows].tolist(), "references": references}
