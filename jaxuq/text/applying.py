@@ -56,8 +56,10 @@ def apply(
         )
 
     if not isinstance(texts, EncodedAnswers):
-        backbone, geometry = ensemble.backbone, ensemble.geometry
-        texts = encode(backbone, texts, references, geometry=geometry, precision=precision)
+        backbone, geometry, devices = ensemble.backbone, ensemble.geometry, ensemble.devices
+        texts = encode(
+            backbone, texts, references, geometry=geometry, precision=precision, devices=devices
+        )
     elif texts.geometry.length != ensemble.geometry.length:
         raise InputError("texts were encoded with another window. Give encode ensemble.geometry.")
     rows = np.arange(len(texts)) if rows is None else np.arange(len(texts))[rows]

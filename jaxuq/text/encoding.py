@@ -82,6 +82,7 @@ def encode(
     geometry: Geometry | None = None,
     cache_megabytes: int = 2048,
     precision: str = "float32",
+    devices: Sequence[Any] | None = None,
 ) -> EncodedAnswers:
     """Cut the texts into windows, and run the frozen layers once for all members and epochs.
 
@@ -92,6 +93,7 @@ def encode(
         geometry: In place of those two: the shape of an earlier `encode` or an ensemble.
         cache_megabytes: More of the frozen layers' output than this goes to a temporary file.
         precision: Of the frozen layers' products: float32 or bfloat16.
+        devices: Where the frozen layers run; by default on all of this process's.
     """
     texts = _strings("texts", texts)
     if references is not None:
@@ -100,7 +102,7 @@ def encode(
             raise InputError(f"There are {len(texts)} texts, but {len(references)} references.")
     tokenized = tokenize(backbone.tokenizer, texts, references)
     geometry = geometry or geometry_for(backbone, tokenized.lengths(), batch_size, window)
-    return encode_tokens(backbone, tokenized, geometry, cache_megabytes, precision)
+    return encode_tokens(backbone, tokenized, geometry, cache_megabytes, precision, devices)
 
 
 def geometry_for(
@@ -120,13 +122,14 @@ def encode_tokens(
     geometry: Geometry,
     cache_megabytes: int = 2048,
     precision: str = "float32",
+    devices: Sequence[Any] | None = None,
 ) -> EncodedAnswers:
     windows = cut_windows(tokenized, geometry.length)
     answers = EncodedAnswers(windows, geometry, tokenized.references is not None, None)
     if backbone.lower is None:
         return answers
 
-    layout = reading_layout(members=1)
+    layout = reading_layout(members=1, devices=devices)
     shape = reading_geometry(geometry, len(windows.tokens), layout, members=1)
     graph, weights = nnx.split(backbone.lower)
     weights, compute = layout.place(weights), Compute(bfloat16=precision == "bfloat16")

@@ -1,5 +1,6 @@
 """Trained members, and their arrays as files hold them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -44,6 +45,7 @@ class TextEnsemble:
         backbone: With only its frozen weights.
         graph: The structure of a `Member`.
         geometry: The shape of its training batches, whose windows it goes on reading.
+        devices: Where `apply` runs it; None for all of this process's.
     """
 
     backbone: Backbone
@@ -52,6 +54,7 @@ class TextEnsemble:
     history: History
     geometry: Geometry
     has_references: bool
+    devices: Sequence[Any] | None = None
 
     @property
     def members(self) -> int:
@@ -67,7 +70,12 @@ class TextEnsemble:
     @cached_property
     def placed(self) -> PlacedMembers:
         """The members on the devices, where they stay from their first use."""
-        return PlacedMembers(self.graph, self.weights, self.members, reading_layout(self.members))
+        layout = reading_layout(self.members, self.devices)
+        return PlacedMembers(self.graph, self.weights, self.members, layout)
+
+    def on(self, devices: Sequence[Any]) -> "TextEnsemble":
+        """The same ensemble, which `apply` runs on these devices only."""
+        return replace(self, devices=tuple(devices))
 
     def member(self, index: int) -> Member:
         """One member, as an ordinary module in evaluation mode."""
@@ -89,7 +97,8 @@ class TextEnsemble:
         return self.take(np.flatnonzero(self.history.alive))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "placed"}
+        local = ("placed", "devices")
+        return {name: value for name, value in vars(self).items() if name not in local}
 
     def arrays(self) -> dict[str, np.ndarray]:
         """All that the backbone's own `arrays` lack."""

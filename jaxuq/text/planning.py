@@ -153,9 +153,9 @@ class MemoryEstimate(NamedTuple):
         return 4 * (self.pretrained + 4 * (members * self.own + self.tied) + chunk * running)
 
 
-def reading_layout(members: int) -> Layout:
-    """This process's devices. Reading sums no gradient, so rows fill the devices left over."""
-    devices = jax.local_devices()
+def reading_layout(members: int, devices: Sequence[Any] | None = None) -> Layout:
+    """By default on this process's devices. Reading sums no gradient, so rows fill those left."""
+    devices = devices or jax.local_devices()
     return Layout(mesh=make_mesh(members, devices, most_row_shards=len(devices)))
 
 
