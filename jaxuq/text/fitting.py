@@ -122,6 +122,7 @@ def fit(
         layout=run.layout,
         keep_programs=options.keep_programs,
         label=options.label,
+        on_progress=options.on_progress,
     )
     return _trained(backbone, state, answers)
 

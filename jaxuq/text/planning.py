@@ -1,7 +1,7 @@
 """Choosing precision, batch shapes and layout from the device's kind and memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -45,6 +45,7 @@ class Options:
             head and loss. Those must then be hashable, and read nothing that changes. Arrays in a
             `jax.tree_util.Partial` head may differ.
         label: What the progress bar says. It shows when jaxuq's logger is set to INFO.
+        on_progress: Called every few steps with the number that the devices have finished.
     """
 
     precision: str | None = None
@@ -55,6 +56,7 @@ class Options:
     vocabulary: Vocabulary | None = None
     keep_programs: bool = False
     label: str = "Training"
+    on_progress: Callable[[int], None] | None = None
 
 
 class Plan(NamedTuple):

@@ -47,6 +47,7 @@ def fit_ensemble(
     layout: Layout | None = None,
     keep_programs: bool = False,
     label: str = "Training",
+    on_progress: Callable[[int], None] | None = None,
 ) -> EnsembleState:
     """Train every member, on all devices, and return the state. The one passed in is donated.
 
@@ -65,6 +66,7 @@ def fit_ensemble(
         keep_programs: Keep the compiled step for later calls with an equal loss, optimizer and
             penalty. They must then be hashable, and read nothing that changes.
         label: What the progress bar says. It shows when jaxuq's logger is set to INFO.
+        on_progress: Called every few steps with the number that the devices have finished.
     """
     epochs = check_number("epochs", epochs, 1, 10**9)
     if patience is not None and validation is None:
@@ -99,7 +101,9 @@ def fit_ensemble(
 
     adds_spares = layout.spares(len(state.alive))
     state = layout.place_state(state)
-    state = _run(state, steps, source, epochs, validate, patience, checkpoint, layout, label)
+    state = _run(
+        state, steps, source, epochs, validate, patience, checkpoint, layout, label, on_progress
+    )
     _report_deaths(to_host(state.alive)[: state.members], to_host(state.step))
     if validate is not None:
         state = with_best(state)
@@ -116,6 +120,7 @@ def _run(
     checkpoint: Checkpoint | None,
     layout: Layout,
     label: str,
+    on_progress: Callable[[int], None] | None,
 ) -> EnsembleState:
     own_steps = np.broadcast_to(source.steps_per_epoch, state.members).astype(int)
     epoch_steps, position = int(own_steps.max()), 0
@@ -141,6 +146,8 @@ def _run(
             if running is not None:
                 running.block_until_ready()
                 report(position)
+                if on_progress is not None:
+                    on_progress(position)
             state, running = steps(state, batches, counts, layout)
             position += int(counts.max())
             if position % epoch_steps == 0 and validate is not None:
