@@ -2,7 +2,6 @@
 
 import inspect
 import pickle
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +14,7 @@ from jaxuq.compare.config import FLOOR, Comparison, Entry
 from jaxuq.compare.folds import Fold, FoldedData
 from jaxuq.compare.ridge import NgramRidge
 from jaxuq.compare.sharing import SharingScorer, Training
+from jaxuq.compare.timing import Duration, Stopwatch
 from jaxuq.compare.unusual import off_topic_rows, rows_out_of_range
 from jaxuq.core.errors import InputError
 from jaxuq.core.prediction import Prediction
@@ -36,7 +36,7 @@ class Tested(NamedTuple):
     job: Job
     prediction: Prediction
     unusual: Prediction | None
-    seconds: float
+    took: Duration
     megabytes: float
 
 
@@ -66,25 +66,27 @@ def fit_regressors(data: FoldedData, jobs: list[Job], coverage: float) -> Iterat
     for label in dict.fromkeys(job.entry.label for job in jobs):
         batch = [job for job in jobs if job.entry.label == label]
         tables = [(data.inputs[job.fold.train], data.truth[job.fold.train, 0]) for job in batch]
-        started = time.perf_counter()
+        stopwatch = Stopwatch()
         models = fit_many(_estimator(jaxuq.Regressor, batch[0].entry), tables)
-        seconds = (time.perf_counter() - started) / len(batch)
+        took = stopwatch.read().split_among(len(batch))
         for job, model in zip(batch, models, strict=True):
             prediction = model.predict_distribution(data.inputs[job.fold.test], coverage=coverage)
             unusual = model.predict_distribution(rows_out_of_range(data, job.fold), coverage=None)
-            yield Tested(job, prediction, unusual, seconds, _saved_megabytes(model))
+            yield Tested(job, prediction, unusual, took, _saved_megabytes(model))
 
 
 def _fit_floor(data: FoldedData, job: Job, coverage: float) -> Tested:
     assert data.scales is not None
     train, test = job.fold
+    stopwatch = Stopwatch()
     model = NgramRidge(data.scales, **job.entry.settings).fit(data.inputs[train], data.truth[train])
+    took = stopwatch.read()
     prediction = model.predict_distribution(data.inputs[test], coverage=coverage)
     unusual = None
     if len(others := off_topic_rows(data, job.fold)):
         unusual = model.predict_distribution(data.inputs[others], coverage=coverage)
     # It is never saved, so this only measures it.
-    return Tested(job, prediction, unusual, model.training_seconds_, len(pickle.dumps(model)) / 1e6)
+    return Tested(job, prediction, unusual, took, len(pickle.dumps(model)) / 1e6)
 
 
 def _fit_scorer(
@@ -95,14 +97,14 @@ def _fit_scorer(
     scales = dict(zip(data.targets, data.scales, strict=True))
     model = _estimator(SharingScorer, job.entry, scale=scales)
     scores = data.truth[train]
-    model.fit_sharing(trainings, **_texts(data, train), scores=scores, targets=data.targets)
+    took = model.fit_sharing(trainings, **_texts(data, train), scores=scores, targets=data.targets)
     prediction = model.predict_distribution(**_texts(data, test), coverage=coverage)
     unusual = None
     if len(others := off_topic_rows(data, job.fold)):
         # Another question's answers, under this question's references.
         inputs = _texts(data, test[: len(others)]) | {"texts": data.inputs[others].tolist()}
         unusual = model.predict_distribution(**inputs, coverage=coverage)
-    return Tested(job, prediction, unusual, model.training_seconds_, _saved_megabytes(model))
+    return Tested(job, prediction, unusual, took, _saved_megabytes(model))
 
 
 def _borrows(job: Job) -> bool:

@@ -28,7 +28,7 @@ def draw_plots(
         figures = {
             "metrics": _metrics(folds),
             "uncertainty": _curves(results),
-            "cost": _cost(overall),
+            "cost": plot_costs(overall, ["seconds", "megabytes"]),
         }
         for name, figure in figures.items():
             with atomic_file(folder / f"{name}.png", overwrite=True) as draft:
@@ -52,10 +52,11 @@ def _metrics(folds: pd.DataFrame) -> Figure:
     return figure
 
 
-def _cost(overall: pd.DataFrame) -> Figure:
-    """Each measure of quality against training time, and below that against the model's size."""
+@matplotlib.rc_context(_STYLE)
+def plot_costs(overall: pd.DataFrame, costs: Sequence[str]) -> Figure:
+    """Each measure of quality in `results.csv` against each of the columns named in `costs`."""
     names = quality_names(overall)
-    costs = [name for name in ("seconds", "megabytes") if overall[name].gt(0).any()]
+    costs = [name for name in costs if overall[name].gt(0).any()]
     figure = Figure((1.8 + 2.7 * len(names), 0.4 + 2.6 * len(costs)), layout="constrained")
     panels = figure.subplots(len(costs), len(names), sharex="row", sharey="col", squeeze=False)
     for (row, column), axes in np.ndenumerate(panels):

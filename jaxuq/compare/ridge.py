@@ -1,6 +1,5 @@
 """The floor of every text table: ridge regression on character n-grams."""
 
-import time
 from collections.abc import Sequence
 from typing import Self
 
@@ -26,7 +25,6 @@ class NgramRidge:
         self.scales, self.calibration, self.seed = scales, calibration, seed
 
     def fit(self, texts: np.ndarray, scores: np.ndarray) -> Self:
-        started = time.perf_counter()
         train, _, held = split_rows(
             np.zeros(len(texts)), calibration=self.calibration, validation=0, seed=self.seed
         )
@@ -36,7 +34,6 @@ class NgramRidge:
         self.calibration_ = None
         if len(held):
             self.calibration_ = CalibrationSet(self._predict(texts[held]), scores[held])
-        self.training_seconds_ = time.perf_counter() - started
         return self
 
     def predict_distribution(self, texts: np.ndarray, *, coverage: float) -> Prediction:

@@ -35,7 +35,7 @@ def run_folds(
                 waiting.append(job)
         fit = fit_scorers if data.scales else fit_regressors
         for tested in fit(data, waiting, comparison.coverage):
-            job, seconds = tested.job, tested.seconds
+            job, seconds = tested.job, tested.took.seconds
             for result in _by_item(data, tested):
                 keep(folder, result)
                 results.append(result)
@@ -72,6 +72,7 @@ def _digest(description: list, data: FoldedData, rows: np.ndarray) -> str:
 def _by_item(data: FoldedData, tested: Tested) -> Iterator[FoldResult]:
     job, prediction = tested.job, by_target(tested.prediction)
     unusual = None if tested.unusual is None else doubt(by_target(tested.unusual))
+    took = tested.took.split_among(len(data.targets))
     for index, (target, key) in enumerate(zip(data.targets, job.keys, strict=True)):
         truth = data.truth[job.fold.test, index]
         marked = ~np.isnan(truth)
@@ -82,7 +83,8 @@ def _by_item(data: FoldedData, tested: Tested) -> Iterator[FoldResult]:
             target=target,
             fold=job.number,
             key=key,
-            seconds=float(tested.seconds) / len(data.targets),
+            seconds=took.seconds,
+            cpu_seconds=took.cpu_seconds,
             scale=data.scales[index] if data.scales else None,
             prediction=prediction.target(index).rows(marked),
             truth=truth[marked],

@@ -25,10 +25,12 @@ HEADINGS = {
     "coverage": "Coverage",
     "range_width": "Range width",
     "seconds": "Training seconds",
+    "cpu_seconds": "CPU seconds",
     "megabytes": "Model MB",
     "relative_rmse": "Relative RMSE",
     "relative_crps": "Relative CRPS",
 }
+COSTS = ("seconds", "cpu_seconds", "megabytes")
 _CLASSIFIERS = ("classifier", "classifier-ensemble", "trust-score")
 
 
@@ -66,6 +68,7 @@ def _score(result: FoldResult) -> dict[str, float]:
         "r": metrics.pearson(truth, _unrounded(result)),
         "mean_z2": metrics.mean_squared_z(truth, prediction.mean, prediction.variance),
         "seconds": result.seconds,
+        "cpu_seconds": result.cpu_seconds,
         "megabytes": result.megabytes,
     }
     if result.unusual is not None:

@@ -1,11 +1,11 @@
 """Scorers of one fold that train their members once, where their methods allow it."""
 
-import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
+from jaxuq.compare.timing import Duration, Stopwatch
 from jaxuq.estimators.format_1 import training_identity
 from jaxuq.estimators.scorer import Scorer
 from jaxuq.estimators.scorer_members import TrainedMembers, train_members
@@ -16,22 +16,24 @@ from jaxuq.text import TextEnsemble
 class Training(NamedTuple):
     groups: list[TrainedMembers]
     members: int
-    seconds: float
+    took: Duration
 
 
 class SharingScorer(Scorer):
     """Takes its members from an earlier scorer with the same rows, loss and settings.
 
-    Member r does not depend on the others, so a single model is an ensemble's first. Its
-    `training_seconds_` include its share of the time that the members took.
+    Member r does not depend on the others, so a single model is an ensemble's first.
     """
 
-    def fit_sharing(self, trainings: dict[str, Training], **arguments: Any) -> Self:
-        """`fit`, looking in `trainings` for its members, and adding to it those that it trains."""
-        self._trainings, self._borrowed_seconds = trainings, 0.0
+    def fit_sharing(self, trainings: dict[str, Training], **arguments: Any) -> Duration:
+        """`fit`, looking in `trainings` for its members, and adding to it those that it trains.
+
+        Returns its own time, plus its share of the time that borrowed members took.
+        """
+        self._trainings, self._borrowed = trainings, Duration()
+        stopwatch = Stopwatch()
         self.fit(**arguments)
-        self.training_seconds_ += self._borrowed_seconds
-        return self
+        return stopwatch.read().plus(self._borrowed)
 
     def _train_members(
         self, plan: ScorerPlan, checkpoints: Path | None
@@ -39,14 +41,14 @@ class SharingScorer(Scorer):
         identity = training_identity(plan, 0)
         earlier = self._trainings.get(identity)
         if earlier is not None and earlier.members == plan.members:
-            self._borrowed_seconds = earlier.seconds
+            self._borrowed = earlier.took
             return earlier.groups
         if earlier is not None and plan.members == 1 and not plan.method.batch_ensemble:
-            self._borrowed_seconds = earlier.seconds / earlier.members
+            self._borrowed = earlier.took.split_among(earlier.members)
             return [group._replace(load=partial(_first, group.load)) for group in earlier.groups]
-        started = time.perf_counter()
+        stopwatch = Stopwatch()
         groups = list(train_members(plan, checkpoints))
-        self._trainings[identity] = Training(groups, plan.members, time.perf_counter() - started)
+        self._trainings[identity] = Training(groups, plan.members, stopwatch.read())
         return groups
 
 

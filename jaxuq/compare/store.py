@@ -29,6 +29,7 @@ class FoldResult:
         truth: The human scores or measured values.
         rows: Their row numbers in the table, from 0.
         megabytes: The size of the saved model's arrays, divided evenly among its targets.
+        cpu_seconds: As `seconds`, but the processor's time over all threads.
         unusual: The method's `doubt` about inputs unlike the training rows, where there are any.
     """
 
@@ -45,6 +46,7 @@ class FoldResult:
     rows: np.ndarray
     megabytes: float = np.nan
     unusual: np.ndarray | None = None
+    cpu_seconds: float = np.nan
 
     @property
     def item(self) -> str:

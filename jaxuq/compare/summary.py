@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from jaxuq.compare.config import FLOOR, Comparison
-from jaxuq.compare.scores import HEADINGS, quality_names
+from jaxuq.compare.scores import COSTS, HEADINGS, quality_names
 from jaxuq.data.terminal import printable
 from jaxuq.metrics import paired_t_test
 
 _SIGNIFICANT = 0.05
 _PAPER = ["rmse", "r", "roc_auc"]
 _IN_UNITS = ("rmse", "crps", "range_width")
-_UNTESTED = ("mean_z2", "coverage", "range_width", "seconds", "megabytes")
+_UNTESTED = ("mean_z2", "coverage", "range_width", *COSTS)
 
 
 def summarise(folds: pd.DataFrame, baseline: str) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -41,7 +41,7 @@ def summarise(folds: pd.DataFrame, baseline: str) -> tuple[pd.DataFrame, pd.Data
 def markdown(comparison: Comparison, by_item: pd.DataFrame, overall: pd.DataFrame) -> str:
     items = by_item.index.unique("item")
     spread = len(items) == 1 and overall["folds"].max() > 1
-    groups = [[*quality_names(overall), "seconds", "megabytes"]]
+    groups = [[*quality_names(overall), *COSTS]]
     if comparison.of_text:
         groups.insert(0, _PAPER)
     # Where items have different units, a mean of some metrics says nothing.
@@ -110,9 +110,9 @@ def _protocol(comparison: Comparison, by_item: pd.DataFrame) -> str:
 
 
 def _cell(row: pd.Series, name: str, spread: bool) -> str:
-    if name == "seconds":
+    if name.endswith("seconds") and not np.isnan(row[name]):
         return f"{row[name]:.1f}"
-    if name == "megabytes":
+    if name in COSTS:
         return _number(row[name])
     text = _number(row[name])
     if spread and not np.isnan(row[f"{name}_sd"]):

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,8 @@ from scipy.stats import norm, ttest_rel
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import cohen_kappa_score, log_loss, roc_auc_score
 
-from experiments import promises
-from jaxuq.compare import experiment, fitting
+from experiments import cost_table, promises
+from jaxuq.compare import experiment, fitting, timing
 from jaxuq.compare.config import read_comparison
 from jaxuq.compare.folds import read_folded_data
 from jaxuq.compare.store import load_results
@@ -71,7 +72,7 @@ def test_numeric_tables_agree_with_scikit_learn_and_scipy(cli):
     assert Path("out/metrics.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_several_tables_are_compared_by_ratios_on_the_same_folds():
+def test_several_tables_are_compared_by_ratios_on_the_same_folds(capsys):
     line = pd.read_csv("line.csv")
     pd.DataFrame({"u": line.x, "v": line.part, "y": 1000 * line.y}).to_csv("large.csv")
     tables = ["line.csv", {"data": "large.csv", "features": ["u", "v"]}]
@@ -98,6 +99,23 @@ def test_several_tables_are_compared_by_ratios_on_the_same_folds():
         unusual = np.arange(len(doubts)) >= len(found)
         assert row.ood_auc == pytest.approx(roc_auc_score(unusual, doubts))
     assert Path("out/cost.png").read_bytes().startswith(b"\x89PNG")
+    cost_table.main(["out/results.csv", "--figure", "cost.png"])
+    assert f"| `gp` | {overall.relative_rmse['gp']:.3f}" in capsys.readouterr().out
+
+
+def test_time_spent_waiting_counts_on_the_clock_and_not_on_the_processor(compare, monkeypatch):
+    clock, processor, fit_many = [0.0], [0.0], fitting.fit_many
+
+    def slow(model, data):
+        clock[0] += 50
+        processor[0] += 10
+        return fit_many(model, data)
+
+    clocks = SimpleNamespace(perf_counter=lambda: clock[0], process_time=lambda: processor[0])
+    monkeypatch.setattr(timing, "time", clocks)
+    monkeypatch.setattr(fitting, "fit_many", slow)
+    compare(NUMERIC)
+    assert {(r.seconds, r.cpu_seconds) for r in load_results("out")} == {(10, 2)}
 
 
 def test_an_unusual_row_is_a_test_row_with_one_feature_out_of_range():
