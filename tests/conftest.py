@@ -6,7 +6,11 @@ from typing import NamedTuple
 import pytest
 
 from jaxuq.cli.main import main
-from tests.tiny import write_encoder
+
+# Before JAX is imported. The tests spend most of their time compiling tiny programs.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path.home() / ".cache" / "jaxuq-tests"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -43,4 +47,6 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def tiny_encoder(tmp_path_factory):
+    from tests.tiny import write_encoder
+
     return write_encoder(tmp_path_factory.mktemp("encoder"))
