@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -46,12 +47,41 @@ def save_model(
         digests = {file.relative_to(folder).as_posix(): _digest(file) for file in files}
         text = json.dumps(head | description | {"files": digests}, indent=2, ensure_ascii=False)
         (folder / "model.json").write_text(text + "\n", encoding="utf-8")
+        if own := _own_files(path):
+            _keep_other_files(path, folder, own)
 
 
 def check_replaceable(path: Path) -> None:
-    """Even when asked to overwrite, never delete a folder of other things."""
-    if path.is_dir() and any(path.iterdir()) and not (path / "model.json").exists():
+    """Even when asked to overwrite, never take a folder of other things for a model."""
+    if path.is_dir() and any(path.iterdir()) and _own_files(path) is None:
         raise InputError(f"{path} holds files and is not a jaxuq model. Choose another folder.")
+
+
+def _own_files(model: Path) -> set[Path] | None:
+    """The files that jaxuq wrote in a folder, or None if it holds no model of jaxuq's."""
+    try:
+        description = json.loads((model / "model.json").read_bytes())
+        names = ["model.json", *description["files"]]
+        return {model / name for name in names} if "jaxuq" in description else None
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
+def _keep_other_files(old: Path, new: Path, own: set[Path]) -> None:
+    """Copy what someone else put in a model's folder into the folder that replaces it."""
+    for path in sorted(set(old.iterdir()) - own):
+        copy = new / path.name
+        is_folder = path.is_dir() and not path.is_symlink()
+        if is_folder and any(file.is_relative_to(path) for file in own):
+            _keep_other_files(path, copy, own)
+            continue
+        if copy.exists():
+            raise InputError(f"{path} is not jaxuq's, and the new model needs its name. Move it.")
+        new.mkdir(parents=True, exist_ok=True)
+        if is_folder:
+            shutil.copytree(path, copy, symlinks=True)
+        else:
+            shutil.copy2(path, copy, follow_symlinks=False)
 
 
 @dataclass(frozen=True)
@@ -92,7 +122,7 @@ def open_model(path: str | PathLike[str], kind: str | None = None) -> StoredMode
         found, files = description["kind"], list(description["files"])
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"The model {path} is damaged: model.json: {error!r}.") from None
     if missing := [name for name in files if not (path / name).is_file()]:
         raise InputError(f"The model {path} is incomplete: it lacks {', '.join(missing)}.")
