@@ -1,7 +1,5 @@
 """`jaxuq train`."""
 
-import logging
-import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,8 +8,6 @@ from typer import Argument, Option
 from jaxuq.cli.options import Encoding, Overwrite, Scales, Sheet
 from jaxuq.core.columns import Columns
 from jaxuq.core.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 
 def train(
@@ -46,7 +42,10 @@ def train(
 ) -> None:
     """Train a model on a table, and save it as a folder."""
     from jaxuq.data.config import read_config
+    from jaxuq.data.files import check_writable
+    from jaxuq.data.storage import check_replaceable
     from jaxuq.data.tables import read_table
+    from jaxuq.estimators.stopped_runs import checkpoint_folder, remove_stopped_runs
 
     if (text is None) == (features is None):
         raise InputError("Give either --text, for written answers, or --features, for numbers.")
@@ -61,7 +60,10 @@ def train(
     # A config may hold these too, and the command line wins.
     configured = {name: settings.pop(name, None) for name in flags}
     flags = configured | {name: value for name, value in flags.items() if value is not None}
-    checkpoint = _check_outputs(out, resume=resume, overwrite=overwrite)
+    # What could not be written later is refused now.
+    check_replaceable(out)
+    check_writable(out, overwrite=overwrite, folder=True)
+    checkpoint = checkpoint_folder(out, resume=resume, overwrite=overwrite)
 
     inputs = [name.strip() for name in features.split(",")] if features is not None else []
     named = [*target, *inputs, *(name for name in (text, reference, per) if name is not None)]
@@ -75,8 +77,6 @@ def train(
     from jaxuq.cli.processes import join_processes
 
     leads = join_processes()
-    if not resume and leads:
-        shutil.rmtree(checkpoint, ignore_errors=True)
     if text is None:
         from jaxuq.estimators.feature_training import train_on_features
         from jaxuq.report.measurement_text import training_summary
@@ -91,23 +91,5 @@ def train(
         model = train_on_texts(table, columns, flags, settings, checkpoint)
     if leads:
         model.save(out, overwrite=overwrite)
-        shutil.rmtree(checkpoint, ignore_errors=True)
+        remove_stopped_runs(out)
         print(f"Saved the model to {out}.")
-
-
-def _check_outputs(out: Path, *, resume: bool, overwrite: bool) -> Path:
-    """Refuse now what could not be written later. Returns the checkpoint folder."""
-    from jaxuq.data.files import check_writable
-    from jaxuq.data.storage import check_replaceable
-
-    check_replaceable(out)
-    check_writable(out, overwrite=overwrite, folder=True)
-    checkpoint = Path(f"{out.resolve()}.checkpoint")
-    if checkpoint.exists() and not (resume or overwrite):
-        raise InputError(
-            f"A stopped run left {checkpoint}. Give --resume to go on with it, or --overwrite to "
-            "start afresh."
-        )
-    if resume and not checkpoint.exists():
-        logger.warning("There is no checkpoint in %s, so training starts afresh.", checkpoint)
-    return checkpoint

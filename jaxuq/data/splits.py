@@ -13,11 +13,52 @@ class Split(NamedTuple):
     calibration: np.ndarray
 
 
+class Records(NamedTuple):
+    """What a split must know of the rows, where they are not all independent random draws.
+
+    Attributes:
+        originals: For each row, the first row of which it is a copy, or itself.
+        train_only: Whether each row was chosen, and so may not calibrate.
+    """
+
+    originals: np.ndarray
+    train_only: np.ndarray
+
+    @property
+    def is_original(self) -> np.ndarray:
+        return self.originals == np.arange(len(self.originals))
+
+    def take(self, rows: np.ndarray) -> "Records":
+        """`rows` are in order, and hold the original of each."""
+        return Records(np.searchsorted(rows, self.originals[rows]), self.train_only[rows])
+
+    def one_of_each(self, rows: np.ndarray, seed: int) -> np.ndarray:
+        """One of `rows` for each record, since a second copy is no further evidence.
+
+        It is drawn at random, so that no one rater's scores are favoured.
+        """
+        mixed = np.random.default_rng(seed).permutation(rows[~self.train_only[rows]])
+        return np.sort(mixed[np.unique(self.originals[mixed], return_index=True)[1]])
+
+
+def split_records(
+    strata: np.ndarray, records: Records, *, calibration: float, validation: float, seed: int
+) -> Split:
+    """As `split_rows`, with all copies of a record in one part. Without copies, it is the same."""
+    role = np.zeros(len(strata), int)
+    for share, among in ((calibration, ~records.train_only), (0.0, records.train_only)):
+        rows = np.flatnonzero(records.is_original & among)
+        split = split_rows(strata[rows], calibration=share, validation=validation, seed=seed)
+        role[rows[split.validation]], role[rows[split.calibration]] = 1, 2
+    train, held, aside = (np.flatnonzero(role[records.originals] == n) for n in range(3))
+    return Split(train, held, records.one_of_each(aside, seed))
+
+
 def split_rows(strata: np.ndarray, *, calibration: float, validation: float, seed: int) -> Split:
     """Random row numbers, with the given shares of each stratum (question) held out.
 
-    Scores and texts play no part: balancing by score or removing duplicates would void the
-    guarantees that rest on the calibration rows.
+    Scores and texts play no part: balancing by score, or removing answers that different students
+    wrote alike, would void the guarantees that rest on the calibration rows.
     """
     if not 0 <= calibration <= 0.8:
         raise InputError(f"The calibration share must be from 0 to 0.8, not {calibration}.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxuq.core.errors import InputError
-from jaxuq.data.splits import Split, split_rows
+from jaxuq.data.splits import Records, Split, split_records
 from jaxuq.estimators.answers import Answers
 
 LEAST_ROWS = 20
@@ -29,6 +29,7 @@ def divide_rows(
     answers: Answers,
     scores: np.ndarray,
     targets: list[str],
+    records: Records,
     *,
     rows_per_ensemble: int,
     calibration: float,
@@ -38,8 +39,12 @@ def divide_rows(
     groups = []
     for questions in group_questions(answers.questions, rows_per_ensemble):
         rows = np.flatnonzero(np.isin(answers.questions, questions))
-        split = split_rows(
-            answers.questions[rows], calibration=calibration, validation=validation, seed=seed
+        split = split_records(
+            answers.questions[rows],
+            records.take(rows),
+            calibration=calibration,
+            validation=validation,
+            seed=seed,
         )
         groups.append(GroupRows(questions, rows, split))
         _check_enough_scores(groups[-1], scores, targets)

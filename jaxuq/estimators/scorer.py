@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -16,25 +16,37 @@ from sklearn.utils.validation import check_is_fitted
 from jaxuq.core.columns import Columns
 from jaxuq.core.errors import InputError
 from jaxuq.core.prediction import Prediction
-from jaxuq.core.scale import Scale
+from jaxuq.core.scale import Scale, WordScale
 from jaxuq.core.scale_book import ScaleBook, check_on_scales, parse_scales, resolve_scales
 from jaxuq.core.settings import Settings, check_choice, check_number
+from jaxuq.data.scores import ScaleOf, scales_given, scales_saved, written_scores
+from jaxuq.data.splits import Records
 from jaxuq.data.storage import open_model, save_model
 from jaxuq.estimators import scorer_files
-from jaxuq.estimators.answers import Answers, read_scores
+from jaxuq.estimators.answers import (
+    Answers,
+    read_students,
+    read_train_only,
+    score_shape,
+    score_values,
+)
+from jaxuq.estimators.marked_answers import MarkedAnswers
 from jaxuq.estimators.presets import PRESETS
 from jaxuq.estimators.questions import LEAST_ROWS
 from jaxuq.estimators.scorer_fitting import fit_model
 from jaxuq.estimators.scorer_members import TrainedMembers, train_members
 from jaxuq.estimators.scorer_plan import Request, ScorerPlan, plan_scorer
+from jaxuq.estimators.trained_rows import TrainedRows
 from jaxuq.methods.scoring.registry import DEFAULT_METHOD, METHODS
 from jaxuq.review.calibration import CalibrationSet
 from jaxuq.review.policy import Review, decide
 from jaxuq.review.wording import listed
 from jaxuq.text.planning import PRECISIONS
+from jaxuq.training.single_file import AnotherRun
 
 logger = logging.getLogger(__name__)
 Strings = Sequence[str] | ArrayLike
+GivenScale = Scale | str | Sequence[str]
 
 
 class Scorer(RegressorMixin, BaseEstimator):
@@ -47,8 +59,8 @@ class Scorer(RegressorMixin, BaseEstimator):
         encoder: A Hugging Face name or a folder. None chooses by device and language.
         members: The ensemble's size, for the methods that are ensembles.
         epochs: None gives 4, or up to 20 for a small table.
-        scale: A `Scale` or "MIN:MAX:STEP", or a dict of them by target, question or
-            "question/target". What is not given is inferred from the scores.
+        scale: A `Scale`, "MIN:MAX:STEP" or a list of words from the lowest up, or a dict of them
+            by target, question or "question/target". Numbers need none: it is inferred.
         calibration: The share of rows held out for ranges and promises.
         seed: Fixes the split, the members and their batches.
         settings: Finer settings by name; see docs/scoring.md.
@@ -59,6 +71,8 @@ class Scorer(RegressorMixin, BaseEstimator):
         training_seconds_: How long `fit` took.
     """
 
+    calibration_: CalibrationSet | None
+
     def __init__(
         self,
         method: str = DEFAULT_METHOD,
@@ -67,7 +81,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         encoder: str | PathLike[str] | None = None,
         members: int = 5,
         epochs: int | None = None,
-        scale: Scale | str | Mapping[str, Scale | str] | None = None,
+        scale: GivenScale | Mapping[str, GivenScale] | None = None,
         calibration: float = 0.2,
         seed: int = 0,
         settings: Mapping[str, Any] | None = None,
@@ -91,6 +105,8 @@ class Scorer(RegressorMixin, BaseEstimator):
         references: Strings | None = None,
         targets: Sequence[str] | None = None,
         checkpoint: str | PathLike[str] | None = None,
+        students: Strings | None = None,
+        train_only: ArrayLike | None = None,
         reuse: object = None,
     ) -> Self:
         """Train on `scores`, which are `[row]` or `[row, target]` with NaN for a missing one.
@@ -100,34 +116,52 @@ class Scorer(RegressorMixin, BaseEstimator):
             references: A reference answer for each row, read as a second segment.
             targets: The targets' names. A DataFrame's columns are used by default.
             checkpoint: A folder to save to now and then and on a signal, and to go on from.
+            students: Whose each answer is. It tells copies of a short answer from alike ones.
+            train_only: True for a row that is no random draw, such as a review queue's, and so
+                may not calibrate.
             reuse: Has no effect, and is accepted so that older programs run.
         """
         started = time.perf_counter()
         request = self._request()
         answers = Answers.read(texts, questions, references)
-        values = read_scores(scores, len(answers))
-        self._one_dimensional = values.ndim == 1
-        values = values[:, None] if values.ndim == 1 else values
-        self.targets_ = _target_names(targets, scores, values.shape[1])
-        scored = ~np.isnan(values).all(axis=1)
+        shape = score_shape(scores, len(answers))
+        self._one_dimensional = len(shape) == 1
+        self.targets_ = _target_names(targets, scores, 1 if self._one_dimensional else shape[1])
+        given = self._given_scales()
+        scale_of = [scales_given(given, target) for target in self.targets_]
+        marked = self._marked(answers, scores, scale_of, students, train_only)
+        scored = ~np.isnan(marked.scores).all(axis=1)
         if scored.sum() < LEAST_ROWS:
             raise InputError(
                 f"Training needs at least {LEAST_ROWS} scored answers, not {scored.sum()}."
             )
-        answers, values = answers.take(scored), values[scored]
-        scales = resolve_scales(values, answers.questions, self.targets_, self._given_scales())
+        marked = marked.take(scored)
+        scales = resolve_scales(marked.scores, marked.answers.questions, self.targets_, given)
 
-        plan = plan_scorer(request, answers, values, self.targets_, scales)
+        def plan_for(answers: Answers, records: Records) -> ScorerPlan:
+            return plan_scorer(request, answers, marked.scores, self.targets_, scales, records)
+
+        plan = plan_for(marked.answers.without_markup(), marked.records)
         if not scored.all():
             logger.warning(
                 "Using %d rows; left out %d with no score.", scored.sum(), (~scored).sum()
             )
         _log_scales(scales, self.targets_)
-        trained = self._train_members(plan, None if checkpoint is None else Path(checkpoint))
-        self.model_, prediction, rows = fit_model(plan, trained)
-        self.calibration_ = None
-        if prediction is not None:
-            self.calibration_ = CalibrationSet(prediction, values[rows], answers.questions[rows])
+        folder = None if checkpoint is None else Path(checkpoint)
+        self._removes_markup = True
+        try:
+            self._fit_plan(plan, marked, folder)
+        except AnotherRun:
+            # The first release read tags as text and split copies apart. Its runs end that way.
+            rows = np.arange(len(marked.scores))
+            as_typed = plan.answers.lists() == marked.answers.lists()
+            if marked.train_only.any() or (as_typed and marked.records.is_original.all()):
+                raise
+            logger.info("Trying the checkpoint as one of the first release.")
+            self._removes_markup = as_typed
+            self._fit_plan(
+                plan_for(marked.answers, Records(rows, marked.train_only)), marked, folder
+            )
         self.columns_: Columns | None = None
         self.training_seconds_ = time.perf_counter() - started
         return self
@@ -139,10 +173,17 @@ class Scorer(RegressorMixin, BaseEstimator):
     def predict(
         self, texts: Strings, *, questions: Strings | None = None, references: Strings | None = None
     ) -> np.ndarray:
-        """Scores on the scale, shaped as in `fit`. NaN for a question that was not trained on."""
-        return self.predict_distribution(
+        """Scores on the scale, shaped as in `fit`, and as words where the scale has words.
+
+        A question that was not trained on gets NaN, or None among words.
+        """
+        found = self.predict_distribution(
             texts, questions=questions, references=references, coverage=None
         ).score
+        labels = self._answers([""] * len(found), questions, None).questions
+        columns = zip(found.reshape(len(found), len(self.targets_)).T, self._scale_of, strict=True)
+        written = [written_scores(column, labels, scale_of) for column, scale_of in columns]
+        return np.stack(written, axis=1).reshape(found.shape)
 
     def predict_distribution(
         self,
@@ -206,23 +247,26 @@ class Scorer(RegressorMixin, BaseEstimator):
         *,
         questions: Strings | None = None,
         references: Strings | None = None,
+        students: Strings | None = None,
     ) -> Self:
-        """Replace the calibration rows with a fresh random sample that was not trained on."""
+        """Replace the calibration rows with a fresh random sample. Training rows are refused."""
         answers = self._answers(texts, questions, references)
-        values = read_scores(scores, len(answers))
-        if values.size != len(answers) * len(self.targets_):
+        if np.prod(score_shape(scores, len(answers))) != len(answers) * len(self.targets_):
             raise InputError(
                 f"The model has {len(self.targets_)} target(s); give a score for each."
             )
-        values = values.reshape(len(answers), len(self.targets_))
-        usable = ~np.isnan(values).all(axis=1) & np.isin(answers.questions, list(self.scales_))
+        marked = self._marked(answers, scores, self._scale_of, students, None)
+        usable = ~np.isnan(marked.scores).all(axis=1)
+        usable &= np.isin(answers.questions, list(self.scales_))
         if not usable.any():
             raise InputError("No row has a score and a question that the model knows.")
         if not usable.all():
             logger.warning("Left out %d rows with no score or an unseen question.", (~usable).sum())
-        answers, values = answers.take(usable), values[usable]
-        check_on_scales(values, answers.questions, self.targets_, self.scales_)
-        self.calibration_ = CalibrationSet(self.model_.predict(answers), values, answers.questions)
+        marked = marked.take(usable)
+        check_on_scales(marked.scores, marked.answers.questions, self.targets_, self.scales_)
+        marked = marked.take(marked.independent(self._trained_rows, self.seed))
+        prediction = self.model_.predict(marked.answers)
+        self.calibration_ = CalibrationSet(prediction, marked.scores, marked.answers.questions)
         return self
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
@@ -238,10 +282,13 @@ class Scorer(RegressorMixin, BaseEstimator):
             "columns": self.columns_ and asdict(self.columns_),
             "calibration": self.calibration_ and self.calibration_.description(),
             "training_seconds": self.training_seconds_,
+            "removes_markup": self._removes_markup,
         }
         arrays = scorer_files.arrays_by_file(self.model_)
         if self.calibration_ is not None:
             arrays["calibration"] = self.calibration_.arrays()
+        if self._trained_rows is not None:
+            arrays["trained-rows"] = self._trained_rows.arrays()
         save_model(
             path,
             "scorer",
@@ -264,7 +311,42 @@ class Scorer(RegressorMixin, BaseEstimator):
             saved["calibration"], stored.arrays("calibration")
         )
         scorer.training_seconds_ = saved["training_seconds"]
+        scorer._removes_markup = saved.get("removes_markup", False)
+        scorer._trained_rows = None
+        if "trained-rows.safetensors" in saved["files"]:
+            scorer._trained_rows = TrainedRows.restore(stored.arrays("trained-rows"))
         return scorer
+
+    @property
+    def _scale_of(self) -> list[ScaleOf]:
+        return [scales_saved(self.scales_, item) for item in range(len(self.targets_))]
+
+    def _marked(
+        self, answers: Answers, scores: Any, scale_of: list[ScaleOf], students: Any, train_only: Any
+    ) -> MarkedAnswers:
+        values = score_values(scores, answers.questions, self.targets_, scale_of)
+        rows = len(answers)
+        return MarkedAnswers(
+            answers, values, read_students(students, rows), read_train_only(train_only, rows)
+        )
+
+    def _fit_plan(self, plan: ScorerPlan, marked: MarkedAnswers, checkpoints: Path | None) -> None:
+        self.model_, prediction, rows = fit_model(plan, self._train_members(plan, checkpoints))
+        learnt = np.zeros(len(marked.scores), bool)
+        for group in plan.groups:
+            learnt[group.training_rows] = learnt[group.rows[group.split.validation]] = True
+        self._trained_rows: TrainedRows | None = marked.trained_rows(learnt)
+        # Only a run that the first release began can have copies among these rows.
+        originals = marked.records.originals
+        unseen = rows[~np.isin(originals[rows], originals[learnt])]
+        kept = marked.records.one_of_each(unseen, plan.request.seed)
+        self.calibration_ = None
+        if prediction is not None and len(kept):
+            self.calibration_ = CalibrationSet(
+                prediction.rows(rows.searchsorted(kept)),
+                marked.scores[kept],
+                marked.answers.questions[kept],
+            )
 
     def _train_members(
         self, plan: ScorerPlan, checkpoints: Path | None
@@ -285,9 +367,12 @@ class Scorer(RegressorMixin, BaseEstimator):
         )
 
     def _given_scales(self) -> dict[str, Scale]:
-        if isinstance(self.scale, Mapping):
-            return {str(name): Scale.parse(str(scale)) for name, scale in self.scale.items()}
-        return parse_scales([] if self.scale is None else [str(self.scale)])
+        if self.scale is None:
+            return {}
+        if isinstance(self.scale, str):
+            return parse_scales([self.scale])
+        named = self.scale if isinstance(self.scale, Mapping) else {"": self.scale}
+        return {str(name): _as_scale(scale) for name, scale in named.items()}
 
     def _answers(
         self, texts: Strings, questions: Strings | None, references: Strings | None
@@ -297,7 +382,14 @@ class Scorer(RegressorMixin, BaseEstimator):
             questions = None
         elif questions is None:
             raise InputError("The model was trained by question, so give each answer's question.")
-        return Answers.read(texts, questions, references)
+        answers = Answers.read(texts, questions, references)
+        return answers.without_markup() if self._removes_markup else answers
+
+
+def _as_scale(given: GivenScale) -> Scale:
+    if isinstance(given, list | tuple):
+        return WordScale.of(map(str, given))
+    return Scale.parse(str(given))
 
 
 def _target_names(given: Sequence[str] | None, scores: Any, count: int) -> list[str]:
@@ -315,4 +407,4 @@ def _log_scales(scales: ScaleBook, targets: list[str]) -> None:
             questions.setdefault(of_question[number], []).append(question)
         for scale, names in questions.items():
             where = f" in {listed(names)}" if len(questions) > 1 else ""
-            logger.info("Scale of %s%s: %g to %g in steps of %g.", target, where, *astuple(scale))
+            logger.info("Scale of %s%s: %s.", target, where, scale.described.removeprefix("from "))

@@ -10,7 +10,7 @@ from jaxuq import text
 from jaxuq.core.device import this_device, unused_gpu_advice
 from jaxuq.core.scale_book import ScaleBook
 from jaxuq.core.settings import Settings
-from jaxuq.data.splits import Split
+from jaxuq.data.splits import Records, Split
 from jaxuq.estimators import presets
 from jaxuq.estimators.answers import Answers
 from jaxuq.estimators.questions import GroupRows, divide_rows
@@ -72,13 +72,19 @@ class ScorerPlan:
 
 
 def plan_scorer(
-    request: Request, answers: Answers, scores: np.ndarray, targets: list[str], scales: ScaleBook
+    request: Request,
+    answers: Answers,
+    scores: np.ndarray,
+    targets: list[str],
+    scales: ScaleBook,
+    records: Records,
 ) -> ScorerPlan:
     settings, method = request.settings, METHODS[request.method]
     groups = divide_rows(
         answers,
         scores,
         targets,
+        records,
         rows_per_ensemble=settings.rows_per_ensemble,
         calibration=request.calibration,
         validation=settings.validation,
@@ -111,6 +117,9 @@ def plan_scorer(
     options = text.Options(settings.precision, settings.chunk, settings.remat)
     on_devices = plan_training(backbone, geometry, members, table_rows, options)
     rows = {role: sum(len(getattr(g.split, role)) for g in groups) for role in Split._fields}
+    # Where there are any, they tell this run's checkpoints from those of another split.
+    others = {"copies": (~records.is_original).sum(), "train_only": records.train_only.sum()}
+    rows |= {name: int(count) for name, count in others.items() if count}
     default_rate = presets.default_learning_rate(preset, backbone.config, settings)
     plan = ScorerPlan(
         request,
@@ -151,6 +160,12 @@ def _announce(plan: ScorerPlan, on_devices: Plan, longer: int) -> None:
         "Rows: %(train)d to train, %(validation)d to validate, %(calibration)d to calibrate.",
         plan.origin["rows"],
     )
+    if copies := plan.origin["rows"].get("copies"):
+        logger.info(
+            "%d rows repeat another row's record, as a copy or for a further rater. Each stays "
+            "with its original, and a record calibrates only once.",
+            copies,
+        )
     if pooled := sum(len(group.questions) for group in plan.groups if len(group.questions) > 1):
         logger.info(
             "%d questions share one ensemble, for lack of rows; its calibration is pooled.", pooled

@@ -1,6 +1,7 @@
-"""Training a Scorer on a table's columns."""
+"""Training and calibrating a Scorer on a table's columns."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,20 @@ import numpy as np
 
 from jaxuq.core.columns import Columns
 from jaxuq.core.errors import InputError
+from jaxuq.core.scale import Scale, WordScale
 from jaxuq.core.scale_book import parse_scales
+from jaxuq.data.copies import student_ids
+from jaxuq.data.header import name_key
+from jaxuq.data.markup import without_markup
+from jaxuq.data.scores import ScaleOf, question_column, read_scores, scales_given, scales_saved
 from jaxuq.data.tables import Table
 from jaxuq.estimators.answer_columns import text_inputs
+from jaxuq.estimators.batch import model_columns
 from jaxuq.estimators.scorer import Scorer
+from jaxuq.review.provenance import human_scores_only, picked_for_review
+from jaxuq.review.wording import counted
+
+logger = logging.getLogger(__name__)
 
 
 def train_on_texts(
@@ -22,18 +33,65 @@ def train_on_texts(
     checkpoint: Path | None,
 ) -> Scorer:
     """`arguments` are the Scorer's, with None for a default and `--scale` options for `scale`."""
-    scores = np.stack([table.numbers(name, allow_missing=True) for name in columns.targets], 1)
-    inputs = text_inputs(table, columns)
-    if len(table) and not any(text.strip() for text in inputs["texts"]):
-        raise InputError(f"Every answer in {table.source} is empty. Check --text.")
-    if columns.per is not None:
-        unnamed = np.flatnonzero((table.labels(columns.per) == "") & ~np.isnan(scores).all(axis=1))
-        if unnamed.size:
-            raise InputError(f"In {table.where(unnamed[0])}, {columns.per!r} names no question.")
     given = {name: value for name, value in arguments.items() if value is not None}
     if "scale" in given:
-        given["scale"] = parse_scales(list(map(str, np.atleast_1d(given["scale"]))))
+        given["scale"] = _scale_options(given["scale"])
+    scales = [scales_given(given.get("scale", {}), target) for target in columns.targets]
+    inputs, picked = _marked_answers(table, columns, scales)
+    if len(table) and not any(without_markup(text).strip() for text in inputs["texts"]):
+        raise InputError(f"Every answer in {table.source} is empty. Check --text.")
+    scored = ~np.isnan(inputs["scores"]).all(axis=1)
+    if columns.per is not None:
+        for row in np.flatnonzero((inputs["questions"] == "") & scored).tolist():
+            raise table.fault(row, columns.per, "names no question")
+
     scorer = Scorer(**given, settings=settings)
-    scorer.fit(**inputs, scores=scores, targets=columns.targets, checkpoint=checkpoint)
+    scorer.fit(**inputs, targets=columns.targets, train_only=picked, checkpoint=checkpoint)
     scorer.columns_ = columns
+    if (picked & scored).any():
+        said = (
+            f"{counted(int((picked & scored).sum()), 'row')} came from a review, which marks the "
+            "riskiest answers. They train the model, but only a random sample can calibrate it."
+        )
+        if scorer.calibration_ is None:
+            said += " For ranges and promises, have one marked and run `jaxuq calibrate` on it."
+        logger.warning(said)
     return scorer
+
+
+def calibrate_on_texts(scorer: Scorer, table: Table) -> None:
+    columns = model_columns(scorer)
+    scales = [scales_saved(scorer.scales_, item) for item in range(len(columns.targets))]
+    inputs, picked = _marked_answers(table, columns, scales)
+    if (picked & ~np.isnan(inputs["scores"]).all(axis=1)).any():
+        raise InputError(
+            f"{table.source} is a review queue, or was marked through one. That picks the riskiest "
+            "answers, so ranges and promises from it would not hold. `jaxuq train` can learn from "
+            "those marks. To calibrate, have a random sample of all answers marked."
+        )
+    scorer.calibrate(**inputs)
+
+
+def _marked_answers(
+    table: Table, columns: Columns, scales: Sequence[ScaleOf]
+) -> tuple[dict[str, Any], np.ndarray]:
+    """What `fit` and `calibrate` take for these rows, and which of them a review picked."""
+    questions, scores = question_column(table, columns.per), []
+    for target, scale_of in zip(columns.targets, scales, strict=True):
+        if name_key(target).endswith("_pred") and table.find("review_risk"):
+            raise InputError(f"{target!r} holds the machine's scores. Name a column of people's.")
+        given = read_scores(table, target, questions, scale_of)
+        scores.append(human_scores_only(table, target, given))
+    inputs = text_inputs(table, columns) | {"scores": np.stack(scores, axis=1)}
+    others = table.without([table.name(name) for name in (*columns.inputs, *columns.targets)])
+    inputs["students"] = student_ids(others, list(inputs["texts"]), questions)
+    scored = ~np.isnan(inputs["scores"]).all(axis=1)
+    return inputs, picked_for_review(table, columns.targets, scored)
+
+
+def _scale_options(options: Any) -> dict[str, Scale]:
+    """A config may hold one option, a list of them, or a scale's words as a list."""
+    texts = list(map(str, options)) if isinstance(options, list) else [str(options)]
+    if len(texts) > 1 and not set("".join(texts)) & set(":,<="):
+        return {"": WordScale.of(texts)}
+    return parse_scales(texts)

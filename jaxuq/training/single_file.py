@@ -18,8 +18,12 @@ from jaxuq.data.files import atomic_file
 from jaxuq.training.hosts import from_first_process
 
 
+class AnotherRun(InputError):
+    """A checkpoint is of other data or settings."""
+
+
 def another_run(path: Path) -> InputError:
-    return InputError(
+    return AnotherRun(
         f"The checkpoint {path} was made with other data or settings. Resume with the same ones, "
         "or start afresh: name another folder, or give --overwrite and no --resume."
     )

@@ -1,0 +1,66 @@
+"""The rows that a Scorer trains or calibrates on, and which of them are independent evidence."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jaxuq.core.errors import InputError
+from jaxuq.data.copies import find_originals
+from jaxuq.data.splits import Records
+from jaxuq.estimators.answers import Answers
+from jaxuq.estimators.trained_rows import TrainedRows
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class MarkedAnswers:
+    """`scores` is `[row, target]`. The other arrays have one value a row."""
+
+    answers: Answers
+    scores: np.ndarray
+    students: np.ndarray | None
+    train_only: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "MarkedAnswers":
+        students = None if self.students is None else self.students[rows]
+        answers = self.answers.take(rows)
+        return MarkedAnswers(answers, self.scores[rows], students, self.train_only[rows])
+
+    @cached_property
+    def records(self) -> Records:
+        texts, questions, students = self._identities
+        return Records(find_originals(texts, questions, self.scores, students), self.train_only)
+
+    def trained_rows(self, learnt: np.ndarray) -> TrainedRows:
+        """`learnt` marks the rows that were trained or validated on."""
+        return TrainedRows.of(*self._identities, learnt, self.records.is_original)
+
+    def independent(self, trained: TrainedRows | None, seed: int) -> np.ndarray:
+        """The numbers of the rows that may calibrate a model: new ones, and each record once."""
+        rows = self.records.one_of_each(np.arange(len(self.scores)), seed)
+        if copies := len(self.scores) - len(rows):
+            logger.warning("Left out %d rows that repeat another row's record.", copies)
+        if trained is None:
+            logger.warning(
+                "This model is older, and does not know its training rows. Make sure that the "
+                "sample has none of them."
+            )
+            return rows
+        known = trained.check(*self.take(rows)._identities)
+        if known.all():
+            raise InputError("The model was trained on every one of these rows. Give new ones.")
+        if known.any():
+            logger.warning("Left out %d rows that the model was trained on.", known.sum())
+        return rows[~known]
+
+    @cached_property
+    def _identities(self) -> tuple[list[str], np.ndarray, list[str] | None]:
+        """Without a question column, an answer's reference may be all that tells its question."""
+        texts, questions = self.answers.without_markup().texts.tolist(), self.answers.questions
+        if self.answers.references is not None:
+            pairs = zip(questions.tolist(), self.answers.references, strict=True)
+            questions = np.array([f"{name}\n{reference}" for name, reference in pairs], object)
+        return texts, questions, None if self.students is None else self.students.tolist()
