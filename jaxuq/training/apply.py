@@ -11,7 +11,7 @@ import numpy as np
 from flax import nnx
 
 from jaxuq.training.arrays import to_host
-from jaxuq.training.state import MEMBER_AXIS, EnsembleState, assemble
+from jaxuq.training.state import MEMBER_AXIS, EnsembleState, assemble, check_not_donated
 
 
 def apply_ensemble(
@@ -32,6 +32,7 @@ def apply_ensemble(
     >>> apply_ensemble(state, jnp.ones((10, 3))).shape
     (4, 10, 1)
     """
+    check_not_donated(state)
     leaves, structure = jax.tree.flatten((more, keywords))
     constants = tuple(None if _is_data(leaf) else leaf for leaf in leaves)
     arrays = [leaf if _is_data(leaf) else None for leaf in leaves]
@@ -54,7 +55,8 @@ def _apply(
     leaves = [c if a is None else a for c, a in zip(constants, arrays, strict=True)]
     more, keywords = jax.tree.unflatten(structure, leaves)
 
-    def call(params: Any, buffers: Any, index: jax.Array) -> Any:
+    def call(params: Any, buffers: Any, alive: jax.Array) -> Any:
+        index = jax.lax.axis_index(MEMBER_AXIS)
         module = assemble(state.graph, params, buffers, state.tied, state.shared)
         module.eval()
         random = {} if key is None else _sample(module, jax.random.fold_in(key, index))
@@ -65,8 +67,9 @@ def _apply(
             repeats = _equal(outputs, module(inputs, *more, **keywords))
         return outputs, repeats
 
-    members = jnp.arange(len(state.alive))
-    outputs, repeats = jax.vmap(call, axis_name=MEMBER_AXIS)(state.params, state.buffers, members)
+    # `alive` gives the axis its length, even where all the weights are kept once.
+    call_all = jax.vmap(call, axis_name=MEMBER_AXIS)
+    outputs, repeats = call_all(state.params, state.buffers, state.alive)
     if state.spares:
         outputs = jax.tree.map(lambda leaf: leaf[: state.members], outputs)
     identical = key is None and state.members > 1 and _members_equal((state.params, outputs))

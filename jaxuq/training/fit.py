@@ -3,12 +3,13 @@
 import logging
 import time
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, wraps
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -21,15 +22,32 @@ from jaxuq.training.hosts import from_each_process
 from jaxuq.training.layout import MEMBERS, ROWS, Layout, make_mesh
 from jaxuq.training.progress import progress
 from jaxuq.training.signals import deferred_signals
-from jaxuq.training.state import EnsembleState
+from jaxuq.training.state import EnsembleState, check_not_donated
 from jaxuq.training.step import TrainSteps
 from jaxuq.training.update import Loss, Penalty, UpdateRule
 from jaxuq.training.validation import Validate, keep_best, mean_loss_on, start_best, with_best
 
 logger = logging.getLogger(__name__)
+Arguments = ParamSpec("Arguments")
 _kept_steps = lru_cache(maxsize=16)(TrainSteps)
 
 
+def _outside_any_mesh(
+    fit: Callable[Arguments, EnsembleState],
+) -> Callable[Arguments, EnsembleState]:
+    """A fit makes its own mesh. Under `jax.set_mesh`, its result goes back onto the caller's."""
+
+    @wraps(fit)
+    def fit_outside(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> EnsembleState:
+        callers_mesh = jax.sharding.get_mesh()
+        with jax.set_mesh(None):
+            state = fit(*arguments, **keywords)
+        return state if callers_mesh.empty else Layout(mesh=callers_mesh).place(state)
+
+    return fit_outside
+
+
+@_outside_any_mesh
 def fit_ensemble(
     state: EnsembleState,
     loss: Loss,
@@ -68,6 +86,7 @@ def fit_ensemble(
         label: What the progress bar says. It shows when jaxuq's logger is set to INFO.
         on_progress: Called every few steps with the number that the devices have finished.
     """
+    check_not_donated(state)
     epochs = check_number("epochs", epochs, 1, 10**9)
     if patience is not None and validation is None:
         raise InputError("patience needs validation, to tell whether a member still improves.")
@@ -106,6 +125,8 @@ def fit_ensemble(
     )
     _report_deaths(to_host(state.alive)[: state.members], to_host(state.step))
     if validate is not None:
+        if not callable(validation):
+            _report_unjudged(to_host(state.alive & jnp.isinf(state.best_loss))[: state.members])
         state = with_best(state)
     return state.take(range(state.members)) if adds_spares else state
 
@@ -205,11 +226,24 @@ def _agree(signal_number: int, overdue: bool) -> tuple[int, int]:
 
 def _report_deaths(alive: np.ndarray, steps: np.ndarray) -> None:
     if not alive.any():
-        raise InputError("Every member's loss stopped being finite. Try a lower learning_rate.")
+        raise InputError(
+            "Every member's loss stopped being finite. If the data hold no NaN, try a lower "
+            "learning_rate."
+        )
     for member in np.flatnonzero(~alive):
         logger.warning(
-            "Member %d stopped at step %d, where its loss or gradient was not finite. "
+            "Member %d of %d stopped at step %d, where its loss or gradient was not finite. "
             "The others are unaffected.",
             member + 1,
+            len(alive),
             steps[member] + 1,
+        )
+
+
+def _report_unjudged(unjudged: np.ndarray) -> None:
+    if unjudged.any():
+        logger.warning(
+            "%d member(s) never had a finite validation loss, so no best epoch was chosen for "
+            "them. Look for NaN in validation.",
+            unjudged.sum(),
         )

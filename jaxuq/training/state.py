@@ -1,6 +1,7 @@
 """An ensemble as one tree of stacked arrays."""
 
 import dataclasses
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import nnx
+from flax import linen, nnx
 from numpy.typing import ArrayLike
 
 from jaxuq.nn.variables import Shared, Tied
@@ -98,6 +99,15 @@ class EnsembleState:
         return stacked.replace(**{name: getattr(self, name) for name in _KEPT_ONCE})
 
 
+def check_not_donated(state: EnsembleState) -> None:
+    placed = isinstance(state.step, jax.Array) and not isinstance(state.step, jax.core.Tracer)
+    if placed and state.step.is_deleted():
+        raise RuntimeError(
+            "This state was used up by training, which writes over it to save memory. Go on with "
+            "the state that training returned, or call init_ensemble again."
+        )
+
+
 def take_apart(module: nnx.Module) -> Any:
     """The graph, the tied weights, the other parameters, the shared weights and the buffers."""
     return nnx.split(module, Tied, nnx.Param, Shared, ...)
@@ -131,8 +141,10 @@ def init_ensemble(
     >>> state.params["kernel"].shape
     (2, 3, 1)
     """
-    if members < 1:
+    if operator.index(members) < 1:
         raise ValueError(f"An ensemble needs at least one member, not {members}.")
+    if isinstance(make_module, nnx.Module):
+        raise TypeError("make_module must be a function that builds the module from its rngs.")
     own_keys = is_key(key) and key.ndim > 0
     if own_keys and key.shape != (members,):
         raise ValueError(f"key must be one key, or one for each of the {members} members.")
@@ -140,7 +152,13 @@ def init_ensemble(
     def build(index: Any) -> tuple[EnsembleState, Any]:
         start = jax.random.fold_in(key[index], 0) if own_keys else jax.random.fold_in(key, index)
         module_key, step_key = jax.random.split(start)
-        graph, tied, params, shared, buffers = take_apart(make_module(nnx.Rngs(module_key)))
+        module = make_module(nnx.Rngs(module_key))
+        if isinstance(module, linen.Module):
+            raise TypeError(
+                "make_module must return an NNX module. Wrap a Linen one, as in "
+                "nnx.bridge.ToNNX(module, rngs=rngs).lazy_init(example_inputs)."
+            )
+        graph, tied, params, shared, buffers = take_apart(module)
         member = start_member(graph, params, buffers, optimizer, step_key)
         return member, jax.tree.map(of_first_member, (tied, shared))
 

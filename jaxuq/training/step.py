@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxuq.core.device import this_device
 from jaxuq.training.layout import ALL_AT_ONCE, MEMBERS, Layout
-from jaxuq.training.state import MEMBER_AXIS, EnsembleState
+from jaxuq.training.state import MEMBER_AXIS, EnsembleState, check_not_donated
 from jaxuq.training.update import Loss, Penalty, UpdateRule
 
 Step = Callable[..., tuple[EnsembleState, Any]]
@@ -48,6 +48,7 @@ def make_train_step(
         return stacked, tied, (losses, aux) if has_aux else losses
 
     def step(state: EnsembleState, batches: Any) -> Any:
+        check_not_donated(state)
         if not same_batch:
             _check_members(state, batches)
         return _call(train_step, state, batches)
@@ -92,8 +93,10 @@ class TrainSteps:
                 batch = jax.tree.map(lambda leaf: leaf[0, 0], batches)
                 return self._update(member, _tied(state), state.shared, batch, jnp.bool_(True))
 
+            # Shapes alone, because members that a mesh spreads explicitly cannot be indexed.
+            shapes = jax.tree.map(_shape_of, (state, batches))
             try:
-                jax.eval_shape(update_first, state, batches)
+                jax.eval_shape(update_first, *shapes)
                 self._coupled[state.graph] = False
             except NameError as error:
                 if "unbound axis name" not in str(error):
@@ -142,6 +145,10 @@ def _check_members(state: EnsembleState, batches: Any) -> None:
                 f"Batches need the {state.members} members on axis 0, but one array has the "
                 f"shape {jnp.shape(leaf)}. To give all members one batch, set same_batch=True."
             )
+
+
+def _shape_of(leaf: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype, True))
 
 
 def _tied(state: EnsembleState) -> Any:

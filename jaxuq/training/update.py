@@ -120,7 +120,8 @@ def _check_not_broadcast(values: Any, batch: Any, row_losses: Callable[[Any], An
         return leaf[1:] if jnp.shape(leaf)[:1] == shape[:1] else leaf
 
     fewer, _ = jax.eval_shape(lambda: row_losses(jax.tree.map(shorten, batch)))
-    if fewer.shape[1:] != shape[1:]:
+    # A loss that takes its rows from elsewhere than the batch cannot show that they are outputs.
+    if fewer.shape != (shape[0] - 1, *shape[1:]):
         raise ValueError(
             f"loss must return one value a row, but has the shape {shape}: every row against every "
             "other. Arrays of the shapes (n, 1) and (n,) give that; drop the axis with [:, 0]."

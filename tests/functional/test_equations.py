@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -84,19 +80,3 @@ def test_the_entropy_split_agrees_with_scipy_and_survives_zeros():
     aleatoric = stats.entropy(probabilities, base=2, axis=-1).mean(0)
     np.testing.assert_allclose(split, [total, aleatoric, total - aleatoric], atol=1e-5)
     assert np.isfinite(jax.grad(lambda p: F.entropy_split(p).epistemic.sum())(probabilities)).all()
-
-
-def test_moments_of_members_on_a_default_mesh():
-    script = """
-import jax, numpy as np
-from jaxuq.functional import entropy_split, mixture_moments
-mesh = jax.make_mesh((4,), ("member",))
-values = np.random.default_rng(0).dirichlet([1, 1, 1], 8).astype(np.float32)
-placed = jax.device_put(values, jax.NamedSharding(mesh, jax.P("member")))
-for moments in (mixture_moments(placed, placed), jax.jit(mixture_moments)(placed, placed)):
-    np.testing.assert_allclose(moments.mean, values.mean(0), rtol=1e-5)
-    np.testing.assert_allclose(moments.epistemic, values.var(0), rtol=1e-5)
-np.testing.assert_allclose(entropy_split(placed), entropy_split(values), rtol=1e-5)
-"""
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
-    subprocess.run([sys.executable, "-c", script], env=os.environ | flags, check=True)

@@ -89,6 +89,13 @@ def test_a_linen_module_trains_its_statistics_and_its_dropout_is_never_left_on_i
         apply_ensemble(state, X, mutable=["batch_stats"])
 
 
+def test_what_builds_no_nnx_module_is_refused_with_the_remedy():
+    with pytest.raises(TypeError, match="ToNNX"):
+        init_ensemble(lambda rngs: LinenNetwork(), OPTIMIZER, KEY)
+    with pytest.raises(TypeError, match="must be a function"):
+        init_ensemble(nnx.Linear(3, 1, rngs=nnx.Rngs(0)), OPTIMIZER, KEY)
+
+
 def test_a_saved_ensemble_goes_on_as_the_original_and_another_structure_is_refused(tmp_path):
     data = pick(batches(), slice(None), 0)
     state, _ = STEP(fresh(), data)

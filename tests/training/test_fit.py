@@ -79,9 +79,9 @@ def test_a_dead_member_is_reported(caplog):
     data["y"][1, 2] = np.inf
     with caplog.at_level(logging.WARNING):
         fit(BatchSource(lambda *_: data, 5, 5), epochs=1)
-    assert "Member 2 stopped at step 3" in caplog.text
+    assert "Member 2 of 4 stopped at step 3" in caplog.text
     data["y"][:] = np.nan
-    with pytest.raises(InputError, match="Every member"):
+    with pytest.raises(InputError, match=r"Every member.*NaN"):
         fit(BatchSource(lambda *_: data, 5, 5), epochs=1)
 
 
@@ -153,3 +153,17 @@ def test_a_loss_that_reads_a_changed_variable_is_traced_again():
     weight = 1.0
     moved = fit_ensemble(fresh(optimizer=optimizer), weighted, optimizer, rows(), epochs=1)
     assert not np.allclose(still.params["last"]["bias"][...], moved.params["last"]["bias"][...])
+
+
+def test_validation_rows_that_give_no_loss_are_reported(caplog):
+    fit(rows(), epochs=1, validation=rows() | {"y": np.r_[np.nan, np.ones(69)]})
+    assert "4 member(s) never had a finite validation loss" in caplog.text
+
+
+def test_a_state_that_training_used_up_is_refused_by_name():
+    start = fresh()
+    fit(rows(), start, epochs=1)
+    with pytest.raises(RuntimeError, match="used up"):
+        fit(rows(), start)
+    with pytest.raises(RuntimeError, match="used up"):
+        apply_ensemble(start, rows()["x"])

@@ -161,6 +161,10 @@ def test_a_loss_of_every_row_against_every_row_is_refused_but_many_outputs_are_n
         make_train_step(broadcast, OPTIMIZER, same_batch=True)(
             init_ensemble(linear, OPTIMIZER, KEY), rows(3)
         )
+    with pytest.raises(ValueError, match="one value a row"):
+        make_train_step(lambda module, _, key: broadcast(module, rows(3), key), OPTIMIZER)(
+            init_ensemble(linear, OPTIMIZER, KEY), None
+        )
     square = init_ensemble(lambda rngs: nnx.Linear(3, 3, rngs=rngs), OPTIMIZER, KEY)
     step = make_train_step(lambda module, x, key: (module(x) - x) ** 2, OPTIMIZER, same_batch=True)
     assert np.isfinite(step(square, rows(3)["x"])[1]).all()
