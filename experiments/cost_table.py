@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from jaxuq.compare.markdown import star
 from jaxuq.compare.plots import plot_costs
 from jaxuq.compare.scores import HEADINGS, quality_names
 
@@ -19,7 +20,7 @@ COSTS = ["cpu_seconds", "megabytes"]
 def cell(row, name):
     if name in COSTS:
         return f"{float(f'{row[name]:.2g}'):g}"
-    return f"{row[name]:.3f}" + "*" * bool(row.get(f"{name}_p", 1) < 0.05)
+    return f"{row[name]:.3f}" + star(row, name)
 
 
 def main(arguments=None):
@@ -28,7 +29,9 @@ def main(arguments=None):
     parser.add_argument("--figure", type=Path, required=True)
     arguments = parser.parse_args(arguments)
     overall = pd.read_csv(arguments.results, index_col="method")
-    names = ["qwk"] * ("qwk" in overall) + quality_names(overall) + COSTS
+    names = quality_names(overall) + COSTS
+    if "qwk" in overall:
+        names.insert(0, "qwk")
     lines = [["Method", *(HEADINGS[name] for name in names)], ["---"] * (1 + len(names))]
     for label, row in overall.iterrows():
         lines.append([f"`{label}`", *(cell(row, name) for name in names)])

@@ -104,9 +104,8 @@ def torch_vmap(epochs):
     forward_all = torch.func.vmap(forward, (0, None))
     for x, y in batches(torch.tensor(X), torch.tensor(Y), epochs):
         total = (forward_all(weights, x) - y).square().mean(1).sum()
-        for direction, gradient in zip(
-            directions, torch.autograd.grad(total, weights), strict=True
-        ):
+        gradients = torch.autograd.grad(total, weights)
+        for direction, gradient in zip(directions, gradients, strict=True):
             direction.grad = gradient.contiguous()
         optimizer.step()
         with torch.no_grad():
@@ -124,7 +123,7 @@ def timed(run, epochs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--epochs", type=int, default=30, help="of 100 steps each")
+    parser.add_argument("--epochs", type=int, default=15, help="of 100 steps each")
     parser.add_argument("--skip-loop", action="store_true", help="leave out the slow PyTorch loop")
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()

@@ -5,10 +5,11 @@ from pathlib import Path
 from jaxuq.compare.config import read_comparison
 from jaxuq.compare.fitting import check_methods
 from jaxuq.compare.folds import read_folded_data
+from jaxuq.compare.markdown import markdown
 from jaxuq.compare.plots import draw_plots
 from jaxuq.compare.running import run_folds
 from jaxuq.compare.scores import score_folds
-from jaxuq.compare.summary import markdown, summarise
+from jaxuq.compare.summary import summarise
 from jaxuq.data.files import atomic_file, check_writable
 from jaxuq.data.tables import Table
 from jaxuq.data.writing import write_table
@@ -32,13 +33,13 @@ def run_comparison(
     results = run_folds(comparison, datasets, out, again=overwrite)
     labels = [entry.label for entry in comparison.methods]
     items = list(dict.fromkeys(result.item for result in results))
-    results.sort(key=lambda r: (labels.index(r.label), items.index(r.item), r.fold))
+    results.sort(key=lambda one: (labels.index(one.label), items.index(one.item), one.fold))
 
     folds = score_folds(results, comparison.baseline)
     by_item, overall = summarise(folds, comparison.baseline)
-    for name, frame in (("folds", folds), ("items", by_item), ("results", overall)):
+    for stem, frame in (("folds", folds), ("items", by_item), ("results", overall)):
         columns = {name: values.to_numpy() for name, values in frame.reset_index().items()}
-        write_table(out / f"{name}.csv", Table.from_columns(columns), overwrite=True)
+        write_table(out / f"{stem}.csv", Table.from_columns(columns), overwrite=True)
     report = markdown(comparison, by_item, overall)
     with atomic_file(out / "results.md", overwrite=True) as draft:
         draft.write_text(report + "\n", "utf-8")

@@ -55,16 +55,16 @@ def _read_file(
     needed = [*columns.targets, *columns.features, *filter(None, optional)]
     table = read_table(file.path, encoding=encoding, sheet=sheet, columns=needed)
     questions = table.labels(columns.per) if columns.per else np.full(len(table), "")
-    truth = np.stack(
-        [table.numbers(n, allow_missing=bool(columns.text)) for n in columns.targets], 1
-    )
+    scores = [table.numbers(name, allow_missing=bool(columns.text)) for name in columns.targets]
+    truth = np.column_stack(scores)
     if np.isnan(truth).all():
         raise InputError(f"{file.path} has no rows with a score.")
     if columns.text:
         inputs = np.array(table.texts(columns.text), object)
         book = resolve_scales(truth, questions, columns.targets, parse_scales(comparison.scale))
     else:
-        inputs, book = np.stack([table.numbers(name) for name in columns.features], 1), None
+        inputs = np.column_stack([table.numbers(name) for name in columns.features])
+        book = None
     references = np.array(table.texts(columns.reference), object) if columns.reference else None
     if unscored := np.isnan(truth).all(axis=1).sum():
         logger.info("Left out %d rows with no score.", unscored)
@@ -75,8 +75,11 @@ def _read_file(
             raise InputError(f"{file.path} has no question {question!r} in {columns.per!r}.")
         marked = ~np.isnan(truth) & (questions == question)[:, None]
         items = np.flatnonzero(marked.any(axis=0)).tolist()
+        if not items:
+            continue
         separate = comparison.separate_targets or book is None
-        for group in filter(None, [[item] for item in items] if separate else [items]):
+        groups = [[item] for item in items] if separate else [items]
+        for group in groups:
             folds = _folds(np.flatnonzero(marked[:, group].any(axis=1)), given, comparison)
             if not all(len(fold.train) > 1 and len(fold.test) for fold in folds):
                 whose = f"Question {question!r}" if columns.per else file.path
@@ -126,7 +129,8 @@ def _read_splits(path: Path, rows: int) -> list[Fold]:
         folds = [Fold(np.array(split["train"]), np.array(split["test"])) for split in splits]
     except (ValueError, KeyError, TypeError):
         folds = []
-    if not folds or any(p.ndim != 1 or p.dtype.kind != "i" for fold in folds for p in fold):
+    parts = [part for fold in folds for part in fold]
+    if not parts or any(part.ndim != 1 or part.dtype.kind != "i" for part in parts):
         raise InputError(f'{path} should be a JSON list of {{"train": [rows], "test": [rows]}}.')
     for number, fold in enumerate(folds):
         used = np.concatenate(fold)

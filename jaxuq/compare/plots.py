@@ -78,13 +78,15 @@ def plot_costs(overall: pd.DataFrame, costs: Sequence[str]) -> Figure:
 def _ticks(values: pd.Series) -> LogLocator:
     """Powers of ten alone would leave a narrow range without a number."""
     span = values.max() / values[values > 0].min()
-    return LogLocator(subs=(1,) if span > 50 else (1, 2, 5) if span > 3 else range(1, 10))
+    if span > 50:
+        return LogLocator()
+    return LogLocator(subs=(1, 2, 5) if span > 3 else range(1, 10))
 
 
 def _curves(results: Sequence[FoldResult]) -> Figure:
     of_text = results[0].scale is not None
     figure = Figure((10.5 if of_text else 6.5, 4.2), layout="constrained")
-    panels = figure.subplots(1, 1 + of_text, squeeze=False)[0]
+    panels = figure.subplots(1, 2 if of_text else 1, squeeze=False)[0]
     labels = list(dict.fromkeys(result.label for result in results))
     for label in labels:
         own = [result for result in results if result.label == label]

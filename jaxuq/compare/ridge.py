@@ -48,11 +48,12 @@ class NgramRidge:
             raise InputError("Each item needs at least 3 scored training rows in every fold.")
         features, scores = features[marked], scores[marked]
         inner = KFold(3, shuffle=True, random_state=self.seed)
-        variance, penalty = min(
-            (np.mean((cross_val_predict(Ridge(p), features, scores, cv=inner) - scores) ** 2), p)
-            for p in _PENALTIES
-        )
-        return Ridge(penalty).fit(features, scores), max(float(variance), 1e-12)
+        errors = {}
+        for penalty in _PENALTIES:
+            predicted = cross_val_predict(Ridge(penalty), features, scores, cv=inner)
+            errors[penalty] = float(np.mean((predicted - scores) ** 2))
+        best = min(errors, key=errors.__getitem__)
+        return Ridge(best).fit(features, scores), max(errors[best], 1e-12)
 
     def _predict(self, texts: np.ndarray) -> Prediction:
         features, parts = self._ngrams.transform(_padded(texts)), []

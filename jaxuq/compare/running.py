@@ -50,7 +50,7 @@ def _jobs(comparison: Comparison, data: FoldedData) -> Iterator[Job]:
             if entry.run_folds is not None and number >= entry.run_folds:
                 continue
             fold = Fold(train, test)
-            if len(train) > (entry.max_train_rows or len(train)):
+            if entry.max_train_rows is not None and len(train) > entry.max_train_rows:
                 shuffled = np.random.default_rng([comparison.seed, number]).permutation(train)
                 fold = Fold(np.sort(shuffled[: entry.max_train_rows]), test)
             recipe = [jaxuq.__version__, entry.method, entry.settings, comparison.coverage]
@@ -63,9 +63,10 @@ def _digest(description: list, data: FoldedData, rows: np.ndarray) -> str:
     digest = hashlib.sha256(json.dumps(description, sort_keys=True, default=str).encode())
     parts = [part[rows] for part in (data.inputs, data.references, data.truth) if part is not None]
     for part in (rows, *parts):
-        digest.update(
-            json.dumps(part.tolist()).encode() if part.dtype == object else part.tobytes()
-        )
+        if part.dtype == object:
+            digest.update(json.dumps(part.tolist()).encode())
+        else:
+            digest.update(part.tobytes())
     return digest.hexdigest()[:16]
 
 

@@ -64,7 +64,7 @@ def load_results(folder: str | Path) -> list[FoldResult]:
 
 def keep(folder: Path, result: FoldResult) -> None:
     about = {f.name: getattr(result, f.name) for f in fields(result) if f.name not in _ARRAYS}
-    about["scale"] = result.scale and str(result.scale)
+    about["scale"] = None if result.scale is None else str(result.scale)
     arrays: dict = {"truth": result.truth, "rows": result.rows, "about": json.dumps(about)}
     if result.unusual is not None:
         arrays["unusual"] = result.unusual
@@ -98,7 +98,8 @@ def _load(path: Path) -> FoldResult | None:
         with path.open("rb") as file:
             arrays = dict(np.load(file))
         about = json.loads(str(arrays.pop("about")))
-        about["scale"] = about["scale"] and Scale.parse(about["scale"])
+        if about["scale"] is not None:
+            about["scale"] = Scale.parse(about["scale"])
         about |= {name: arrays.pop(name) for name in _ARRAYS if name in arrays}
         return FoldResult(**about, prediction=Prediction(**arrays))
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):

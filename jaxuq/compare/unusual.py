@@ -16,9 +16,8 @@ def rows_out_of_range(data: FoldedData, fold: Fold) -> np.ndarray:
     spread = np.where(np.ptp(train, axis=0) > 0, train.std(axis=0), 1.0)
     distance = generator.uniform(1, 3, len(moved)) * spread[feature]
     above, below = train.max(axis=0)[feature] + distance, train.min(axis=0)[feature] - distance
-    moved[np.arange(len(moved)), feature] = np.where(
-        generator.random(len(moved)) < 0.5, above, below
-    )
+    goes_above = generator.random(len(moved)) < 0.5
+    moved[np.arange(len(moved)), feature] = np.where(goes_above, above, below)
     return moved
 
 

@@ -50,7 +50,7 @@ class ClassPrediction:
 
 
 class Classifier(ClassifierMixin, TabularEstimator):
-    """`ensemble`, `mc-dropout` or `bnn`; for two classes, also `version-space` or `reliable`.
+    """Any network method, such as `ensemble`; for two classes, `version-space` or `reliable` too.
 
     It takes the parameters of `Regressor`. The last two methods hold out no calibration rows.
 
@@ -112,7 +112,8 @@ class Classifier(ClassifierMixin, TabularEstimator):
         return {"classes": self.classes_.tolist()}, arrays
 
     def _restore(self, stored: StoredModel) -> None:
-        self.classes_, self.calibration_ = np.array(stored.description["classes"]), None
+        self.classes_ = np.array(stored.description["classes"])
+        self.calibration_ = None
         self.calibration_scores_ = stored.arrays("calibration")["scores"]
 
 

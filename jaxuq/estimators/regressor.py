@@ -26,8 +26,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
     """Any method for numeric tables, with scikit-learn's conventions.
 
     Args:
-        method: ensemble, mc-dropout, bnn, gp, sparse-gp, deep-gp, fisher or deming.
-        members: The size of an `ensemble`.
+        method: ensemble, batch-ensemble, repulsive, swag, laplace, sngp, mc-dropout, bnn, gp,
+            sparse-gp, deep-gp, fisher, deming, or a name given to `register_method`.
+        members: The size of an `ensemble`, a `batch-ensemble` or a `repulsive` one.
         epochs: Passes over the rows, for the methods that learn by gradient steps. None
             chooses from the table's size.
         calibration: The share of rows held out for conformal ranges. None is 0.2, or 0 for
@@ -141,8 +142,10 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
         return description, {"calibration": self.calibration_.arrays()}
 
     def _restore(self, stored: StoredModel) -> None:
-        self._flat, held = stored.description["flat"], stored.description["calibration"]
-        self.calibration_ = held and CalibrationSet.restore(held, stored.arrays("calibration"))
+        self._flat = stored.description["flat"]
+        self.calibration_ = None
+        if held := stored.description["calibration"]:
+            self.calibration_ = CalibrationSet.restore(held, stored.arrays("calibration"))
 
 
 def fit_many(regressor: Regressor, data: Sequence[tuple[Any, Any]]) -> list[Regressor]:
@@ -166,7 +169,8 @@ def fit_in_place(
     tables, held_out = [], []
     for model, (X, y) in zip(models, data, strict=True):
         x, y = model._checked(X, y, reset=True, multi_output=True, y_numeric=True)
-        model._flat, y = y.ndim == 1, np.asarray(y, float).reshape(len(x), -1)
+        model._flat = y.ndim == 1
+        y = np.asarray(y, float).reshape(len(x), -1)
         rows, _, held = model._split(len(x), model.calibration)
         tables += [TrainingRows(x[rows], target[rows]) for target in y.T]
         held_out.append((x[held], y[held]))

@@ -60,12 +60,13 @@ class TabularEstimator(BaseEstimator):
         if any(map(callable, settings.values())):
             raise InputError("A Python function cannot be saved. Give it as a formula instead.")
         given = {
-            n: v.item() if isinstance(v, np.generic) else v for n, v in self.get_params().items()
+            name: value.item() if isinstance(value, np.generic) else value
+            for name, value in self.get_params().items()
         }
         description, arrays = self._own_parts()
         description |= {
             "parameters": given | {"settings": settings},
-            "columns": self.columns_ and asdict(self.columns_),
+            "columns": None if self.columns_ is None else asdict(self.columns_),
             "features": self.n_features_in_,
             "feature_names": list(getattr(self, "feature_names_in_", [])),
             "training_rows": self.training_rows_,
@@ -83,7 +84,7 @@ class TabularEstimator(BaseEstimator):
         method = model._method()
         states = [stored.arrays(f"target-{index}") for index in range(described["targets"])]
         model._fitted = [Fitted(method, state) for state in states]
-        model.columns_ = described["columns"] and Columns(**described["columns"])
+        model.columns_ = Columns(**described["columns"]) if described["columns"] else None
         model.n_features_in_ = described["features"]
         model.training_rows_ = described["training_rows"]
         if described["feature_names"]:
@@ -134,7 +135,8 @@ class TabularEstimator(BaseEstimator):
             self, X, y, reset=reset, dtype=np.float64, ensure_all_finite=False, **options
         )
         x = checked[0] if isinstance(checked, tuple) else checked
-        for row, column in np.argwhere(~np.isfinite(x))[:1]:
+        if not np.isfinite(x).all():
+            row, column = np.argwhere(~np.isfinite(x))[0]
             name = self._feature_names()[column]
             raise InputError(f"Row {row} (counting from 0) of the feature {name} is NaN or inf.")
         return checked

@@ -55,11 +55,9 @@ def kappa(human: ArrayLike, machine: ArrayLike, scale: Scale) -> float:
     if not (total := counts.sum()):
         return NO_ROWS
     by_chance = counts.sum(axis=0) @ counts.sum(axis=1) / total
-    return (
-        _ALL_ALIKE
-        if by_chance == total
-        else float(counts.trace() - by_chance) / (total - by_chance)
-    )
+    if by_chance == total:
+        return _ALL_ALIKE
+    return float(counts.trace() - by_chance) / (total - by_chance)
 
 
 def agreement_rate(human: ArrayLike, machine: ArrayLike, scale: Scale, *, within: int = 0) -> float:

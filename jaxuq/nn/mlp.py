@@ -59,9 +59,9 @@ class VariationalDense(nnx.Module):
     def penalty(self, prior_variance: float) -> Array:
         # A fixed variance for each weight would let the prior's outputs grow with the width.
         prior = prior_variance / (len(self.mean[...]) - 1)
-        return gaussian_kl(
-            self.mean[...] / prior**0.5, self.log_variance[...] - np.log(prior)
-        ).sum()
+        mean = self.mean[...] / prior**0.5
+        log_variance = self.log_variance[...] - np.log(prior)
+        return gaussian_kl(mean, log_variance).sum()
 
 
 class MLP(nnx.Module):

@@ -60,7 +60,8 @@ class Fisher(Parametric):
         if self.initial:
             state = {"values": self._search(x, y, np.array(list(self.initial.values())))}
         else:
-            state = dict(zip(("centre", "spread"), centre_and_spread(x), strict=True))
+            centre, spread = centre_and_spread(x)
+            state = {"centre": centre, "spread": spread}
             state["values"] = np.linalg.lstsq(powers(state, x, self.degree), y - y.mean())[0]
             state["values"][0] += y.mean()
         mean, gradient = self.curve(state, x)
@@ -90,7 +91,8 @@ class Fisher(Parametric):
             if callable(self.function):
                 return np.asarray(self.function(x, **coefficients)).reshape(len(x))
             features = {f"x{number}": column for number, column in enumerate(x.T, 1)}
-            features |= {"x": x[:, 0]} if x.shape[1] == 1 else {}
+            if x.shape[1] == 1:
+                features["x"] = x[:, 0]
             return evaluate_formula(str(self.function), features | coefficients) + np.zeros(len(x))
 
     def _search(self, x: np.ndarray, y: np.ndarray, start: np.ndarray) -> np.ndarray:

@@ -54,7 +54,8 @@ def train_tables(
         training = _Training(method, options, len(tables[indices[0]].x))
         # What couples members would also let one table's rows reach another's model.
         coupled = training.couples_members(tables[indices[0]])
-        for group in [[index] for index in indices] if coupled else [indices]:
+        groups = [[index] for index in indices] if coupled else [indices]
+        for group in groups:
             results = training.run([tables[index] for index in group], group[0], coupled)
             trained.update(zip(group, results, strict=True))
     return [trained[index] for index in range(len(tables))]
@@ -102,9 +103,8 @@ class _Training:
             keep_programs=True,
         )
         state = to_host(state)
-        for own, table in zip(
-            np.arange(state.members).reshape(-1, self.members), tables, strict=True
-        ):
+        members_by_table = np.arange(state.members).reshape(len(tables), self.members)
+        for own, table in zip(members_by_table, tables, strict=True):
             # A member that diverged would spoil the mixture.
             living = own[state.alive[own]] if state.alive[own].any() else own
             yield Trained(state.take(living), table.take(self.rows), table.take(self.held))

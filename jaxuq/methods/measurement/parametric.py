@@ -74,9 +74,8 @@ class Parametric(Method):
         values = state["centre"][0] + (readings - height) * spread / rise
         _, noise, epistemic = self.predict(state, values[:, None])
         gain = (spread / rise) ** 2
-        return Estimate(
-            values, gain * (noise if variances is None else variances), gain * epistemic
-        )
+        aleatoric = noise if variances is None else variances
+        return Estimate(values, gain * aleatoric, gain * epistemic)
 
 
 def powers(state: State, x: np.ndarray, degree: int) -> np.ndarray:

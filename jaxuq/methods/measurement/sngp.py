@@ -63,6 +63,5 @@ class SNGP(Laplace):
         layers: list[Dense] = [SpectralDense(each, self.norm_bound) for each in drawn]
         layers.append(Dense(np.zeros((features + 1, classes or 2), np.float32)))
         length = self.length_scale * inputs**0.5
-        return FeatureMLP(
-            ResidualGP(layers, fourier_frequencies(generator, width, features, length))
-        )
+        frequencies = fourier_frequencies(generator, width, features, length)
+        return FeatureMLP(ResidualGP(layers, frequencies))
