@@ -1,4 +1,4 @@
-# Every regression method on five UCI sets. docs/measurement.md says where to get the data.
+# Every regression method on five UCI sets. docs/compare.md says where to get the data.
 target: y
 features: [x1, x2, x3, x4, x5, x6, x7, x8]
 tables:
