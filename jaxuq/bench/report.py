@@ -1,24 +1,35 @@
-"""The benchmark's results for a person."""
+"""The benchmark's results in a terminal."""
 
-from typing import Any
+from collections.abc import Mapping
+
+from jaxuq.bench.results import Record, in_todays_schema
+from jaxuq.bench.tables import Table, comparison_tables, describe, result_tables
+from jaxuq.data.terminal import printable
+
+_KEY = [
+    "spread: the range of the repeats. scaling: speed a device, against the fewest devices.",
+    "matmul, memory: the share of the devices' own rates that does needed work.",
+]
 
 
-def as_text(sweep: dict[str, Any]) -> str:
-    device, first = sweep["device"], sweep["results"][0]
-    rates = ", ".join(f"{name} {rate / 1e9:,.0f}" for name, rate in device["matmul_flops"].items())
-    lines = [
-        f"{device['count']} × {device['kind']} ({device['host']}), jax {sweep['versions']['jax']}",
-        f"Matrix products, GFLOP/s: {rates}",
-        f"Encoder {first['size']}, preset {first['preset']}, {first['batch_size']} answers a step",
-        "",
-        "members  length  precision  layout   tokens/s  compile s  peak GiB  of matmul rate",
-    ]
-    for case in sweep["results"]:
-        figures = case.get("skipped") or (
-            f"{case['tokens_per_second']:9,.0f}  {case['compile_seconds']:9.1f}  "
-            f"{case['peak_memory_bytes'] / 2**30:8.2f}  {case['matmul_share']:14.0%}"
-        )
-        lines.append(
-            "{members:7}  {length:6}  {precision:>9}  {layout:>6}  ".format(**case) + figures
-        )
-    return "\n".join(lines)
+def as_text(sweep: Record) -> str:
+    sweep = in_todays_schema(sweep)
+    return _joined([describe(sweep), *map(_table_lines, result_tables(sweep)), _KEY])
+
+
+def comparison_text(sweeps: Mapping[str, Record]) -> str:
+    devices = []
+    for name, sweep in sweeps.items():
+        devices += [name, *(f"  {line}" for line in describe(sweep))]
+    return _joined([devices, *map(_table_lines, comparison_tables(sweeps))])
+
+
+def _table_lines(table: Table) -> list[str]:
+    rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.rjust, row, widths)).rstrip() for row in rows]
+    return [table.title, *lines, *table.notes]
+
+
+def _joined(paragraphs: list[list[str]]) -> str:
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs)

@@ -1,85 +1,74 @@
-"""Every combination of the benchmark's options, as one JSON document."""
+"""The whole benchmark: the check, the device's own rates, the peers and every case."""
 
 import logging
-import os
-import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from itertools import product
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import jax
-
-from jaxuq import __version__
-from jaxuq.bench.measure import Case, matmul_rate, measure
-from jaxuq.bench.workload import SIZES
-from jaxuq.core.device import this_device
-from jaxuq.core.errors import InputError
-from jaxuq.core.settings import check_choice, check_number
-from jaxuq.estimators.presets import PRESETS
+from jaxuq.bench import machine
+from jaxuq.bench.cases import Case, list_cases
+from jaxuq.bench.check import check_device
+from jaxuq.bench.measure import measure_or_excuse
+from jaxuq.bench.meters import Timing
+from jaxuq.bench.peer import run_peers
+from jaxuq.bench.results import SCHEMA, WORKLOAD, Record, agreeing, measured, peers_of
+from jaxuq.bench.tables import check_sentence
 
 logger = logging.getLogger(__name__)
 
-SCHEMA = 1
-_PRECISIONS, _LAYOUTS = ("float32", "bfloat16"), ("vmap", "map")
-_SHORT_NAMES = {"bf16": "bfloat16", "f32": "float32", "fp32": "float32"}
+
+def run_sweep(*, profile: Path | None = None, **options: Any) -> Record:
+    """The JSON document for the `options` of `list_cases`. By default it times only training."""
+    options.setdefault("tasks", ["train"])
+    *_, sweep = run_cases(list_cases(**options), Timing(profile=profile))
+    return sweep
 
 
-def run_sweep(
-    *,
-    members: Sequence[int],
-    lengths: Sequence[int],
-    precisions: Sequence[str],
-    layouts: Sequence[str],
-    preset: str,
-    size: str | None,
-    batch_size: int,
-    lora_rank: int,
-    profile: Path | None,
-) -> dict[str, Any]:
-    """An empty option takes its default. A case that does not fit in memory is listed as such."""
-    on_cpu = this_device().is_host
-    precisions = [
-        check_choice("--precision", _SHORT_NAMES.get(p, p), _PRECISIONS)
-        for p in precisions or _PRECISIONS
-    ]
-    combinations = product(
-        [check_choice("--size", size or ("minilm" if on_cpu else "base"), SIZES)],
-        [check_choice("--preset", preset, PRESETS)],
-        [
-            check_number("--members", n, 1, 1024)
-            for n in members or ((1, 5) if on_cpu else (1, 5, 16, 32))
-        ],
-        [check_number("--length", n, 16, 512) for n in lengths or (128,)],
-        precisions,
-        [check_choice("--layout", layout, _LAYOUTS) for layout in layouts or _LAYOUTS],
-    )
-    cases = [Case(*combination, batch_size, lora_rank) for combination in combinations]
-    if len(set(layouts or _LAYOUTS)) > 1:  # one member runs the same way under both
-        cases = [case for case in cases if case.members > 1 or case.layout == "map"]
-    rates = {precision: matmul_rate(precision) for precision in precisions}
+def run_cases(
+    cases: Sequence[Case], timing: Timing, *, peer: bool = False, check: bool = True
+) -> Iterator[Record]:
+    """The JSON document after each case, so that a run that is stopped loses only one."""
+    precisions = list(dict.fromkeys(case.precision for case in cases))
+    verdict = None
+    if check:
+        logger.info("Checking the device against the CPU.")
+        verdict = check_device(precisions, max(case.devices for case in cases))
+        logger.info("%s", check_sentence(verdict))
+    # The peers go first, because JAX never gives back the memory that it takes on a GPU.
+    peers: Record = {"versions": {}, "results": []}
+    if peer:
+        logger.info("Timing PyTorch.")
+        peers = run_peers(cases, timing)
+    header = {
+        "schema": SCHEMA,
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": machine.versions() | peers["versions"],
+        "device": machine.describe_device(precisions),
+        "check": verdict,
+        "repeats": timing.repeats,
+        "peers": peers["results"],
+    }
     results = []
     for number, case in enumerate(cases, 1):
-        logger.info(
-            "Case %d of %d: %d member(s), %d tokens a row, %s, %s.",
-            number,
-            len(cases),
-            case.members,
-            case.length,
-            case.precision,
-            case.layout,
-        )
-        try:
-            results.append(asdict(case) | measure(case, profile))
-        except InputError as refusal:
-            results.append(asdict(case) | {"skipped": str(refusal)})
-    device = {
-        "platform": this_device().platform,
-        "kind": jax.devices()[0].device_kind,
-        "count": jax.device_count(),
-        "host": f"{platform.machine()}, {os.cpu_count()} cores",
-        "matmul_flops": rates,
+        logger.info("Case %d of %d: %s.", number, len(cases), case)
+        results.append(asdict(case) | measure_or_excuse(case, timing))
+        if "skipped" in results[-1]:
+            logger.warning("Skipped: %s", results[-1]["skipped"])
+        else:
+            results[-1] |= relative_speeds(results[-1], results, peers["results"])
+        yield header | {"complete": number == len(cases), "results": list(results)}
+
+
+def relative_speeds(result: Record, results: list[Record], peers: list[Record]) -> Record:
+    """Against the same case on the fewest devices, and on one device against each peer."""
+    speed, devices = result["tokens_per_second"], result["devices"]
+    alike = agreeing(measured(results), result, (*WORKLOAD, "members", "precision", "layout"))
+    fewest = min(alike, key=lambda other: other["devices"])
+    efficiency = (speed / devices) / (fewest["tokens_per_second"] / fewest["devices"])
+    rivals = peers_of(result, measured(peers)) if devices == 1 else []
+    return {
+        "scaling_efficiency": efficiency if fewest is not result or devices == 1 else None,
+        "times_peer": {peer["kind"]: speed / peer["tokens_per_second"] for peer in rivals},
     }
-    versions = {"jaxuq": __version__, "jax": jax.__version__}
-    return {"schema": SCHEMA, "versions": versions, "device": device, "results": results}

@@ -1,13 +1,22 @@
-"""Random encoders of real sizes, and answers whose lengths are like real ones."""
+"""Random encoders of real sizes, answers whose lengths are like real ones, and a head."""
+
+import json
+import tempfile
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from pathlib import Path
 
 import jax
 import numpy as np
+from flax import nnx
+from tokenizers.implementations import BertWordPieceTokenizer
 
 from jaxuq.core.settings import Settings
 from jaxuq.encoders.bert import BertConfig
 from jaxuq.encoders.encoder import Encoder, variables_by_path
 from jaxuq.encoders.tokenizer import Tokenizer
 from jaxuq.estimators.presets import trained_layers
+from jaxuq.functional.losses import gaussian_nll
 from jaxuq.text import Backbone
 from jaxuq.text.member import Design
 from jaxuq.text.windows import Tokenized
@@ -19,18 +28,32 @@ SIZES = {
 }
 # About what one question of ASAP-SAS uses.
 WORDS = 3000
+_SPECIAL_TOKENS = ("[UNK]", "[CLS]", "[SEP]")
+BATCHES_IN_A_DATA_SET = 96
 
 
+@lru_cache(maxsize=1)
 def random_backbone(size: str, preset: str, lora_rank: int = 0) -> Backbone:
-    """It has no vocabulary, so it reads only `random_answers`."""
     config, generator = SIZES[size], np.random.default_rng(0)
     encoder = Encoder.unfilled("bert", config)
     for path, weight in variables_by_path(encoder).items():
         drawn = 0.02 * generator.standard_normal(weight.shape, np.float32)
         weight.set_value(jax.device_put(drawn + path.endswith("scale")))
-    tokenizer = Tokenizer(None, {}, config.vocabulary, start=1, end=2, unknown=0, separator=[2])
-    design = Design(trained_layers(preset, config, Settings()), lora_rank, with_length=True)
-    return Backbone.of(size, None, "bert", encoder, tokenizer, design)
+    design = Design(trained_layers(preset, config, Settings()), lora_rank)
+    return Backbone.of(size, None, "bert", encoder, word_tokenizer(), design)
+
+
+@cache
+def word_tokenizer() -> Tokenizer:
+    """BERT's tokenizer, for a language in which the word `w17` is token 17."""
+    words = [*_SPECIAL_TOKENS, *(f"w{number}" for number in range(len(_SPECIAL_TOKENS), WORDS))]
+    roles = dict(zip(("unk_token", "cls_token", "sep_token"), _SPECIAL_TOKENS, strict=True))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        vocabulary = {word: number for number, word in enumerate(words)}
+        BertWordPieceTokenizer(vocabulary).save(str(folder / "tokenizer.json"))
+        (folder / "tokenizer_config.json").write_text(json.dumps(roles))
+        return Tokenizer.open(folder, "the benchmark")
 
 
 def random_answers(count: int, length: int) -> Tokenized:
@@ -41,19 +64,48 @@ def random_answers(count: int, length: int) -> Tokenized:
     return Tokenized(answers, None, start=1, end=2, separator=[2])
 
 
-def useful_flops(backbone: Backbone, lengths: np.ndarray) -> float:
-    """The matrix products that one member's training on windows of these lengths needs.
+def as_texts(answers: Iterable[Iterable[int]]) -> list[str]:
+    return [" ".join(f"w{token}" for token in answer) for answer in answers]
 
-    Padding, attention across answers and the work that pooling skips are not counted.
+
+def token_counts(texts: Iterable[str]) -> np.ndarray:
+    """With the two tokens that frame each."""
+    return np.array([len(text.split()) + 2 for text in texts])
+
+
+def sorted_batch_size(on_host: bool) -> int:
+    """For a tuned peer's prediction. Small batches would leave a GPU waiting for Python."""
+    return 16 if on_host else 128
+
+
+def random_file(count: int, length: int, *, on_host: bool) -> list[str]:
+    """About `count` texts that each fit a row, in runs of like length, shuffled.
+
+    The runs come from evenly over a large file that is sorted by length. So a peer that sorts
+    this short file into batches pads as little as it would in the large one.
     """
-    config = backbone.config
-    width, tokens = config.width, lengths.sum()
-    dense = 2 * (4 * width**2 + 2 * width * config.inner_width)
-    keys_and_values = 4 * width**2
-    whole_layers = len(backbone.upper.numbers) - 1
-    products = tokens * (whole_layers * dense + keys_and_values) + len(lengths) * (
-        dense - keys_and_values
-    )
-    attention = 4 * width * (whole_layers * np.square(lengths).sum() + tokens)
-    # The backward pass is twice the forward one, but frozen weights need no gradient.
-    return float((2 if backbone.design.lora_rank else 3) * products + 3 * attention)
+    run = sorted_batch_size(on_host)
+    runs = max(round(count / run), 1)
+    pool = random_answers(run * max(runs, BATCHES_IN_A_DATA_SET), length).answers
+    pool = sorted((answer[: length - 2] for answer in pool), key=len)
+    starts = [run * int((number + 0.5) * len(pool) / run / runs) for number in range(runs)]
+    rows = [start + offset for start in starts for offset in range(run)]
+    return as_texts(pool[row] for row in np.random.default_rng(0).permutation(rows))
+
+
+# Twenty tokens, with the two that frame it.
+(SHORT_ANSWER,) = as_texts([range(100, 118)])
+
+
+def random_scores(count: int) -> np.ndarray:
+    """Four levels, from 0 to 1."""
+    return np.random.default_rng(0).integers(0, 4, count).astype(np.float32) / 3
+
+
+def make_head(width: int, rngs: nnx.Rngs) -> nnx.Module:
+    """It gives a score's logit and its log variance, as the scorer's `ensemble` does."""
+    return nnx.Linear(width, 2, rngs=rngs)
+
+
+def loss(outputs: jax.Array, scores: jax.Array) -> jax.Array:
+    return gaussian_nll(jax.nn.sigmoid(outputs[:, 0]), outputs[:, 1], scores)

@@ -1,17 +1,31 @@
 """`jaxuq bench`."""
 
-import json
+import logging
+import os
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
+from jaxuq.cli.options import Overwrite
 from jaxuq.core.errors import InputError
+
+logger = logging.getLogger(__name__)
+_THIS_RUN = "this run"
 
 
 def bench(
+    task: Annotated[
+        list[str] | None,
+        Option(metavar="train,predict", help="What to time. Default: both; with --json, train."),
+    ] = None,
     members: Annotated[
         list[str] | None, Option(metavar="R,...", help="Default: 1,5 on a CPU, else 1,5,16,32.")
+    ] = None,
+    devices: Annotated[
+        list[str] | None,
+        Option(metavar="N,...", help="Numbers of devices. Default: all there are."),
     ] = None,
     length: Annotated[
         list[str] | None, Option(metavar="L,...", help="Row lengths. Default: 128.")
@@ -21,7 +35,7 @@ def bench(
     ] = None,
     layout: Annotated[
         list[str] | None,
-        Option(metavar="vmap,map", help="All members at once, or in turn. Default: both."),
+        Option(metavar="vmap,map", help="Train all members at once, or in turn. Default: both."),
     ] = None,
     preset: Annotated[str, Option(metavar="paper|fast", help="Which layers train.")] = "paper",
     size: Annotated[
@@ -29,25 +43,118 @@ def bench(
     ] = None,
     batch_size: Annotated[int, Option(min=1, max=4096, help="Answers a member and step.")] = 16,
     lora_rank: Annotated[int, Option(min=0, max=256, help="Train LoRA members of this rank.")] = 0,
+    answers: Annotated[
+        int | None,
+        Option(min=16, max=10**6, help="Answers in the file to predict. Default: by device."),
+    ] = None,
+    repeats: Annotated[int, Option(min=1, max=1000, help="Timings of each case.")] = 3,
+    peer: Annotated[bool, Option("--peer", help="Time PyTorch too, on one device.")] = False,
+    check: Annotated[bool, Option(help="First compare a few steps with the CPU's.")] = True,
+    out: Annotated[Path | None, Option(metavar="FILE.json", help="Save the results.")] = None,
+    against: Annotated[
+        list[Path] | None, Option(metavar="OTHER.json", help="Results to compare with. May repeat.")
+    ] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Write a page with plots.")] = None,
+    no_run: Annotated[
+        bool, Option("--no-run", help="Time nothing: only show the --against files.")
+    ] = False,
     profile: Annotated[Path | None, Option(metavar="DIR", help="Write a profiler trace.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
-    """Measure training speed on this device. Needs no network and no data."""
-    from jaxuq.bench.report import as_text
-    from jaxuq.bench.sweep import run_sweep
+    """Check this device, and time training and prediction on it. Needs no network and no data."""
+    from jaxuq.bench import results
+    from jaxuq.bench.page import write_page
+    from jaxuq.bench.report import as_text, comparison_text
 
-    results = run_sweep(
-        members=_whole_numbers("members", members),
-        lengths=_whole_numbers("length", length),
-        precisions=_words(precision),
-        layouts=_words(layout),
-        preset=preset,
-        size=size,
-        batch_size=batch_size,
-        lora_rank=lora_rank,
-        profile=profile,
-    )
-    print(json.dumps(results, indent=2) if as_json else as_text(results))
+    if no_run and not against:
+        raise InputError("--no-run needs result files to show. Give each with --against.")
+    if no_run and (out or as_json or peer):
+        raise InputError("--no-run times nothing, so it takes no --out, --json or --peer.")
+    names = results.short_names(against or [])
+    sweeps = {name: results.read_results(path) for path, name in names.items()}
+    _check_outputs(out, html, against or [], overwrite)
+
+    sweep = None
+    if not no_run:
+        options = {
+            # Programs that read the JSON and name no task take every result for training.
+            "tasks": _words(task) or (["train"] if as_json else []),
+            "members": _whole_numbers("members", members),
+            "devices": _whole_numbers("devices", devices),
+            "lengths": _whole_numbers("length", length),
+            "precisions": _words(precision),
+            "layouts": _words(layout),
+            "preset": preset,
+            "size": size,
+            "batch_size": batch_size,
+            "lora_rank": lora_rank,
+            "answers": answers,
+        }
+        sweep = _run(options, repeats, profile, out, peer=peer, check=check)
+        print(results.as_json(sweep) if as_json else as_text(sweep))
+        sweeps = {out.name if out and out.name not in sweeps else _THIS_RUN: sweep} | sweeps
+    if len(sweeps) > 1:
+        text = comparison_text(sweeps)
+        print(text if no_run else f"\n{text}", file=sys.stderr if as_json else sys.stdout)
+    elif no_run:
+        print(as_text(*sweeps.values()))
+    if html:
+        write_page(html, sweeps, overwrite=overwrite)
+    for path in filter(None, (out, html)):
+        logger.info("Wrote %s.", path)
+    if sweep and _went_wrong(sweep):
+        raise Exit(1)
+
+
+def _went_wrong(sweep: dict[str, Any]) -> bool:
+    """Running out of memory is a finding, and not a fault."""
+    failed_check = sweep["check"] is not None and not sweep["check"]["passed"]
+    return failed_check or any(result.get("failed") for result in sweep["results"])
+
+
+def _run(
+    options: dict[str, Any],
+    repeats: int,
+    profile: Path | None,
+    out: Path | None,
+    *,
+    peer: bool,
+    check: bool,
+) -> dict[str, Any]:
+    if peer:  # or JAX would take three quarters of a GPU's memory before PyTorch starts
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    from jaxuq.bench.cases import list_cases
+    from jaxuq.bench.meters import Timing
+    from jaxuq.bench.peer import require_pytorch
+    from jaxuq.bench.results import write_results
+    from jaxuq.bench.sweep import run_cases
+    from jaxuq.core.device import unused_gpu_advice
+
+    cases = list_cases(**options, peer=peer)
+    if peer:
+        require_pytorch()
+    if advice := unused_gpu_advice():
+        logger.warning("%s", advice)
+    timing = Timing(repeats, profile=profile, first_score=peer)
+    for sweep in run_cases(cases, timing, peer=peer, check=check):
+        if out:
+            write_results(out, sweep)
+    return sweep
+
+
+def _check_outputs(
+    out: Path | None, html: Path | None, against: list[Path], overwrite: bool
+) -> None:
+    from jaxuq.data.files import check_writable
+
+    taken = {path.resolve(): "--against" for path in against}
+    for flag, path in (("--out", out), ("--html", html)):
+        if path is not None:
+            if path.resolve() in taken:
+                raise InputError(f"{flag} and {taken[path.resolve()]} both name {path}.")
+            check_writable(path, overwrite=overwrite)
+            taken[path.resolve()] = flag
 
 
 def _words(options: list[str] | None) -> list[str]:
@@ -59,4 +166,4 @@ def _whole_numbers(name: str, options: list[str] | None) -> list[int]:
     try:
         return list(map(int, _words(options)))
     except ValueError:
-        raise InputError(f"--{name} takes whole numbers, such as 1,5.") from None
+        raise InputError(f"--{name} takes whole numbers, such as 1,2.") from None

@@ -1,41 +1,195 @@
-import json
+"""Whole runs, at the smallest size. They check what is reported, and never how fast it is."""
 
-import numpy as np
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import jax
 import pytest
 
-from jaxuq.bench import measure
+from jaxuq.bench import check, measure, sweep
+from jaxuq.bench.meters import Timing
 from jaxuq.bench.report import as_text
-from jaxuq.bench.workload import SIZES, useful_flops
-from jaxuq.encoders.encoder import Encoder
-from jaxuq.text import Backbone
-from jaxuq.text.member import Design
+from jaxuq.bench.results import read_results
+from jaxuq.core import device
+
+RELEASED = json.loads((Path(__file__).parent / "schema-1.json").read_text())
+SMALL = ["--size", "tiny", "--members", "2", "--length", "32", "--precision", "f32"]
+HAS_PYTORCH = importlib.util.find_spec("torch") is not None
 
 
-def test_the_json_has_a_schema_and_every_figure_of_every_case(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(measure, "_SECONDS", 0.05)
-    options = ("--size", "tiny", "--members", 2, "--length", 32, "--precision", "bf16")
-    done = cli("bench", *options, "--preset", "fast", "--profile", tmp_path, "--json")
-    assert done.status == 0, done.err
-    sweep = json.loads(done.out)
-    assert sweep["schema"] == 1
-    assert [case["layout"] for case in sweep["results"]] == ["vmap", "map"]
-    for case in sweep["results"]:
-        figures = ("tokens_per_second", "compile_seconds", "peak_memory_bytes", "matmul_share")
-        assert all(case[name] > 0 for name in figures)
-        assert 0.9 < case["row_fill"] <= 1
-    assert list(tmp_path.rglob("*.xplane.pb"))
-    assert len(as_text(sweep).splitlines()) == 7
-
-
-def test_the_work_counted_is_six_operations_a_weight_and_token():
-    base = Backbone.of(
-        "base", None, "bert", Encoder.unfilled("bert", SIZES["base"]), None, Design()
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Both tasks on one and two simulated devices, with the check, a trace and the peer."""
+    folder = tmp_path_factory.mktemp("bench")
+    options = [*SMALL, "--layout", "map", "--devices", "1,2", "--repeats", "2", "--answers", "32"]
+    options += ["--out", folder / "new.json", "--html", folder / "page.html"]
+    options += ["--profile", folder / "trace", *["--peer"] * HAS_PYTORCH]
+    program = (
+        "import functools, jaxuq.bench.meters as meters, jaxuq.cli.main as cli;"
+        "meters.Timing = functools.partial(meters.Timing, seconds=0.05); cli.main()"
     )
-    weights_used = (11 * 12 + 2) * 768**2
-    assert useful_flops(base, np.full(100, 50)) == pytest.approx(6 * weights_used * 5000, rel=0.02)
+    # PyTorch's threads spin while they wait, which takes minutes beside other tests.
+    variables = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(
+        [sys.executable, "-c", program, "bench", *map(str, options)],
+        env=os.environ | variables,
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return folder, read_results(folder / "new.json"), done.stdout
 
 
-@pytest.mark.parametrize("option", [("--members", "x"), ("--length", 9999), ("--layout", "pmap")])
+def test_every_case_has_every_figure(run):
+    results = run[1]["results"]
+    cases = [(each["task"], each["devices"], each["devices_used"]) for each in results]
+    assert cases == [("train", 1, 1), ("train", 2, 2), ("predict", 1, 1), ("predict", 2, 2)]
+    for result in results:
+        figures = ("steps_per_second", "matmul_share", "bandwidth_share", "peak_memory_bytes")
+        assert all(result[name] > 0 for name in figures)
+        assert 0 < result["compile_only_seconds"] < result["compile_seconds"]
+        slow, fast = sorted(result["tokens_per_second_repeats"])
+        assert result["tokens_per_second"] == pytest.approx((slow + fast) / 2)
+        assert result["spread"] == pytest.approx((fast - slow) / result["tokens_per_second"])
+    for one, two in (results[:2], results[2:]):
+        gain = two["tokens_per_second"] / one["tokens_per_second"]
+        assert (one["scaling_efficiency"], two["scaling_efficiency"]) == pytest.approx(
+            (1, gain / 2)
+        )
+
+
+def test_the_fields_of_schema_1_remain_and_count_the_same_tokens(run):
+    new, old = run[1]["results"][0], RELEASED["results"][1]
+    assert set(old) <= set(new)
+    assert set(RELEASED["device"]) <= set(run[1]["device"])
+    assert new["tokens_per_member_step"] == pytest.approx(old["tokens_per_member_step"], rel=0.03)
+    assert new["tokens_per_second"] == pytest.approx(
+        new["members"] * new["steps_per_second"] * new["tokens_per_member_step"]
+    )
+
+
+def test_the_machine_is_recorded_and_checked(run):
+    folder, found, printed = run
+    assert found["versions"]["jax"] == jax.__version__
+    assert {"python", "jaxlib", "flax", "optax", "runtime"} <= set(found["versions"])
+    assert found["device"]["name"] in printed
+    assert found["device"]["memory_bytes"] > 0
+    assert found["check"]["passed"]
+    assert "Check passed" in (folder / "page.html").read_text("utf-8")
+    assert list((folder / "trace").rglob("*.xplane.pb"))
+
+
+@pytest.mark.skipif(not HAS_PYTORCH, reason="needs PyTorch")
+def test_the_peer_is_set_against_one_device_only(run):
+    _, found, printed = run
+    peers = {(peer["task"], peer["kind"]): peer for peer in found["peers"]}
+    for result in found["results"]:
+        kinds = ("usual", "best") if result["devices"] == 1 else ()
+        speeds = {kind: peers[result["task"], kind]["tokens_per_second"] for kind in kinds}
+        expected = {kind: result["tokens_per_second"] / speed for kind, speed in speeds.items()}
+        assert result["times_peer"] == pytest.approx(expected)
+    for waiting in (found["results"][2], peers["predict", "best"]):
+        assert 0 < waiting["one_answer_seconds"] < waiting["first_score_seconds"]
+    assert "torch" in found["versions"]
+    assert "Against PyTorch" in printed
+
+
+@pytest.fixture
+def fake_timers(monkeypatch):
+    """Cases that take no time. Their number of members says how they end."""
+
+    def timer(case, timing):
+        if case.members == 3:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory\nMore lines")
+        if case.members == 4:
+            raise jax.errors.JaxRuntimeError("INTERNAL: the compiler failed")
+        if case.members == 5:
+            raise KeyboardInterrupt
+        return {"tokens_per_second": 100.0}
+
+    monkeypatch.setattr(measure, "_TIMERS", {"train": timer, "predict": timer})
+    monkeypatch.setattr(sweep.machine, "matmul_rate", lambda precision: 1e9)
+    monkeypatch.setattr(sweep.machine, "memory_rate", lambda: 1e9)
+    monkeypatch.setattr(sweep.machine.psutil, "cpu_percent", lambda interval: 60)
+    return ["bench", "--no-check", "--layout", "map", "--precision", "f32"]
+
+
+def test_a_case_that_runs_out_of_memory_is_recorded_and_the_rest_go_on(cli, fake_timers):
+    done = cli(*fake_timers, "--members", "3,2", "--json")
+    full, fine = json.loads(done.out)["results"]
+    assert (done.status, full["out_of_memory"], fine["tokens_per_second"]) == (0, True, 100)
+    assert "out of memory" in cli(*fake_timers, "--members", "3,2").out
+
+
+def test_another_failure_is_recorded_too_but_sets_the_exit_status(cli, fake_timers):
+    done = cli(*fake_timers, "--members", "4,2", "--json")
+    failed, fine = json.loads(done.out)["results"]
+    assert (done.status, failed["out_of_memory"], fine["tokens_per_second"]) == (1, False, 100)
+
+
+def test_a_busy_machine_is_pointed_out(cli, fake_timers):
+    assert "Other programs were using 60%" in cli(*fake_timers, "--members", 2).out
+
+
+def test_a_stopped_run_keeps_its_finished_cases(cli, fake_timers, tmp_path):
+    assert cli(*fake_timers, "--members", "2,5", "--out", tmp_path / "r.json").status != 0
+    kept = read_results(tmp_path / "r.json")
+    assert (kept["complete"], len(kept["results"])) == (False, 1)
+    assert "stopped before its last case" in as_text(kept)
+
+
+def test_a_case_that_the_planner_refuses_counts_as_out_of_memory(monkeypatch):
+    small = replace(device.this_device(), memory=2**20)
+    monkeypatch.setattr(device, "_detect", lambda: small)
+    case = measure.Case("tiny", "paper", 2, 32, "float32", "map", 16, 0)
+    result = measure.measure_or_excuse(case, Timing())
+    assert result["out_of_memory"]
+    assert "GiB" in result["skipped"]
+
+
+@pytest.mark.parametrize(("error", "status"), [(1e-5, 0), (1e-3, 1), (float("nan"), 1)])
+def test_a_device_that_computes_something_else_fails(cli, fake_timers, monkeypatch, error, status):
+    monkeypatch.setattr(check, "call_in_child", lambda *_, **__: ("a CPU", [[0.5, 0.5]]))
+    monkeypatch.setattr(check, "trained_scores", lambda *_: check.np.array([[0.5, 0.5 + error]]))
+    done = cli(*fake_timers, "--check", "--members", 2)
+    assert (done.status, "CHECK FAILED" in done.out) == (status, bool(status))
+
+
+@pytest.mark.usefixtures("fake_timers")
+def test_the_released_functions_still_work(monkeypatch):
+    monkeypatch.setattr(
+        sweep, "check_device", lambda *_: {"passed": True, "steps": 4, "results": []}
+    )
+    found = sweep.run_sweep(
+        members=[1, 2],
+        lengths=[],
+        precisions=["bf16"],
+        layouts=[],
+        preset="fast",
+        size="tiny",
+        batch_size=16,
+        lora_rank=0,
+        profile=None,
+    )
+    assert [case["layout"] for case in found["results"]] == ["map", "vmap", "map"]
+    case = measure.Case("tiny", "paper", 2, 32, "float32", "vmap", 16, 0)
+    assert measure.measure(case, None) == {"tokens_per_second": 100}
+    assert "26,064" in as_text(RELEASED)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        *[("--members", "x"), ("--length", 9999), ("--layout", "pmap"), ("--task", "score")],
+        *[("--devices", 999), ("--devices", 0), ("--repeats", 0), ("--no-run",)],
+    ],
+)
 def test_a_bad_option_is_named(cli, option):
     done = cli("bench", *option)
     assert done.status == 2

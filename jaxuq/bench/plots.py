@@ -1,0 +1,65 @@
+"""Speed against members and against devices, with a line for each file and precision."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from jaxuq.bench.results import WORKLOAD, Record, agreeing, measured
+from jaxuq.bench.tables import fastest_by, plural
+from jaxuq.report.charts import Axis, Chart
+
+_COLOURS = 8
+
+
+class _Line(NamedTuple):
+    style: str
+    label: str
+    results: list[Record]
+
+
+def speed_charts(sweeps: Mapping[str, Record], workload: Record) -> list[Chart]:
+    """Each point is the faster layout. No chart where nothing was measured."""
+    by_members: list[_Line] = []
+    by_devices, peers = [], []
+    for name, sweep in sweeps.items():
+        own = agreeing(measured(sweep["results"]), workload, WORKLOAD)
+        prefix = f"{name}: " if len(sweeps) > 1 else ""
+        for precision in sorted({result["precision"] for result in own}):
+            alike = [result for result in own if result["precision"] == precision]
+            style, label = f"tone-{len(by_members) % _COLOURS}", prefix + precision
+            by_members.append(_line(style, label, alike, along="members", fixed="devices"))
+            by_devices.append(_line(style, label, alike, along="devices", fixed="members"))
+        if best := fastest_by(agreeing(sweep["peers"], workload, WORKLOAD), ("members",)):
+            peers.append(_Line("chance", f"{prefix}PyTorch at its best, 1 device", best))
+    if not by_members:
+        return []
+    return [_chart("members", by_members, peers), _chart("devices", by_devices, [])]
+
+
+def _line(style: str, label: str, results: list[Record], along: str, fixed: str) -> _Line:
+    """At the largest value of `fixed` among those that give the most points."""
+    lines = {
+        value: fastest_by([result for result in results if result[fixed] == value], (along,))
+        for value in {result[fixed] for result in results}
+    }
+    value = max(lines, key=lambda value: (len(lines[value]), value))
+    return _Line(style, f"{label}, {plural(value, fixed.removesuffix('s'))}", lines[value])
+
+
+def _chart(along: str, lines: list[_Line], peers: list[_Line]) -> Chart:
+    points = [result for line in lines + peers for result in line.results]
+    most = max(2, *(result[along] for result in points))
+    step = 2 ** max(math.ceil(math.log2(most / 8)), 0)
+    across = Axis(along.capitalize(), 0, step * math.ceil(most / step), step, is_share=False)
+    fastest = max(result["tokens_per_second"] for result in points)
+    up = Axis.over("Thousand tokens a second, over all members", [0, fastest / 1000])
+    chart = Chart(f"Speed against {along}", across, up)
+    for line in lines + peers:
+        x = [result[along] for result in line.results]
+        y = [result["tokens_per_second"] / 1000 for result in line.results]
+        if line in peers and line.results[0]["task"] == "train":  # the same for any members
+            chart.line(line.style, line.label, [1, most], y[:1] * 2)
+        else:
+            chart.line(line.style, line.label, x, y)
+            chart.scatter(line.style, "", x, y, radius=4)
+    return chart

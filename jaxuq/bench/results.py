@@ -1,0 +1,166 @@
+"""Result files, of this schema and the last. docs/benchmark.md describes their fields."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxuq.core.checks import check_choice, check_number, check_type
+from jaxuq.core.errors import InputError
+from jaxuq.data.files import atomic_file
+
+SCHEMA = 2
+TASKS = ("train", "predict")
+# Speeds can be compared where these fields agree, however the work was done.
+WORKLOAD = ("task", "size", "preset", "length", "batch_size", "lora_rank")
+Record = dict[str, Any]
+
+# The fields that a report reads. A number may be missing, unless it is whole.
+_WORK = {"size": str, "preset": str, "precision": str}
+_WORK_COUNTS = {"length": int, "batch_size": int, "lora_rank": int}
+_FIGURES = (
+    *("spread", "steps_per_second", "answers_per_second", "scaling_efficiency", "matmul_share"),
+    *("bandwidth_share", "compile_only_seconds", "peak_memory_bytes", "devices_used"),
+    *("one_answer_seconds", "first_score_seconds", "first_score_cold_seconds"),
+)
+_LARGEST = 1e30
+
+
+def measured(results: Iterable[Record]) -> list[Record]:
+    return [result for result in results if "skipped" not in result]
+
+
+def agreeing(results: Iterable[Record], example: Record, fields: Sequence[str]) -> list[Record]:
+    return [result for result in results if all(result[name] == example[name] for name in fields)]
+
+
+def peers_of(result: Record, peers: Iterable[Record]) -> list[Record]:
+    """Those that did the same work. A peer trains members in turn, so there one stands for all."""
+    fields = WORKLOAD if result["task"] == "train" else (*WORKLOAD, "members")
+    return agreeing(peers, result, fields)
+
+
+def describe_failure(error: Exception) -> Record:
+    """The fields of a case that ended in `error`."""
+    message = f"{error}".strip() or type(error).__name__
+    signs = ("resource_exhausted", "out of memory", "can't allocate memory")
+    full = isinstance(error, MemoryError) or any(sign in message.lower() for sign in signs)
+    return {"skipped": message.splitlines()[0][:300], "out_of_memory": full, "failed": not full}
+
+
+def as_json(sweep: Record) -> str:
+    return json.dumps(sweep, indent=2)
+
+
+def write_results(path: Path, sweep: Record) -> None:
+    with atomic_file(path, overwrite=True) as draft:
+        draft.write_text(as_json(sweep) + "\n", encoding="utf-8")
+
+
+def short_names(paths: Sequence[Path]) -> dict[Path, str]:
+    """What a report calls each file: its name, or its whole path where two share a name."""
+    uses = Counter(path.name for path in set(paths))
+    return {path: path.name if uses[path.name] == 1 else str(path) for path in paths}
+
+
+def read_results(path: Path) -> Record:
+    """The file's contents, checked, and in today's schema."""
+    try:
+        sweep = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is damaged, or is not the JSON that `jaxuq bench --out` writes: {error}."
+        ) from None
+    if not isinstance(sweep, dict) or type(sweep.get("schema")) is not int or sweep["schema"] < 1:
+        raise InputError(f"{path} is not a result file. `jaxuq bench --out FILE.json` writes one.")
+    if sweep["schema"] > SCHEMA:
+        raise InputError(
+            f"{path} has schema {sweep['schema']}, and this jaxuq reads up to {SCHEMA}. "
+            "Upgrade jaxuq to read it."
+        )
+    try:
+        _check_fields("", sweep, {"versions": dict, "device": dict, "results": list})
+        sweep = in_todays_schema(sweep)
+        _check_sweep(sweep)
+    except InputError as error:
+        raise InputError(f"{path} is damaged: {error!s:.200}") from None
+    return sweep
+
+
+def in_todays_schema(sweep: Record) -> Record:
+    """Schema 1 timed only training, on all devices, with no check and no peer."""
+    if sweep["schema"] != 1:
+        return sweep
+    device = sweep["device"]
+    _check_fields("device.", device, {"kind": str, "count": int})
+    implied = {"task": "train", "devices": device["count"]}
+    results = [
+        implied | check_type(f"results[{number}]", result, dict, "an object")
+        for number, result in enumerate(sweep["results"])
+    ]
+    device = {"name": device["kind"]} | device
+    return sweep | {
+        "device": device,
+        "results": results,
+        "peers": [],
+        "check": None,
+        "complete": True,
+    }
+
+
+def _check_sweep(sweep: Record) -> None:
+    _check_fields("", sweep, {"peers": list, "complete": bool})
+    _check_fields("versions.", sweep["versions"], dict.fromkeys(["jax", *sweep["versions"]], str))
+    device = sweep["device"]
+    _check_fields("device.", device, {"name": str, "host": str, "count": int, "matmul_flops": dict})
+    _check_figures(
+        "device.", device, ["memory_bytes", "memory_bytes_per_second", "host_busy_share"]
+    )
+    _check_figures("device.matmul_flops.", device["matmul_flops"], device["matmul_flops"])
+    for number, result in enumerate(sweep["results"]):
+        _check_result(
+            f"results[{number}].", result, {"layout": str, "members": int, "devices": int}
+        )
+    for number, peer in enumerate(sweep["peers"]):
+        _check_result(f"peers[{number}].", peer, {"kind": str, "members": int})
+    if sweep.get("check") is not None:
+        check = sweep["check"]
+        _check_fields("check.", check, {"passed": bool, "steps": int, "cpu": str, "results": list})
+        for result in check["results"]:
+            _check_fields("check.results.", result, {"precision": str})
+            _check_figures("check.results.", result, ["difference", "tolerance"])
+
+
+def _check_result(place: str, result: Any, own_fields: Mapping[str, type]) -> None:
+    _check_fields(place, result, {"task": str, **_WORK, **_WORK_COUNTS, **own_fields})
+    check_choice(f"{place}task", result["task"], TASKS)
+    _check_figures(place, result, _FIGURES)
+    if "skipped" in result:
+        _check_fields(place, result, {"skipped": str})
+    else:
+        _check_fields(place, result, {"tokens_per_second": float})
+        speed = result["tokens_per_second"]
+        check_number(f"{place}tokens_per_second", speed, 1e-9, _LARGEST)
+
+
+def _check_fields(place: str, record: Any, kinds: Mapping[str, type]) -> None:
+    words = {str: "text", list: "a list", dict: "an object", bool: "true or false"}
+    check_type(place.rstrip("."), record, dict, "an object")
+    for name, kind in kinds.items():
+        if name not in record:
+            raise InputError(f"it lacks {place}{name}.")
+        if kind is int:
+            check_number(place + name, record[name], 0, 10**6)
+        elif kind is float:
+            check_type(place + name, record[name], int | float, "a number")
+            if not 0 <= record[name] <= _LARGEST:
+                raise InputError(f"{place}{name} cannot be {record[name]}.")
+        else:
+            check_type(place + name, record[name], kind, words[kind])
+
+
+def _check_figures(place: str, record: Record, names: Iterable[str]) -> None:
+    _check_fields(place, record, {name: float for name in names if record.get(name) is not None})

@@ -1,0 +1,228 @@
+"""Results as sentences and tables of text, which the terminal and the page both show."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from jaxuq.bench.results import WORKLOAD, Record, agreeing, measured, peers_of
+
+_TASK_NAMES = {"train": "Training", "predict": "Prediction"}
+_CASE = ("members", "devices", "precision", "layout")
+_MOST_BUSY_SHARE = 0.25
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str]
+
+
+def describe(sweep: Record) -> list[str]:
+    """The device, its own rates and its check."""
+    device = sweep["device"]
+    memory = f", {_gibibytes(device['memory_bytes'])} GiB" if device.get("memory_bytes") else ""
+    rates = [f"{name} {_shown(rate, ',.0f', 1e9)}" for name, rate in device["matmul_flops"].items()]
+    lines = [
+        f"{device['count']} × {device['name']}{memory} ({device['host']}), "
+        f"jax {sweep['versions']['jax']}",
+        f"Matrix products, GFLOP/s: {', '.join(rates)}",
+    ]
+    if device.get("memory_bytes_per_second"):
+        lines.append(f"Memory, GB/s: {_shown(device['memory_bytes_per_second'], ',.0f', 1e9)}")
+    if sweep.get("check"):
+        lines.append(check_sentence(sweep["check"]))
+    if (device.get("host_busy_share") or 0) > _MOST_BUSY_SHARE:
+        lines.append(
+            f"Other programs were using {device['host_busy_share']:.0%} of the host's CPU, which "
+            "spoils timings, and PyTorch's most of all."
+        )
+    if not sweep["complete"]:
+        lines.append("This run was stopped before its last case.")
+    return lines
+
+
+def check_sentence(check: Record) -> str:
+    differences = ", ".join(
+        f"{_shown(result.get('difference'), '.2g', missing='NaN')} in {result['precision']} "
+        f"(limit {_shown(result.get('tolerance'), 'g')})"
+        for result in check["results"]
+    )
+    verdict = "Check passed" if check["passed"] else "CHECK FAILED"
+    return (
+        f"{verdict}: after {check['steps']} steps, scores differ from the CPU's by {differences}."
+    )
+
+
+def by_workload(results: Iterable[Record]) -> list[list[Record]]:
+    groups: dict[tuple[Any, ...], list[Record]] = {}
+    for result in results:
+        groups.setdefault(tuple(result[name] for name in WORKLOAD), []).append(result)
+    return list(groups.values())
+
+
+def workload_title(result: Record) -> str:
+    title = f"{_TASK_NAMES[result['task']]}: encoder {result['size']}, preset {result['preset']}"
+    title += f", LoRA rank {result['lora_rank']}" if result["lora_rank"] else ""
+    title += f", {result['length']} tokens a row"
+    return title + (f", {result['batch_size']} answers a step" if result["task"] == "train" else "")
+
+
+def result_tables(sweep: Record) -> list[Table]:
+    tables = []
+    for results in by_workload(sweep["results"]):
+        tables.append(_speed_table(results))
+        peers = agreeing(sweep["peers"], results[0], WORKLOAD)
+        if peers:
+            tables.append(_peer_table(results, peers))
+        if any(result.get("one_answer_seconds") for result in results):
+            tables.append(_waiting_table(results, peers))
+    return tables
+
+
+def _speed_table(results: list[Record]) -> Table:
+    pace = "steps" if results[0]["task"] == "train" else "answers"
+    header = [*_CASE, "tokens/s", "spread", f"{pace}/s", "scaling", "matmul", "memory"]
+    header += ["compile s", "peak GiB"]
+    rows, notes = [], []
+    for result in results:
+        case = _case_cells(result)
+        if "skipped" in result:
+            rows.append([*case, _why_skipped(result)] + [""] * (len(header) - len(case) - 1))
+            notes.append(f"{_case_words(result)}: {result['skipped']}")
+            continue
+        figures = [
+            _shown(result["tokens_per_second"], ",.0f"),
+            _shown(result.get("spread"), ".0%"),
+            _shown(result.get(f"{pace}_per_second"), ",.2f" if pace == "steps" else ",.1f"),
+            _shown(result.get("scaling_efficiency"), ".0%"),
+            _shown(result.get("matmul_share"), ".0%"),
+            _shown(result.get("bandwidth_share"), ".0%"),
+            _shown(result.get("compile_only_seconds"), ".1f"),
+            _gibibytes(result.get("peak_memory_bytes")),
+        ]
+        rows.append(case + figures)
+    if any(_leaves_devices_idle(result) for result in results):
+        notes.append('Devices "3 of 4" means that 4 were offered, and jaxuq chose to use 3.')
+    return Table(workload_title(results[0]), header, rows, notes)
+
+
+def _peer_table(results: list[Record], peers: list[Record]) -> Table:
+    """For each number of members, the fastest of jaxuq's cases on one device beside each peer."""
+    header = ["members", "jaxuq", "tokens/s", "PyTorch", "tokens/s", "spread", "jaxuq ÷ PyTorch"]
+    rows = []
+    for result in fastest_by([each for each in results if each["devices"] == 1], ("members",)):
+        ours = result["tokens_per_second"]
+        for peer in peers_of(result, peers):
+            row = [str(result["members"]), result["precision"], _shown(ours, ",.0f")]
+            row.append(f"{peer['kind']}, {peer['precision']}")
+            if "skipped" in peer:
+                rows.append([*row, _why_skipped(peer), "", ""])
+            else:
+                theirs, spread = peer["tokens_per_second"], _shown(peer.get("spread"), ".0%")
+                rows.append([*row, _shown(theirs, ",.0f"), spread, _ratio(ours, theirs)])
+    notes = [f"PyTorch, {peer['kind']}: {peer['skipped']}" for peer in peers if "skipped" in peer]
+    return Table("Against PyTorch, on one device", header, rows, list(dict.fromkeys(notes)))
+
+
+def _waiting_table(results: list[Record], peers: list[Record]) -> Table:
+    header = ["members", "devices", "precision", "library", "one answer, ms"]
+    header += ["first score, s", "with no cache, s"]
+    rows = [
+        [
+            str(result["members"]),
+            str(result.get("devices", 1)),
+            result["precision"],
+            f"PyTorch, {result['kind']}" if "kind" in result else "jaxuq",
+            _shown(result.get("one_answer_seconds"), ",.1f", 1e-3),
+            _shown(result.get("first_score_seconds"), ".1f"),
+            _shown(result.get("first_score_cold_seconds"), ".1f"),
+        ]
+        for result in sorted(measured(results + peers), key=lambda result: result["members"])
+    ]
+    columns = len(header) if peers else -2  # only --peer starts new processes
+    title = "Waiting for one short answer"
+    return Table(title, header[:columns], [row[:columns] for row in rows], [])
+
+
+def comparison_tables(sweeps: Mapping[str, Record]) -> list[Table]:
+    """Tokens a second side by side, with the faster layout of each case."""
+    names, key = list(sweeps), ("members", "devices", "precision")
+    everything = [result for sweep in sweeps.values() for result in sweep["results"]]
+    tables = []
+    for results in by_workload(everything):
+        rows, compared = [], False
+        for case in sorted({tuple(result[name] for name in key) for result in results}):
+            example = results[0] | dict(zip(key, case, strict=True))
+            own = [agreeing(s["results"], example, (*WORKLOAD, *key)) for s in sweeps.values()]
+            rows.append([*map(str, case), *(_speed_beside(found, own[0]) for found in own)])
+            compared |= sum(map(bool, own)) > 1
+        notes = [] if compared else [f"No case is in two files. To add these: {_flags(results)}"]
+        if any("×" in cell for row in rows for cell in row[len(key) :]):
+            notes.append(f"In brackets: times as fast as {names[0]}.")
+        title = f"{workload_title(results[0])}. Tokens a second"
+        tables.append(Table(title, [*key, *names], rows, notes))
+    return tables
+
+
+def fastest_by(results: Iterable[Record], fields: tuple[str, ...]) -> list[Record]:
+    """The fastest result for each value of `fields`, in their order."""
+    slowest_first = sorted(measured(results), key=lambda result: result["tokens_per_second"])
+    best = {tuple(result[name] for name in fields): result for result in slowest_first}
+    return [best[values] for values in sorted(best)]
+
+
+def _speed_beside(results: list[Record], baseline: list[Record]) -> str:
+    if not measured(results):
+        return _why_skipped(results[0]) if results else "–"
+    speed = fastest_by(results, ())[0]["tokens_per_second"]
+    if results is baseline or not measured(baseline):
+        return f"{speed:,.0f}"
+    return f"{speed:,.0f} ({_ratio(speed, fastest_by(baseline, ())[0]['tokens_per_second'])})"
+
+
+def _flags(results: list[Record]) -> str:
+    """The options that time these cases."""
+    flags = []
+    for name in (*WORKLOAD, "members", "precision"):
+        values = sorted({result[name] for result in results})
+        if values != [0]:
+            flags.append(f"--{name.replace('_', '-')} {','.join(map(str, values))}")
+    return " ".join(flags)
+
+
+def _case_cells(result: Record) -> list[str]:
+    cells = {name: str(result[name]) for name in _CASE}
+    if _leaves_devices_idle(result):
+        cells["devices"] = f"{result['devices_used']} of {result['devices']}"
+    return list(cells.values())
+
+
+def _case_words(result: Record) -> str:
+    counts = f"{plural(result['members'], 'member')}, {plural(result['devices'], 'device')}"
+    return f"{counts}, {result['precision']}, {result['layout']}"
+
+
+def _leaves_devices_idle(result: Record) -> bool:
+    return (result.get("devices_used") or result["devices"]) < result["devices"]
+
+
+def _why_skipped(result: Record) -> str:
+    if result.get("out_of_memory"):
+        return "out of memory"
+    return "failed" if result.get("failed") else "skipped"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _ratio(value: float, other: float | None) -> str:
+    return f"{value / other:,.2f}×" if other else "–"
+
+
+def _gibibytes(value: float | None) -> str:
+    return _shown(value, ",.1f", 2**30)
+
+
+def _shown(value: float | None, form: str, unit: float = 1, missing: str = "–") -> str:
+    return missing if value is None else format(value / unit, form)

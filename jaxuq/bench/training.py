@@ -1,0 +1,149 @@
+"""Timing `text.fit`, by watching its progress."""
+
+import contextlib
+import logging
+import math
+import time
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxuq import text
+from jaxuq.bench.cases import Case
+from jaxuq.bench.machine import chips, matmul_rate, memory_rate
+from jaxuq.bench.meters import Timing, compiling_anew, peak_memory, speed_figures
+from jaxuq.bench.results import Record
+from jaxuq.bench.work import training_bytes, training_flops
+from jaxuq.bench.workload import (
+    WORDS,
+    as_texts,
+    loss,
+    make_head,
+    random_answers,
+    random_backbone,
+    random_scores,
+)
+from jaxuq.core.device import this_device
+from jaxuq.text.planning import plan_training
+from jaxuq.training import progress
+
+# The stopwatch ends the fit long before these, unless the steps are very short.
+_MOST_EPOCHS = 10_000
+_WORD_TABLE_ROWS = 4096
+
+
+def time_training(case: Case, timing: Timing) -> Record:
+    """Steady-state figures, with the packing of batches on the host included."""
+    backbone = random_backbone(case.size, case.preset, case.lora_rank)
+    devices, epoch_steps = jax.local_devices()[: case.devices], this_device().steps_per_call
+    texts = as_texts(random_answers(2 * epoch_steps * case.batch_size, case.length).answers)
+    answers = text.encode(
+        backbone, texts, batch_size=case.batch_size, window=case.length, devices=devices
+    )
+    scores = random_scores(len(texts))
+    options = text.Options(
+        precision=case.precision,
+        chunk=math.ceil(case.members / case.devices) if case.layout == "vmap" else 1,
+        devices=devices,
+        steps_per_epoch=epoch_steps,
+        vocabulary=backbone.vocabulary(np.arange(WORDS), _WORD_TABLE_ROWS),
+    )
+    with peak_memory() as memory, compiling_anew() as compiled, Stopwatch(timing) as stopwatch:
+        text.fit(
+            backbone,
+            make_head,
+            loss,
+            answers,
+            scores,
+            members=case.members,
+            epochs=_MOST_EPOCHS,
+            learning_rate=1e-5,
+            options=replace(options, on_progress=stopwatch.note),
+        )
+
+    # Batches are a pure function of the seed and the epoch, so they can be counted afterwards.
+    rows = [np.arange(len(texts))] * case.members
+    batches = text.MemberBatches(answers, scores, rows, steps_per_epoch=epoch_steps)
+    rates, read = [], []
+    for start, end in pairwise(stopwatch.marks):
+        epochs = range(start.steps // epoch_steps, end.steps // epoch_steps)
+        read.append(_window_lengths(batches, epochs))
+        rates.append(float(read[-1].sum() / (end.time - start.time)))
+    speed, lengths = speed_figures(rates), np.concatenate(read)
+    steps = stopwatch.marks[-1].steps - stopwatch.marks[0].steps
+    tokens_per_member_step = float(lengths.sum() / steps / case.members)
+    tokens_per_member = speed["tokens_per_second"] / case.members
+    steps_per_second = tokens_per_member / tokens_per_member_step
+    steps_per_chip = steps_per_second / chips(case.devices)
+    flops, moved = training_flops(backbone, lengths) / steps, training_bytes(backbone, case.members)
+    words = options.vocabulary.size if options.vocabulary else 0
+    plan = plan_training(backbone, answers.geometry, case.members, words, options)
+    return {
+        **speed,
+        "steps_per_second": steps_per_second,
+        "answers_per_second": tokens_per_member / float(answers.windows.answer_lengths.mean()),
+        "tokens_per_member_step": tokens_per_member_step,
+        "row_fill": tokens_per_member_step / (answers.geometry.rows * answers.geometry.length),
+        "compile_seconds": stopwatch.until_first_steps,
+        **compiled,
+        **memory,
+        "matmul_share": flops * steps_per_chip / matmul_rate(case.precision),
+        "bandwidth_share": moved * steps_per_chip / memory_rate(),
+        "remat": plan.compute.remat,
+        "devices_used": plan.layout.member_shards * plan.layout.row_shards,
+    }
+
+
+class Mark(NamedTuple):
+    steps: int
+    time: float
+
+
+class _Enough(Exception):
+    """Ends a fit without the copy of its weights to the host, which might not fit there."""
+
+
+class Stopwatch(contextlib.ExitStack):
+    """Around a fit that calls `note`. It ends the fit once the repeats are timed.
+
+    Attributes:
+        marks: Where the first repeat starts, and where each ends.
+        until_first_steps: The seconds until the first call, which compiles, has finished.
+    """
+
+    def __init__(self, timing: Timing) -> None:
+        super().__init__()
+        self.marks: list[Mark] = []
+        self.until_first_steps = 0.0
+        self._timing, self._started = timing, time.perf_counter()
+        self.enter_context(contextlib.suppress(_Enough))
+        # The fit's own progress bar would count down to an end that never comes.
+        self.callback(progress.logger.setLevel, progress.logger.level)
+        progress.logger.setLevel(logging.WARNING)
+
+    def note(self, steps: int) -> None:
+        now = time.perf_counter()
+        if not self.marks:
+            self.until_first_steps = now - self._started
+            self.enter_context(self._timing.traced())
+            self.marks.append(Mark(steps, time.perf_counter()))
+        elif now - self.marks[-1].time >= self._timing.seconds:
+            self.marks.append(Mark(steps, now))
+        if len(self.marks) > self._timing.repeats:
+            raise _Enough
+
+
+def _window_lengths(batches: text.MemberBatches, epochs: range) -> np.ndarray:
+    """Of all that the members read in these epochs."""
+    windows = [
+        window
+        for member in range(len(batches.rows))
+        for epoch in epochs
+        for packed in batches.packed(member, epoch)
+        for row in packed
+        for window in row
+    ]
+    return batches.answers.windows.lengths[windows]

@@ -1,0 +1,75 @@
+"""The work that the benchmark counts, against closed forms."""
+
+import numpy as np
+import pytest
+
+from jaxuq import text
+from jaxuq.bench import work
+from jaxuq.bench.meters import Timing
+from jaxuq.bench.training import Stopwatch
+from jaxuq.bench.workload import (
+    SIZES,
+    as_texts,
+    random_answers,
+    random_backbone,
+    random_file,
+    token_counts,
+    word_tokenizer,
+)
+from jaxuq.encoders.encoder import Encoder
+from jaxuq.text.member import Design
+
+LAYER = 12 * 768**2
+
+
+def base(**design):
+    encoder = Encoder.unfilled("bert", SIZES["base"])
+    return text.Backbone.of("base", None, "bert", encoder, None, Design(**design))
+
+
+def test_training_is_six_operations_a_weight_and_token():
+    weights_used = 11 * LAYER + 2 * 768**2
+    found = work.training_flops(base(), np.full(100, 50))
+    assert found == pytest.approx(6 * weights_used * 5000, rel=0.02)
+
+
+def test_members_share_the_frozen_layers_in_prediction():
+    weights_used = 10 * LAYER + 5 * (LAYER + 2 * 768**2)
+    found = work.prediction_flops(base(trained_layers=2), np.full(100, 50), members=5)
+    assert found == pytest.approx(2 * weights_used * 5000, rel=0.02)
+    found = work.prediction_bytes(base(trained_layers=2), tokens=0, members=5)
+    assert found == pytest.approx(4 * (10 + 5 * 2) * LAYER, rel=0.01)
+
+
+def test_a_step_passes_ten_times_over_what_trains():
+    layer = 4 * 32 * 32 + 2 * 32 * 64 + 9 * 32 + 64
+    head = 2 * 32 + 2
+    found = work.training_bytes(random_backbone("tiny", "fast"), members=3)
+    assert found == 3 * 10 * 4 * (layer + head)
+
+
+def test_the_texts_are_read_as_the_tokens_that_are_counted():
+    tokens = random_answers(50, 64)
+    assert word_tokenizer().ids(as_texts(tokens.answers)) == tokens.answers
+    assert token_counts(as_texts(tokens.answers)).tolist() == tokens.lengths().tolist()
+
+
+@pytest.mark.parametrize(("count", "on_host", "batch"), [(160, True, 16), (1024, False, 128)])
+def test_a_short_file_is_like_a_long_one_and_sorts_with_little_padding(count, on_host, batch):
+    lengths = np.sort(token_counts(random_file(count, 128, on_host=on_host)))
+    assert (len(lengths), lengths.max() <= 128) == (count, True)
+    whole = random_answers(5000, 128).lengths().clip(max=128)
+    assert lengths.mean() == pytest.approx(whole.mean(), rel=0.05)
+    assert lengths.sum() > 0.96 * batch * lengths.reshape(-1, batch).max(axis=1).sum()
+
+
+def test_the_stopwatch_leaves_out_the_first_call_and_ends_the_fit(monkeypatch):
+    clock = [100.0]
+    monkeypatch.setattr("jaxuq.bench.training.time.perf_counter", lambda: clock[0])
+    with Stopwatch(Timing(repeats=2, seconds=1)) as stopwatch:
+        for call, seconds in enumerate([30, 0.5, 0.25, 0.5, 2, 99], 1):
+            clock[0] += seconds
+            stopwatch.note(4 * call)
+    assert stopwatch.until_first_steps == 30
+    assert stopwatch.marks == [(4, 130), (16, 131.25), (20, 133.25)]
+    assert clock[0] == 133.25
