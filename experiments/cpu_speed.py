@@ -20,8 +20,8 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import cohen_kappa_score
 
-from jaxuq.pretrained.source import locate
-from jaxuq.training.planning import this_device
+from jaxuq.core.device import this_device
+from jaxuq.encoders.source import locate
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 PRESETS, PEERS = ("paper", "fast"), ("best", "frozen", "usual")
@@ -31,7 +31,7 @@ HERE = Path(__file__).parent
 def commands(name, work, options, top_score):
     """The contestant's training command and its prediction command."""
     train, new, model, out = (work / part for part in ("train.csv", "new.csv", name, f"{name}.csv"))
-    encoder = locate(ENCODER)
+    encoder = locate(options.encoder)
     encoder.fetch("model.safetensors")  # before any clock starts
     shared = ["--encoder", encoder.folder, "--epochs", options.epochs, "--members", options.members]
     if name in PRESETS:
@@ -41,9 +41,8 @@ def commands(name, work, options, top_score):
             ["-m", "jaxuq", "predict", model, new, "--out", out],
         )
     peer, shared = HERE / "torch_peer.py", [*shared, "--top-score", top_score]
-    compiled = ["--compile"] if options.compile and name != "usual" else []
     return (
-        [peer, "train", name, train, model, *shared, *compiled],
+        [peer, "train", name, train, model, *shared],
         [peer, "predict", name, new, model, "--out", out, *shared],
     )
 
@@ -65,7 +64,7 @@ def main():
     parser.add_argument("--train-rows", type=int, help="a cap, for short runs")
     parser.add_argument("--predict-rows", type=int, default=800)
     parser.add_argument("--only", nargs="+", choices=PRESETS + PEERS, default=PRESETS + PEERS)
-    parser.add_argument("--compile", action="store_true", help="use torch.compile in the peers")
+    parser.add_argument("--encoder", default=ENCODER)
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
 
@@ -82,8 +81,8 @@ def main():
         "epochs": options.epochs,
         "members": options.members,
         "rows": {"train": len(train), "predict": len(new), "held_out": len(held_out)},
+        "cpu": this_device().name,
         "cpu_has_bfloat16": this_device().fast_bfloat16,
-        "torch_compile": options.compile,
         "versions": {name: version(name) for name in ("jax", "torch", "transformers")},
         "contestants": {},
     }

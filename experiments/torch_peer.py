@@ -1,9 +1,8 @@
-"""The paper's ensemble in PyTorch with transformers: the peer that jaxuq is timed against.
+"""The benchmark's PyTorch ensemble as a whole program, for cpu_speed.py to time on real answers.
 
 usual   a loop over members; batches of 16 padded to their longest; fused AdamW; float32
-best    the same with length-grouped batches, bfloat16 where the device has it, and
-        torch.compile if asked
-frozen  `best` with everything below the top two layers frozen
+best    the same with length-grouped batches, and bfloat16 where the CPU has it
+frozen  `best` with everything below the top two layers frozen, and run once for all members
 """
 
 import argparse
@@ -14,128 +13,97 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from transformers import AutoModel, AutoTokenizer, get_linear_schedule_with_warmup, logging
 
-from jaxuq.data.splits import split_rows
+from jaxuq.bench.torch_peer import Ensemble, group_rows, in_precision, make_step, padded
 
-KINDS = ("usual", "best", "frozen")
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-# Without the instructions a CPU emulates bfloat16, many times slower than float32.
-FAST_BFLOAT16 = DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported()
+BATCH_SIZE = 16
 
 
-class Member(torch.nn.Module):
-    def __init__(self, encoder, kind):
-        super().__init__()
-        self.encoder, self.kind = encoder, kind
-        self.head = torch.nn.Linear(encoder.config.hidden_size, 2)
-        if kind == "frozen":
-            encoder.requires_grad_(False)
-            encoder.encoder.layer[-2:].requires_grad_(True)
+def new_ensemble(options):
+    from transformers import AutoModel, AutoTokenizer, logging
 
-    def forward(self, tokens, mask):
-        rounded = FAST_BFLOAT16 and (self.kind != "usual" or DEVICE == "cuda")
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=rounded):
-            hidden = self.encoder(input_ids=tokens, attention_mask=mask).last_hidden_state
-        pooled = (hidden.float() * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-        mean, log_variance = self.head(pooled).unbind(-1)
-        return mean.sigmoid(), log_variance
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    encoder = AutoModel.from_pretrained(options.encoder, add_pooling_layer=False)
+    tokenizer = AutoTokenizer.from_pretrained(options.encoder).backend_tokenizer
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(encoder.config.max_position_embeddings)
+    torch.manual_seed(0)
+    tuned, layers = options.kind != "usual", 2 if options.kind == "frozen" else None
+    return Ensemble(encoder, tokenizer, options.members, tuned=tuned, trained_layers=layers).eval()
 
 
-def batches(answers, rows, kind, generator=None, size=16):
-    """Row numbers, token ids and masks. With a generator they come in a random order."""
-    rows = rows if generator is None else generator.permutation(rows)
-    if kind != "usual":
-        rows = np.array(sorted(rows, key=lambda row: len(answers[row])))
-    groups = [rows[start : start + size] for start in range(0, len(rows), size)]
-    for number in range(len(groups)) if generator is None else generator.permutation(len(groups)):
-        texts = [torch.tensor(answers[row]) for row in groups[number]]
-        tokens = torch.nn.utils.rnn.pad_sequence(texts, batch_first=True).to(DEVICE)
-        yield groups[number], tokens, (tokens != 0).long()
+def train(ensemble, texts, scores, precision, epochs):
+    """Each member on nine tenths of the training rows, as in jaxuq, keeping its best epoch."""
+    from jaxuq.data.splits import split_rows
+
+    answers = ensemble.ids(texts)
+    split = split_rows(np.zeros(len(texts)), calibration=0, validation=0.1, seed=0)
+    with in_precision("cpu", precision):
+        inputs = below_members(ensemble, answers)
+
+    def batches(rows):
+        for group in group_rows(answers, rows, BATCH_SIZE, by_length=ensemble.tuned):
+            own = torch.nn.utils.rnn.pad_sequence([inputs[row] for row in group], batch_first=True)
+            yield own, padded(answers, group, "cpu")[1], scores[group]
+
+    for number, member in enumerate(ensemble.members):
+        generator = np.random.default_rng([0, number])
+        rows = generator.permutation(split.train)[: math.ceil(0.9 * len(split.train))]
+        steps = epochs * math.ceil(len(rows) / BATCH_SIZE)
+        step = make_step(member, precision, steps, 1e-4 if ensemble.frozen is None else 3e-4)
+        least, best = math.inf, None
+        for _ in range(epochs):
+            member.train()
+            epoch = list(batches(generator.permutation(rows)))
+            for place in generator.permutation(len(epoch)):
+                step(*epoch[place])
+            member.eval()
+            with torch.inference_mode(), in_precision("cpu", precision):
+                error = sum(
+                    (member(own, mask)[0] - truth).square().sum()
+                    for own, mask, truth in batches(split.validation)
+                )
+            if error < least:
+                least, best = error, copy.deepcopy(member.state_dict())
+        member.load_state_dict(best)
 
 
-def make_step(member, steps, compiled=False):
-    trained = [weight for weight in member.parameters() if weight.requires_grad]
-    optimizer = torch.optim.AdamW(trained, 3e-4 if member.kind == "frozen" else 1e-4, fused=True)
-    schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
-    forward = torch.compile(member, dynamic=True) if compiled else member
-
-    def step(tokens, mask, target):
-        mean, log_variance = forward(tokens, mask)
-        (0.5 * ((target - mean) ** 2 * (-log_variance).exp() + log_variance)).mean().backward()
-        torch.nn.utils.clip_grad_norm_(trained, 1.0)
-        optimizer.step()
-        schedule.step()
-        optimizer.zero_grad()
-
-    return step
-
-
-@torch.inference_mode()
-def predict(member, answers, rows):
-    member.eval()
-    outputs = np.zeros((2, len(answers)))
-    for group, tokens, mask in batches(answers, rows, member.kind):
-        outputs[:, group] = torch.stack(member(tokens, mask)).cpu().numpy()
-    return outputs[:, rows]
-
-
-def train(member, answers, targets, split, number, options):
-    """On the rows that jaxuq's member of this number gets, keeping the best epoch."""
-    generator = np.random.default_rng([0, number])
-    rows = generator.permutation(split.train)[: math.ceil(0.9 * len(split.train))]
-    step = make_step(member, options.epochs * math.ceil(len(rows) / 16), options.compile)
-    least, best = math.inf, None
-    for _ in range(options.epochs):
-        member.train()
-        for group, tokens, mask in batches(answers, rows, member.kind, generator):
-            step(tokens, mask, torch.tensor(targets[group], dtype=torch.float32, device=DEVICE))
-        error = np.mean(
-            (predict(member, answers, split.validation)[0] - targets[split.validation]) ** 2
-        )
-        if error < least:
-            least, best = error, copy.deepcopy(member.state_dict())
-    return best
+def below_members(ensemble, answers):
+    """For each answer, its tokens or the frozen layers' output for them."""
+    found = {}
+    for rows in group_rows(answers, np.arange(len(answers)), BATCH_SIZE, by_length=True):
+        batch = ensemble.below_members(*padded(answers, rows, "cpu"))
+        found |= {row: own[: len(answers[row])] for row, own in zip(rows, batch, strict=True)}
+    return found
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=("train", "predict"))
-    parser.add_argument("kind", choices=KINDS)
+    parser.add_argument("kind", choices=("usual", "best", "frozen"))
     parser.add_argument("table", type=Path)
     parser.add_argument("model", type=Path)
     parser.add_argument("--encoder", required=True)
     parser.add_argument("--top-score", type=float, required=True)
     parser.add_argument("--members", type=int, default=5)
     parser.add_argument("--epochs", type=int, default=2)
-    parser.add_argument("--compile", action="store_true")
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
 
     table = pd.read_csv(options.table, keep_default_na=False)
-    answers = AutoTokenizer.from_pretrained(options.encoder)(list(table.text), truncation=True)[
-        "input_ids"
-    ]
-    pretrained = AutoModel.from_pretrained(options.encoder, add_pooling_layer=False)
-    split = split_rows(np.zeros(len(table)), calibration=0, validation=0.1, seed=0)
-    options.model.mkdir(exist_ok=True)
-    means = []
-    for number in range(options.members):
-        torch.manual_seed(number)
-        member, file = (
-            Member(copy.deepcopy(pretrained), options.kind).to(DEVICE),
-            options.model / f"{number}.pt",
-        )
-        if options.action == "train":
-            targets = table.score.to_numpy() / options.top_score
-            torch.save(train(member, answers, targets, split, number, options), file)
-        else:
-            member.load_state_dict(torch.load(file))
-            means.append(predict(member, answers, np.arange(len(table)))[0])
-    if options.action == "predict":
-        table.assign(score_mean=np.mean(means, 0) * options.top_score).to_csv(options.out)
+    # Without the instructions a CPU emulates bfloat16, many times slower than float32.
+    rounds = options.kind != "usual" and torch.cpu._is_avx512_bf16_supported()
+    precision = "bfloat16" if rounds else "float32"
+    if options.action == "train":
+        ensemble = new_ensemble(options)
+        scores = torch.tensor(table.score.to_numpy() / options.top_score, dtype=torch.float32)
+        train(ensemble, table.text, scores, precision, options.epochs)
+        torch.save(ensemble.to(getattr(torch, precision)), options.model)
+    else:
+        ensemble = torch.load(options.model, mmap=True, weights_only=False)  # our own pickle
+        means = ensemble.predict(table.text, BATCH_SIZE).mean(axis=0)
+        table.assign(score_mean=means * options.top_score).to_csv(options.out)
 
 
 if __name__ == "__main__":
