@@ -1,0 +1,65 @@
+"""The notebook's cells run, on the CPU and at a small size. Nothing is installed."""
+
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from jaxuq.bench.results import read_results
+from jaxuq.data.tables import read_table
+
+ROOT = Path(__file__).parents[2]
+NOTEBOOK = json.loads((ROOT / "notebooks" / "quickstart.ipynb").read_text("utf-8"))
+SETTINGS, HELPERS, INSTALL, *STEPS = (
+    "".join(cell["source"]) for cell in NOTEBOOK["cells"] if cell["cell_type"] == "code"
+)
+
+
+@pytest.fixture
+def names(tmp_path, monkeypatch):
+    """The notebook's variables after its first two cells. `shown` collects what it displays."""
+    shown = []
+    monkeypatch.setitem(
+        sys.modules, "IPython.display", SimpleNamespace(HTML=str, display=shown.append)
+    )
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    monkeypatch.chdir(tmp_path)
+    names = {"shown": shown}
+    exec(SETTINGS, names)
+    exec(HELPERS, names)
+    return names
+
+
+@pytest.mark.parametrize(("accelerator", "extra"), [("", ""), ("cuda12", "[cuda12]")])
+def test_pip_is_given_a_path_and_never_a_name(names, tmp_path, accelerator, extra):
+    commands = []
+    names |= {"run": lambda *words: commands.append(words), "SOURCE": "jaxuq"}
+    names["ACCELERATOR"] = accelerator
+    with pytest.raises(FileNotFoundError, match="set SOURCE"):
+        exec(INSTALL, names)
+    (tmp_path / "jaxuq").mkdir()
+    exec(INSTALL, names)
+    pip = (sys.executable, "-m", "pip", "install", "--quiet")
+    assert commands == [(*pip, f"{tmp_path.resolve() / 'jaxuq'}{extra}")]
+
+
+def test_a_command_that_fails_stops_the_notebook(names, capsys):
+    with pytest.raises(RuntimeError):
+        names["jaxuq"]("bench", "--no-run")
+    assert "needs result files" in capsys.readouterr().out
+
+
+def test_it_trains_scores_and_benchmarks(names, tiny_encoder, tmp_path):
+    names["TRAIN_OPTIONS"] = ["--encoder", tiny_encoder, "--members", 2, "--epochs", 1]
+    small = "--size tiny --preset fast --members 1 --length 32 --precision f32 --task train"
+    names["BENCH_OPTIONS"] = [*small.split(), "--repeats", 1, "--no-check"]
+    names["WITH_PYTORCH"] = False
+    for cell in STEPS:
+        exec(cell, names)
+    assert set(read_table(tmp_path / "scored.csv").numbers("score_pred")) <= {0, 1, 2, 3}
+    assert read_results(tmp_path / "bench.json")["results"][0]["tokens_per_second"] > 0
+    _, benchmark = names["shown"]
+    assert "How fast is jaxuq" in benchmark
