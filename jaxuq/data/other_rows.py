@@ -34,8 +34,8 @@ def rows_without_data(opened: OpenedFile, read: Sequence[int], source: str) -> f
     lines = {kind: [line for line in verdicts if verdicts[line] is kind] for kind in Verdict}
     if unlabelled := lines[Verdict.UNLABELLED]:
         raise InputError(
-            f"One row, {where(unlabelled[:1])}, is the sum or the mean of those above it. Remove "
-            "it if it is a summary, or move it to the top if it is data."
+            f"One row, {where(unlabelled[:1])}, is the sum or the mean of the others. Remove "
+            "it if it is a summary, or move it to the second row of data if it is not."
         )
     if headers:
         logger.warning(f"Left out {where(headers)}: a further header.")

@@ -6,38 +6,39 @@ are tallied, and a row is a summary when its figures or its gaps agree with its 
 
 import math
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from jaxuq.data.cells import cell_text
 from jaxuq.data.formats.opened_file import Row
 from jaxuq.data.numerals import MISSING, PLAIN_NUMBER, readings
+from jaxuq.data.summary_words import BARE_LABEL, LABEL, PHRASE, STATISTIC
 
-# Labels that are nobody's name or answer.
-_PHRASES = re.compile(
-    r"(points|marks) (possible|available)|(possible|available|max\.?|maximum) (points|marks)"
-    r"|(overall|group) average|grand total|gesamtdurchschnitt|moyenne globale|配点|満点|全平均"
-)
-_WORDS = (
-    r"(sub)?totals?|sum|means?|averages?|avg|median|overall|maximum|minimum|std|stdev|sd|count"
-    r"|out of|summe|gesamt\w*|mittelwert|durchschnitt|ø|moyenne|somme|promedio|media|totale"
-    r"|合計|総計|小計|平均点?"
-)
-_LABEL = re.compile(rf"\b({_WORDS})\b|^(max|min|all)\W*$|{_PHRASES.pattern}")
-_BARE_LABEL = re.compile(rf"({_WORDS}|max|min)\W*")
 _LONGEST_LABEL = 40
 # Labels stand near the start of a row, so a wide table's other columns need no tally.
 _LEADING_COLUMNS = 8
 _LONGEST_RUN = 20
+# A block of statistics, with any notes below it, is no longer than this.
+_CLOSING_ROWS = 12
+# In fewer rows, one may equal the sum or the mean of the others by chance.
+_LEAST_OTHERS = 7
 
 
 class Verdict(Enum):
     SUMMARY = auto()  # Its label and its figures say so.
     UNLABELLED = auto()  # Only its figures say so.
-    DOUBTFUL = auto()  # Only its label and its place say so.
+    DOUBTFUL = auto()  # It may be a student.
+
+
+class _Position(Enum):
+    MIDDLE = auto()
+    CLOSING = auto()  # Among the last few rows.
+    LAST = auto()  # Only notes follow it, if anything.
 
 
 class _Figure(NamedTuple):
@@ -59,19 +60,30 @@ class _Tally:
     gaps: int = 0
     total: float = 0.0
     largest: float = 0.0
-    only_halves: bool = True
+    second_largest: float = 0.0
+    finer_than_halves: int = 0
     labels: set[str] = field(default_factory=set)
 
     def add(self, cell: _Cell) -> None:
         if isinstance(cell, _Figure):
             self.figures += 1
             self.total += cell.value
-            self.largest = max(self.largest, abs(cell.value))
-            self.only_halves = self.only_halves and not cell.value % 0.5
+            if (size := abs(cell.value)) > self.second_largest:
+                self.second_largest, self.largest = sorted((size, self.largest))
+            self.finer_than_halves += cell.value % 0.5 != 0
         elif cell is None:
             self.gaps += 1
         else:
             self.words += 1
+
+    def without(self, figure: _Figure) -> "_Tally":
+        return replace(
+            self,
+            figures=self.figures - 1,
+            total=self.total - figure.value,
+            largest=self.second_largest if abs(figure.value) == self.largest else self.largest,
+            finer_than_halves=self.finer_than_halves - (figure.value % 0.5 != 0),
+        )
 
     def sums_to(self, figure: _Figure) -> bool:
         return self.figures > 1 and _shows(figure, self.total)
@@ -81,7 +93,7 @@ class _Tally:
 
     def is_unlike(self, figure: _Figure) -> bool:
         """Far above every other figure, or finer than all of them."""
-        finer = self.only_halves and figure.value % 0.5 != 0
+        finer = not self.finer_than_halves and figure.value % 0.5 != 0
         return self.figures > 1 and (abs(figure.value) > 2 * self.largest or finer)
 
 
@@ -104,7 +116,7 @@ class _Judge:
             assert place is not None
             label = str(cells[place])
             alone = at_edge and _is_only_words(cells, place) and _has_figure(cells)
-            bare = alone and label not in self._whole[place].labels and _BARE_LABEL.fullmatch(label)
+            bare = alone and label not in self._whole[place].labels and BARE_LABEL.fullmatch(label)
             if (line, cells) in found or (bare and place in places - self._read):
                 self.verdicts[line] = Verdict.SUMMARY
                 continue
@@ -115,16 +127,46 @@ class _Judge:
         if found:
             self._before = [(tally.total, tally.figures) for tally in self._whole]
 
-    def judge_unlabelled(self, line: int, cells: list[_Cell], *, is_last: bool) -> None:
-        if not (is_last or (None in cells and self._has_gap(cells))):
+    def judge_unlabelled(self, line: int, cells: list[_Cell], position: _Position) -> None:
+        """Compares a row with those above it."""
+        is_last = position is _Position.LAST
+        has_gap = None in cells and self._has_gap(cells)
+        if position is _Position.MIDDLE and not has_gap:
             return
         pairs = [(t, f) for t, f in self._figures(cells) if t.figures > 2]
         sums = all(t.sums_to(f) for t, f in pairs)
         large = any(t.is_unlike(f) or (f.decimals > 1 and is_last) for t, f in pairs if f.value)
         means = is_last and all(t.averages(f) for t, f in pairs)
-        fine = any(t.is_unlike(f) or (f.decimals > 1 and self._has_gap(cells)) for t, f in pairs)
-        if (sums and large) or (means and fine):
+        fine = any(t.is_unlike(f) or (f.decimals > 1 and has_gap) for t, f in pairs)
+        if (is_last or has_gap) and ((sums and large) or (means and fine)):
             self.verdicts[line] = Verdict.UNLABELLED
+        elif _sums_up(pairs):
+            self.verdicts[line] = Verdict.DOUBTFUL
+
+    def judge_first(self, line: int, cells: list[_Cell]) -> None:
+        """Compares a first row that has no label with all the others."""
+        pairs = [(tally.without(figure), figure) for tally, figure in self._figures(cells)]
+        has_full_marks = bool(pairs) and all(f.value >= t.largest > 0 for t, f in pairs)
+        if _sums_up(pairs):
+            self.verdicts[line] = Verdict.UNLABELLED
+        elif has_full_marks and self._has_gap(cells) and _is_only_words(cells, place=-1):
+            self.verdicts.setdefault(line, Verdict.DOUBTFUL)
+
+    def judge_closing(self, rows: list[_Row]) -> None:
+        """One summary among the last rows gives away the statistics around it."""
+        places = [_label_place(c) for line, c in rows if self.verdicts.get(line) is Verdict.SUMMARY]
+        if not places or (place := places[-1]) is None or place in self._read:
+            return
+        names = {line: str(cells[place]) for line, cells in rows}
+        for are_statistics, block in groupby(names, lambda n: bool(STATISTIC.fullmatch(names[n]))):
+            lines = list(block)
+            if are_statistics and Verdict.SUMMARY in map(self.verdicts.get, lines):
+                self.verdicts |= dict.fromkeys(lines, Verdict.SUMMARY)
+        for line, cells in reversed(rows):
+            if self.verdicts.get(line) is Verdict.SUMMARY:
+                break
+            if _has_figure(cells) and _is_only_words(cells, place):
+                self.verdicts[line] = Verdict.DOUBTFUL
 
     def add(self, cells: list[_Cell]) -> None:
         for tally, cell in zip(self._whole, cells, strict=True):
@@ -141,7 +183,7 @@ class _Judge:
             return True
         if not _is_only_words(cells, place) or (label in column.labels):
             return False
-        if _PHRASES.search(label) and (at_edge or place not in self._read):
+        if PHRASE.search(label) and (at_edge or place not in self._read):
             return True
         if column.figures > 1 and not column.words and place not in self._read:
             return True  # A word where every other row has a number, such as an id.
@@ -177,29 +219,53 @@ def find_summary_rows(rows: Iterable[Row], width: int, read: Sequence[int]) -> d
     """The verdicts by row number. `read` has the positions of the columns that a command reads."""
     watched = sorted({*range(min(width, _LEADING_COLUMNS)), *read})
     judge = _Judge(len(watched), {watched.index(position) for position in read})
+    understood = ((line, [_understood(raw[column]) for column in watched]) for line, raw in rows)
+    first: _Row | None = None
     opening: list[_Row] | None = None
     run: list[_Row] = []
-    waiting: _Row | None = None  # An ordinary row, until it is known whether it is the last.
-    for line, raw in rows:
-        cells = [_understood(raw[position]) for position in watched]
-        if waiting:
-            judge.judge_unlabelled(*waiting, is_last=False)
-            judge.add(waiting[1])
-        waiting = (line, cells) if _label_place(cells) is None else None
-        if not waiting:
-            run.append((line, cells))
-        if waiting or len(run) == _LONGEST_RUN:
+    closing: list[_Row] = []
+    for row, position in _with_positions(understood):
+        first = first or row
+        if position is not _Position.MIDDLE:
+            closing.append(row)
+        is_labelled = _label_place(row[1]) is not None
+        if is_labelled:
+            run.append(row)
+        if not is_labelled or len(run) == _LONGEST_RUN:
             if opening is None:
                 opening = run  # Judged at the end, when there are rows to compare it with.
             elif run:
-                judge.judge_run(run, at_edge=False)
+                only_notes_follow = position is _Position.LAST and not _has_figure(row[1])
+                judge.judge_run(run, at_edge=only_notes_follow and _has_figure(run[-1][1]))
             run = []
-    if waiting:
-        judge.judge_unlabelled(*waiting, is_last=True)
-        judge.add(waiting[1])
+        if not is_labelled:
+            judge.judge_unlabelled(*row, position)
+            judge.add(row[1])
     judge.judge_run(run, at_edge=True)
     judge.judge_run(opening or [], at_edge=True)
+    if first and _label_place(first[1]) is None:
+        judge.judge_first(*first)
+    judge.judge_closing(closing)
     return dict(sorted(judge.verdicts.items()))
+
+
+def _with_positions(rows: Iterable[_Row]) -> Iterator[tuple[_Row, _Position]]:
+    ahead: deque[_Row] = deque()
+    for row in rows:
+        ahead.append(row)
+        if len(ahead) > _CLOSING_ROWS:
+            yield ahead.popleft(), _Position.MIDDLE
+    while ahead:
+        row = ahead.popleft()
+        figures_follow = any(_has_figure(cells) for _, cells in ahead)
+        yield row, _Position.CLOSING if figures_follow else _Position.LAST
+
+
+def _sums_up(pairs: list[tuple[_Tally, _Figure]]) -> bool:
+    """Whether a row's figures stand out, and are the sums or the means of many other rows."""
+    if not any(t.figures >= _LEAST_OTHERS and t.is_unlike(f) for t, f in pairs):
+        return False
+    return all(t.sums_to(f) for t, f in pairs) or all(t.averages(f) for t, f in pairs)
 
 
 def _understood(cell: Any) -> _Cell:
@@ -225,7 +291,7 @@ def _short_cell(text: str) -> _Cell:
 
 @lru_cache(maxsize=256)
 def _is_label(text: str) -> bool:
-    return bool(_LABEL.search(text))
+    return bool(LABEL.search(text))
 
 
 def _label_place(cells: list[_Cell]) -> int | None:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import tracemalloc
 from pathlib import Path
 
@@ -74,6 +75,8 @@ def test_a_summary_row_changes_no_figure(cli, name, columns, students, line):
         ([], [["Overall average", "", "1.71 / 3"]]),
         ([["", "", "Manual Posting"], ["    Points Possible", "(read only)", "3.00"]], []),
         ([["Out of", "", "3"]], []),
+        ([["Max. Punkte", "", "3"]], []),
+        ([], [["Total", "", "12"], ["N", "", "7"], ["Highest", "", "3"], ["Std Dev", "", "1.1"]]),
         ([["Total", "", "12"]], []),
         ([["Student", "Why is the can wet?", "Teacher's score"]], []),
         ([["Who", "Why?", "Points"], [f'{{"ImportId":"QID{n}"}}' for n in range(3)]], []),
@@ -98,6 +101,34 @@ def test_subtotals_between_classes_are_left_out(read):
 def test_an_unlabelled_summary_is_refused(read, last):
     with pytest.raises(InputError, match=r"(line|row) 9 .*sum or the mean"):
         read([HEADER, *STUDENTS, last])
+
+
+MARKS = [[student, score, score] for student, _, score in STUDENTS * 2]
+
+
+@pytest.mark.parametrize(
+    ("above", "below", "outcome"),
+    [
+        ([["Max score", "3", "3"]], [], "Left out (line|row) 2 "),
+        ([["Full marks", "3", "3"]], [], "Left out (line|row) 2 "),
+        ([["Out of", "3", "3"]], [], "Left out (line|row) 2 "),
+        ([["Possible", "3", "3"]], [], "Read (line|row) 2 "),
+        ([["", "3", "3"]], [], "Read (line|row) 2 "),
+        ([["7B", "24", "24"]], [], "One row, (line|row) 2 "),
+        ([["", "1.71", "1.71"]], [], "One row, (line|row) 2 "),
+        ([], [["Somma", "24", "24"], ["Printed in May"]], "One row, (line|row) 16 "),
+        ([], [["Somma", "24", "24"], ["Keskiarvo", "1.71", "1.71"]], "Read (line|row) 16 "),
+        ([], [["N", "14", "14"], ["Mean", "1.71", "1.71"]], "Left out (line|row) 16, 17 "),
+        ([], [["Total", "24", "24"], ["Pass rate", "1", "1"]], "Read (line|row) 17 "),
+    ],
+)
+def test_a_summary_in_a_list_of_marks_is_never_read_in_silence(read, caplog, above, below, outcome):
+    try:
+        read([["name", "a", "b"], *above, *MARKS, *below], ["a", "b"])
+        said = caplog.text
+    except InputError as error:
+        said = str(error)
+    assert re.search(outcome, said)
 
 
 @pytest.mark.parametrize("place", [0, 3, 7])
