@@ -4,9 +4,10 @@ A copy on each side of a split makes the model look better than it is. Alike ans
 are independent draws, and the next batch will have them too.
 """
 
+import math
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -22,8 +23,9 @@ _STUDENT_COLUMN = re.compile(
 )
 # What repeats more often than this is a popular answer.
 _MOST_COPIES = 10
-# Chance does not repeat this many rows in a row, if so many of them differ.
-_STRETCH_ROWS, _STRETCH_ANSWERS = 8, 6
+_STRETCH_ROWS = 8
+# The chance that a question with no pasted rows has a stretch that is taken for them.
+_FALSE_ALARM = 0.01
 _LEAST_REPEATED = 20
 
 
@@ -80,6 +82,20 @@ def find_originals(
     return originals
 
 
+def find_pasted_rows(values: np.ndarray) -> np.ndarray:
+    """As `find_originals`, for rows of numbers. Repeated readings may agree, and are no copies."""
+    cells = np.ascontiguousarray(values)
+    rows = cells.view(f"V{cells.itemsize * cells.shape[1]}")[:, 0]
+    _, first, kinds, counts = np.unique(
+        rows, return_index=True, return_inverse=True, return_counts=True
+    )
+    if len(counts) >= _LEAST_REPEATED and np.gcd.reduce(counts) > 1:
+        return first[kinds]
+    if counts.max() == 1:
+        return np.arange(len(rows))
+    return np.array(_pasted_from(list(map(str, kinds)), np.zeros(len(rows))))
+
+
 def is_long(answer: str) -> bool:
     return len(answer.encode(errors="replace")) >= LONG_ANSWER_BYTES
 
@@ -109,10 +125,13 @@ def _pasted_from(answers: list[str], questions: np.ndarray) -> list[int]:
         rows_of[question].append(row)
     runs: dict[tuple[str, ...], list[list[int]]] = defaultdict(list)
     for question, rows in rows_of.items():
+        counts = Counter(answers[row] for row in rows)
         for start in range(len(rows) - _STRETCH_ROWS + 1):
             stretch = rows[start : start + _STRETCH_ROWS]
             written = [answers[row] for row in stretch]
-            if len(set(written)) >= _STRETCH_ANSWERS:
+            chance = math.prod((counts[answer] - 1) / len(rows) for answer in written)
+            # In a sorted table, one answer follows itself by no chance.
+            if 0 < chance * len(rows) ** 2 < _FALSE_ALARM and len(set(written)) > _STRETCH_ROWS / 2:
                 runs[question, *written].append(stretch)
     source = list(range(len(answers)))
     for first, *later in runs.values():

@@ -16,6 +16,8 @@ _FALSE_ALARM = 1e-4
 # New answers may be a little more like the training ones than those are like each other.
 _LEEWAY = 0.03
 _NEIGHBOURS = 3
+# Where fewer new rows than this share match by chance, leaving out all matches biases nothing.
+_RARE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +62,7 @@ class TrainedRows:
     def check(
         self, texts: Sequence[str], questions: np.ndarray, students: Sequence[str] | None
     ) -> np.ndarray:
-        """Refuse a sample that holds training rows. Marks the odd long answer that is one."""
+        """Refuse a sample that holds training rows. Marks the odd row that is surely one."""
         ways = _digests(texts, questions, students)
         found = {
             way: np.isin(ways[way], known) for way, known in self.digests.items() if way in ways
@@ -74,7 +76,8 @@ class TrainedRows:
                     "trained on. It scores those better than new ones, so its promises would not "
                     "hold. Have a random sample of new answers marked, and calibrate on that alone."
                 )
-        return found["answer"] & np.array([is_long(answer_key(text)) for text in texts], bool)
+        long = found["answer"] & np.array([is_long(answer_key(text)) for text in texts], bool)
+        return np.any([long, *(found[way] for way in found if self.chances[way] < _RARE)], axis=0)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self.digests | {f"{way}.chance": np.array(c) for way, c in self.chances.items()}

@@ -87,9 +87,19 @@ def test_training_rows_are_told_from_new_students_with_the_same_answers(kinds):
     )
     trained = TrainedRows.of(texts, questions, ids, np.arange(200) % 5 > 0, np.ones(200, bool))
     for seed in range(1, 30):  # The ids start again, as they may each year.
-        assert not trained.check(short_answers(200, seed, kinds), questions, ids).any()
+        assert trained.check(short_answers(200, seed, kinds), questions, ids).mean() <= 0.03
     mixed = np.random.default_rng(0).permutation(200)
     half = np.r_[texts[:100], short_answers(100, 1, kinds)]
     for sample, students in ((texts, None), (texts[mixed], list(map(str, mixed))), (half, ids)):
         with pytest.raises(InputError, match="trained on"):
             trained.check(sample, questions, students)
+
+
+def test_a_few_training_rows_in_a_new_sample_are_left_out():
+    texts, questions = [f"answer {number}" for number in range(200)], np.full(100, "")
+    trained = TrainedRows.of(texts[:100], questions, None, np.ones(100, bool), np.ones(100, bool))
+    assert np.flatnonzero(trained.check(texts[95:195], questions, None)).tolist() == [0, 1, 2, 3, 4]
+
+
+def test_a_large_table_of_few_answers_has_no_copies():
+    np.testing.assert_array_equal(originals(short_answers(30_000, 0, 10)), np.arange(30_000))
