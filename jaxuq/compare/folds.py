@@ -12,7 +12,10 @@ from jaxuq.compare.config import Comparison, DataFile
 from jaxuq.core.errors import InputError
 from jaxuq.core.scale import Scale
 from jaxuq.core.scale_book import parse_scales, resolve_scales
+from jaxuq.data.copies import find_pasted_rows
+from jaxuq.data.scores import scales_given
 from jaxuq.data.tables import Table, read_table
+from jaxuq.estimators.marked_table import human_scores, marked_originals
 
 logger = logging.getLogger(__name__)
 
@@ -55,16 +58,21 @@ def _read_file(
     needed = [*columns.targets, *columns.features, *filter(None, optional)]
     table = read_table(file.path, encoding=encoding, sheet=sheet, columns=needed)
     questions = table.labels(columns.per) if columns.per else np.full(len(table), "")
-    scores = [table.numbers(name, allow_missing=bool(columns.text)) for name in columns.targets]
-    truth = np.column_stack(scores)
+    if columns.text:
+        given_scales = parse_scales(comparison.scale)
+        scale_of = [scales_given(given_scales, target) for target in columns.targets]
+        truth = human_scores(table, columns.targets, questions, scale_of)
+    else:
+        truth = np.column_stack([table.numbers(name) for name in columns.targets])
     if np.isnan(truth).all():
         raise InputError(f"{file.path} has no rows with a score.")
     if columns.text:
         inputs = np.array(table.texts(columns.text), object)
-        book = resolve_scales(truth, questions, columns.targets, parse_scales(comparison.scale))
+        book = resolve_scales(truth, questions, columns.targets, given_scales)
+        originals = marked_originals(table, columns, truth)
     else:
         inputs = np.column_stack([table.numbers(name) for name in columns.features])
-        book = None
+        book, originals = None, find_pasted_rows(np.column_stack([inputs, truth]))
     references = np.array(table.texts(columns.reference), object) if columns.reference else None
     if unscored := np.isnan(truth).all(axis=1).sum():
         logger.info("Left out %d rows with no score.", unscored)
@@ -81,6 +89,8 @@ def _read_file(
         groups = [[item] for item in items] if separate else [items]
         for group in groups:
             folds = _folds(np.flatnonzero(marked[:, group].any(axis=1)), given, comparison)
+            if given is None:
+                folds = [_without_tested_copies(fold, originals) for fold in folds]
             if not all(len(fold.train) > 1 and len(fold.test) for fold in folds):
                 whose = f"Question {question!r}" if columns.per else file.path
                 raise InputError(f"{whose} has too few rows to fill {len(folds)} folds.")
@@ -109,6 +119,10 @@ def _folds(rows: np.ndarray, given: list[Fold] | None, comparison: Comparison) -
     if comparison.folds > len(rows):
         raise InputError(f"{len(rows)} rows are too few to fill {comparison.folds} folds.")
     return [Fold(np.setdiff1d(rows, test), test) for test in tested]
+
+
+def _without_tested_copies(fold: Fold, originals: np.ndarray) -> Fold:
+    return fold._replace(train=fold.train[~np.isin(originals[fold.train], originals[fold.test])])
 
 
 def _given_folds(file: DataFile, comparison: Comparison, table: Table) -> list[Fold] | None:

@@ -11,15 +11,14 @@ from jaxuq.core.columns import Columns
 from jaxuq.core.errors import InputError
 from jaxuq.core.scale import Scale, WordScale
 from jaxuq.core.scale_book import parse_scales
-from jaxuq.data.copies import student_ids
-from jaxuq.data.header import name_key
 from jaxuq.data.markup import without_markup
-from jaxuq.data.scores import ScaleOf, question_column, read_scores, scales_given, scales_saved
+from jaxuq.data.scores import ScaleOf, question_column, scales_given, scales_saved
 from jaxuq.data.tables import Table
 from jaxuq.estimators.answer_columns import text_inputs
 from jaxuq.estimators.batch import model_columns
+from jaxuq.estimators.marked_table import human_scores, students_of
 from jaxuq.estimators.scorer import Scorer
-from jaxuq.review.provenance import human_scores_only, picked_for_review
+from jaxuq.review.provenance import picked_for_review
 from jaxuq.review.wording import counted
 
 logger = logging.getLogger(__name__)
@@ -76,17 +75,10 @@ def _marked_answers(
     table: Table, columns: Columns, scales: Sequence[ScaleOf]
 ) -> tuple[dict[str, Any], np.ndarray]:
     """What `fit` and `calibrate` take for these rows, and which of them a review picked."""
-    questions, scores = question_column(table, columns.per), []
-    for target, scale_of in zip(columns.targets, scales, strict=True):
-        if name_key(target).endswith("_pred") and table.find("review_risk"):
-            raise InputError(f"{target!r} holds the machine's scores. Name a column of people's.")
-        given = read_scores(table, target, questions, scale_of)
-        scores.append(human_scores_only(table, target, given))
-    inputs = text_inputs(table, columns) | {"scores": np.stack(scores, axis=1)}
-    others = table.without([table.name(name) for name in (*columns.inputs, *columns.targets)])
-    inputs["students"] = student_ids(others, list(inputs["texts"]), questions)
-    scored = ~np.isnan(inputs["scores"]).all(axis=1)
-    return inputs, picked_for_review(table, columns.targets, scored)
+    scores = human_scores(table, columns.targets, question_column(table, columns.per), scales)
+    inputs = text_inputs(table, columns) | {"scores": scores}
+    inputs["students"] = students_of(table, columns)
+    return inputs, picked_for_review(table, columns.targets, ~np.isnan(scores).all(axis=1))
 
 
 def _scale_options(options: Any) -> dict[str, Scale]:

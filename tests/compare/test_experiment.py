@@ -263,3 +263,13 @@ def test_the_shipped_configs_are_valid(name):
     comparison = read_comparison(Path(__file__).parents[2] / "configs" / f"{name}.yaml")
     fitting.check_methods(comparison)
     assert {"ridge", "ensemble"} <= {entry.label for entry in comparison.methods}
+
+
+def test_no_fold_trains_on_a_copy_of_its_test_rows_and_scores_may_be_words():
+    grades = np.array(["low", "fair", "high"])[np.arange(30) % 3]
+    once = pd.DataFrame({"answer": [f"answer {n}" for n in range(30)], "a": grades})
+    pd.concat([once] * 2).to_csv("answers.csv", index=False)
+    path = config(TEXT, target="a", per=None, scale="low,fair,high", folds=5)
+    (data,) = read_folded_data(read_comparison(path), encoding="utf-8", sheet=None)
+    assert data.truth[:3, 0].tolist() == [0, 1, 2]
+    assert all(set(train % 30) == set(range(30)) - set(test % 30) for train, test in data.folds)
