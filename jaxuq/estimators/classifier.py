@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from jaxuq.core.errors import InputError
 from jaxuq.data.storage import StoredModel
+from jaxuq.estimators.measured_rows import warn_of_trained_rows
 from jaxuq.estimators.tabular import TabularEstimator
 from jaxuq.functional.conformal import conformal_rank, rows_for_coverage
 from jaxuq.methods.measurement.method import TrainingRows
@@ -73,7 +74,9 @@ class Classifier(ClassifierMixin, TabularEstimator):
         x, labels = self._checked(X, y, reset=False)
         if (unknown := labels[~np.isin(labels, self.classes_)]).size:
             raise InputError(f"The model was not trained on the label {str(unknown[0])!r}.")
-        self._calibrate(x, np.searchsorted(self.classes_, labels))
+        classes = np.searchsorted(self.classes_, labels)
+        warn_of_trained_rows(self._trained_rows, np.column_stack([x, classes]))
+        self._calibrate(x, classes)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -127,7 +130,8 @@ def fit_in_place(
     model.classes_, classes = np.unique(labels, return_inverse=True)
     if len(model.classes_) < 2:
         raise InputError("The training rows hold one class, and at least two are needed.")
-    rows, _, held = model._split(len(x), model.calibration if model._gives_probabilities() else 0)
+    share = model.calibration if model._gives_probabilities() else 0
+    rows, _, held = model._split(np.column_stack([x, classes]), share)
     table = TrainingRows(x[rows], classes[rows], len(model.classes_))
     model._fitted = fit_standardised(method, [table], options)
     model.calibration_scores_ = np.zeros(0)

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxuq.core.errors import InputError
 from jaxuq.core.prediction import Prediction, stack_targets
 from jaxuq.data.storage import StoredModel
+from jaxuq.estimators.measured_rows import warn_of_trained_rows
 from jaxuq.estimators.tabular import TabularEstimator
 from jaxuq.methods.measurement.gp import ExactGP
 from jaxuq.methods.measurement.method import Estimate, TrainingRows
@@ -59,6 +60,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
             raise InputError(
                 f"The model has {len(self._fitted)} target(s), and y has another count."
             )
+        warn_of_trained_rows(self._trained_rows, np.column_stack([x, y]))
         self.calibration_ = CalibrationSet(self._predict(x), y)
         return self
 
@@ -171,7 +173,7 @@ def fit_in_place(
         x, y = model._checked(X, y, reset=True, multi_output=True, y_numeric=True)
         model._flat = y.ndim == 1
         y = np.asarray(y, float).reshape(len(x), -1)
-        rows, _, held = model._split(len(x), model.calibration)
+        rows, _, held = model._split(np.column_stack([x, y]), model.calibration)
         tables += [TrainingRows(x[rows], target[rows]) for target in y.T]
         held_out.append((x[held], y[held]))
     fitted = iter(fit_standardised(method, tables, options))

@@ -312,9 +312,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         )
         scorer.training_seconds_ = saved["training_seconds"]
         scorer._removes_markup = saved.get("removes_markup", False)
-        scorer._trained_rows = None
-        if "trained-rows.safetensors" in saved["files"]:
-            scorer._trained_rows = TrainedRows.restore(stored.arrays("trained-rows"))
+        scorer._trained_rows = TrainedRows.stored_in(stored)
         return scorer
 
     @property

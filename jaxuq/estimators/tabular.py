@@ -15,6 +15,8 @@ from jaxuq.core.columns import Columns
 from jaxuq.core.errors import InputError
 from jaxuq.data.splits import Split, split_rows
 from jaxuq.data.storage import StoredModel, open_model, save_model
+from jaxuq.estimators.measured_rows import remember_rows, without_copies
+from jaxuq.estimators.trained_rows import TrainedRows
 from jaxuq.methods.measurement.method import FitOptions, Method
 from jaxuq.methods.measurement.standardise import Fitted
 from jaxuq.methods.registry import Registry
@@ -22,13 +24,14 @@ from jaxuq.review.calibration import CalibrationSet
 
 # A fifth of these is 9 rows, the fewest that give a 90% range.
 CALIBRATED_FROM_ROWS = 45
-_MOST = 2**31 - 1
+_MOST, _MOST_MEMBERS = 2**31 - 1, 4096
 
 
 class TabularEstimator(BaseEstimator):
     _kind: ClassVar[str]
     _methods: ClassVar[Registry[type[Method]]]
     _fitted: list[Fitted]
+    _trained_rows: TrainedRows | None = None
     training_rows_: int
     columns_: Columns | None
     calibration_: CalibrationSet | None
@@ -73,6 +76,8 @@ class TabularEstimator(BaseEstimator):
             "targets": len(self._fitted),
         }
         arrays |= {f"target-{index}": one.state for index, one in enumerate(self._fitted)}
+        if self._trained_rows is not None:
+            arrays["trained-rows"] = self._trained_rows.arrays()
         save_model(path, self._kind, description, arrays, overwrite=overwrite)
 
     @classmethod
@@ -89,6 +94,7 @@ class TabularEstimator(BaseEstimator):
         model.training_rows_ = described["training_rows"]
         if described["feature_names"]:
             model.feature_names_in_ = np.array(described["feature_names"], object)
+        model._trained_rows = TrainedRows.stored_in(stored)
         model._restore(stored)
         return model
 
@@ -106,13 +112,15 @@ class TabularEstimator(BaseEstimator):
     def _options(self, checkpoint: Path | None, resume: bool) -> FitOptions:
         return FitOptions(
             seed=check_number("seed", self.seed, 0, _MOST),
-            members=check_number("members", self.members, 1, _MOST),
+            members=check_number("members", self.members, 1, _MOST_MEMBERS),
             epochs=None if self.epochs is None else check_number("epochs", self.epochs, 1, _MOST),
             checkpoint=checkpoint,
             resume=resume,
         )
 
-    def _split(self, rows: int, share: float | None) -> Split:
+    def _split(self, values: np.ndarray, share: float | None) -> Split:
+        """`values` are each row's features and targets."""
+        rows = len(values)
         if share is None:
             share = 0.2 if rows >= CALIBRATED_FROM_ROWS else 0.0
         share = check_number("The calibration share", share, 0.0, 1.0)
@@ -126,7 +134,8 @@ class TabularEstimator(BaseEstimator):
             )
         self.training_rows_ = len(split.train)
         self.columns_ = self.calibration_ = None
-        return split
+        self._trained_rows = remember_rows(values, split.train)
+        return split._replace(calibration=without_copies(values, split.calibration))
 
     def _checked(self, X: Any, y: Any = "no_validation", *, reset: bool, **options: Any) -> Any:
         if not reset:

@@ -11,6 +11,7 @@ from scipy.special import bdtrc
 
 from jaxuq.core.errors import InputError
 from jaxuq.data.copies import answer_key, is_long
+from jaxuq.data.storage import StoredModel
 
 _FALSE_ALARM = 1e-4
 # New answers may be a little more like the training ones than those are like each other.
@@ -83,7 +84,11 @@ class TrainedRows:
         return self.digests | {f"{way}.chance": np.array(c) for way, c in self.chances.items()}
 
     @classmethod
-    def restore(cls, arrays: dict[str, np.ndarray]) -> Self:
+    def stored_in(cls, model: StoredModel) -> Self | None:
+        """None for a model of the first release."""
+        if "trained-rows.safetensors" not in model.description["files"]:
+            return None
+        arrays = model.arrays("trained-rows")
         digests = {way: array for way, array in arrays.items() if "." not in way}
         return cls(digests, {way: float(arrays[f"{way}.chance"]) for way in digests})
 

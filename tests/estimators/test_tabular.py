@@ -90,3 +90,25 @@ def test_a_missing_value_is_named():
     frame.loc[7, "b"] = np.nan
     with pytest.raises(InputError, match=r"Row 7 .* feature b"):
         Regressor("fisher").fit(frame, Y)
+
+
+def test_pasted_rows_and_training_rows_are_no_evidence(tmp_path, caplog):
+    x = np.random.default_rng(0).normal(size=(300, 1))
+    y = x[:, 0] ** 2
+    twice = Regressor("fisher", calibration=0.5).fit(np.tile(x[:100], (2, 1)), np.tile(y[:100], 2))
+    held = twice.calibration_.targets[:, 0]
+    # A record is held out whole one time in four.
+    assert 15 < len(held) == len(set(held)) < 35
+    assert "pasted" in caplog.text
+
+    caplog.clear()
+    Regressor("fisher").fit(x[:200], y[:200]).save(tmp_path / "model")
+    model = Regressor.load(tmp_path / "model").calibrate(x[200:], y[200:])
+    assert not caplog.text
+    model.calibrate(x[:200], y[:200])
+    assert "trained on these rows" in caplog.text
+
+
+def test_an_absurd_ensemble_is_refused():
+    with pytest.raises(InputError, match="members must be a whole number from 1 to 4096"):
+        Regressor(members=10**6).fit(X, Y)
