@@ -38,6 +38,8 @@ class Prediction:
         high: Its upper end.
         novelty: One value a row: how unlike the training answers it is.
         forced: One string a row: why it goes to a person under any policy, or "".
+        disagreement: The part of `epistemic` that is the variance of the members' means, where
+            that is not all of it. The rest comes from a lack of similar training rows.
     """
 
     score: np.ndarray
@@ -56,6 +58,7 @@ class Prediction:
     high: np.ndarray | None = None
     novelty: np.ndarray | None = None
     forced: np.ndarray | None = None
+    disagreement: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.mean)

@@ -12,8 +12,9 @@ from jaxuq.review.calibration import CalibrationSet, by_target, question_labels
 
 BETWEEN_LEVELS = "between two levels"
 MEMBERS_DISAGREE = "members disagree"
-# The epistemic share of the variance from which it is named as the reason.
-_DISAGREEMENT = 1 / 3
+FEW_SIMILAR = "few similar training answers"
+# The share of the variance from which a part of it is named as the reason.
+_NAMED_SHARE = 1 / 3
 
 
 class Assessment(NamedTuple):
@@ -52,9 +53,11 @@ def assess(
     risk = _row_risk(prediction, item_risk, ~np.isnan(prediction.score), squared)
     reason = np.full(len(prediction), BETWEEN_LEVELS)
     if prediction.epistemic is not None:
-        disagree = prediction.epistemic > _DISAGREEMENT * prediction.variance
-        riskiest = np.nan_to_num(item_risk).argmax(axis=1)
-        reason = np.where(disagree[np.arange(len(risk)), riskiest], MEMBERS_DISAGREE, reason)
+        epistemic, named = prediction.epistemic, _NAMED_SHARE * prediction.variance
+        disagreement = epistemic if prediction.disagreement is None else prediction.disagreement
+        riskiest = np.arange(len(risk)), np.nan_to_num(item_risk).argmax(axis=1)
+        reason = np.where((epistemic - disagreement > named)[riskiest], FEW_SIMILAR, reason)
+        reason = np.where((disagreement > named)[riskiest], MEMBERS_DISAGREE, reason)
     novelty = _novelty(prediction)
     if calibration is not None and np.isfinite(usual := _novelty(calibration.prediction)).any():
         unusual = novelty > np.quantile(usual[np.isfinite(usual)], 0.99)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -75,6 +77,15 @@ def test_a_share_counts_forced_rows_and_breaks_ties_by_row_order(simulate):
     assert "20.0% of accepted" in decision.statement
     for policy in ({}, {"review_share": 0.0}):
         assert decide(new, None, **policy).review.nonzero()[0].tolist() == [9]
+
+
+def test_a_reason_names_the_part_of_the_variance_that_is_large(simulate):
+    new, _ = simulate(4)
+    epistemic = new.variance * [[0.9], [0.9], [0.5], [0.1]]
+    disagreement = new.variance * [[0.8], [0.1], [0.25], [0.1]]
+    new = replace(new, epistemic=epistemic, disagreement=disagreement)
+    reasons = ["members disagree", "few similar training answers", *["between two levels"] * 2]
+    assert decide(new, None, review_share=1).reason.tolist() == reasons
 
 
 def test_a_promise_for_each_question_needs_rows_for_each(simulate):
