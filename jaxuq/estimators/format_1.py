@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,8 @@ from jaxuq.estimators.scorer_plan import ScorerPlan
 from jaxuq.methods.scoring.heads import LinearHead
 from jaxuq.text.member import Vocabulary
 from jaxuq.training.checkpoint import as_repr, fingerprint
+from jaxuq.training.hosts import from_first_process
+from jaxuq.training.single_file import SingleFile
 
 # A member's weights outside its encoder: the path now, and the name then.
 _OTHER_NAMES = {
@@ -78,6 +81,12 @@ def member_arrays(
         "history/steps": np.zeros(members, np.int32),
         "history/validation_loss": np.full(members, np.inf, np.float32),
     }
+
+
+def has_checkpoint(folder: Path) -> bool:
+    """Whether `folder` holds a run that format 1 began. Only the first process wrote those."""
+    found = any(SingleFile.format_of(path) == "1" for path in folder.glob("*.safetensors"))
+    return bool(from_first_process(found))
 
 
 def state_leaf_name(name: str) -> str:

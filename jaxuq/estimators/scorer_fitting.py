@@ -9,6 +9,7 @@ from jaxuq.core.prediction import Prediction
 from jaxuq.estimators.scorer_members import TrainedMembers
 from jaxuq.estimators.scorer_plan import ScorerPlan
 from jaxuq.estimators.scoring_model import Group, ScoringModel, in_row_order
+from jaxuq.methods.scoring.hybrid import HYBRID
 from jaxuq.methods.scoring.levels import SharedLevels
 from jaxuq.methods.scoring.novelty import fit_novelty
 
@@ -29,16 +30,17 @@ def fit_model(
         groups=[],
     )
     groups, predictions, held_out = [], [], []
-    for rows, (encoded, load) in zip(plan.groups, trained, strict=True):
+    for rows, (encoded, load, began_in_format_1) in zip(plan.groups, trained, strict=True):
         answers, scores = plan.answers.take(rows.rows), plan.scores[rows.rows]
         train, validation, calibration = rows.split
         levels = SharedLevels([plan.scales[question] for question in rows.questions])
         word_rarity = fit_novelty(encoded.windows, train, plan.backbone.tokenizer)
         group = Group(rows.questions, levels, load, [], word_rarity)
 
-        of_training = model.member_outputs(
-            group, answers, encoded, train, scores, run_members=plan.method.reads_training
-        )
+        readers = plan.method.reads_training
+        if began_in_format_1 and plan.method is HYBRID:
+            readers = 0
+        of_training = model.member_outputs(group, answers, encoded, train, scores, members=readers)
         of_validation = model.member_outputs(group, answers, encoded, validation, scores)
         group = replace(group, fitted=list(map(plan.method.fit, of_training, of_validation)))
         groups.append(group)

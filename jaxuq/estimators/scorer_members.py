@@ -34,10 +34,12 @@ class TrainedMembers(NamedTuple):
 
     encoded: text.EncodedAnswers
     load: Callable[[], text.TextEnsemble]
+    began_in_format_1: bool = False
 
 
 def train_members(plan: ScorerPlan, checkpoints: Path | None) -> Iterator[TrainedMembers]:
     """Each group in its turn, so that memory holds one at a time."""
+    is_old = checkpoints is not None and format_1.has_checkpoint(checkpoints)
     for number, group in enumerate(plan.groups):
         encoded = text.encode(
             plan.backbone,
@@ -49,7 +51,8 @@ def train_members(plan: ScorerPlan, checkpoints: Path | None) -> Iterator[Traine
             # `replace` gives a copy that holds no device's memory once it is dropped.
             yield TrainedMembers(encoded, partial(replace, _train(plan, number, encoded, None)))
         else:
-            yield TrainedMembers(encoded, _train_or_resume(plan, number, encoded, checkpoints))
+            load = _train_or_resume(plan, number, encoded, checkpoints)
+            yield TrainedMembers(encoded, load, is_old)
 
 
 def _train_or_resume(

@@ -123,11 +123,16 @@ class ScoringModel:
         rows: np.ndarray,
         scores: np.ndarray | None = None,
         *,
-        run_members: bool = True,
+        members: int | None = None,
         precision: str = "float32",
     ) -> list[list[MemberOutputs]]:
-        """`[target][question]`. With `scores`, each holds only the rows that have one."""
-        heads = self._run_members(group, encoded, rows, precision) if run_members else None
+        """`[target][question]`. With `scores`, each holds only the rows that have one.
+
+        Only the first `members` run, by default all.
+        """
+        heads = None
+        if members != 0:
+            heads = self._run_members(group, encoded, rows, members, precision)
         questions, texts = answers.questions[rows], answers.texts[rows]
         unusual = novelty(group.word_rarity, encoded.windows, self.backbone.tokenizer)[rows]
         similar = similar_rows(group.word_rarity, unusual)
@@ -167,9 +172,17 @@ class ScoringModel:
         return found
 
     def _run_members(
-        self, group: Group, encoded: text.EncodedAnswers, rows: np.ndarray, precision: str
+        self,
+        group: Group,
+        encoded: text.EncodedAnswers,
+        rows: np.ndarray,
+        members: int | None,
+        precision: str,
     ) -> Heads:
-        apply = partial(text.apply, self._ensemble(group), encoded, rows=rows, precision=precision)
+        ensemble = self._ensemble(group)
+        if members is not None and members < ensemble.members:
+            ensemble = ensemble.take(np.arange(members))
+        apply = partial(text.apply, ensemble, encoded, rows=rows, precision=precision)
         if not self.method.samples_dropout:
             return apply()
         samples = [apply(dropout_seed=seed) for seed in range(self.settings.dropout_samples)]

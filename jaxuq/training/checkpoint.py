@@ -196,7 +196,7 @@ def remove_checkpoints(folder: Path) -> None:
     if not folder.is_dir():
         return
     for path in list(folder.iterdir()):
-        if SingleFile.is_one(path):
+        if SingleFile.format_of(path):
             path.unlink()
         elif path.is_dir() and not path.is_symlink():
             parts = [

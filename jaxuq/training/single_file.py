@@ -37,14 +37,16 @@ class SingleFile:
     identity: str
 
     @staticmethod
-    def is_one(path: Path) -> bool:
+    def format_of(path: Path) -> str | None:
+        """None for any other file."""
         if path.suffix != ".safetensors" or not path.is_file():
-            return False
+            return None
         try:
             with safe_open(path, "np") as file:
-                return {"format", "identity"} <= (file.metadata() or {}).keys()
+                notes = file.metadata() or {}
         except SafetensorError:
-            return False
+            return None
+        return notes.get("format") if "identity" in notes else None
 
     def write(self, arrays: dict[str, np.ndarray], version: int) -> None:
         """Every process writes it, since their disks may differ. They write the same bytes."""

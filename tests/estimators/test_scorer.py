@@ -14,8 +14,9 @@ from jaxuq.compare.sharing import SharingScorer
 from jaxuq.data.splits import split_rows
 from jaxuq.functional import mixture_moments
 from jaxuq.methods.scoring.registry import METHODS
-from jaxuq.metrics import qwk
-from tests.tiny import VOCABULARY, answers
+from jaxuq.metrics import out_of_distribution_auc, qwk
+from jaxuq.nn.compute import FLOAT32 as FULL_PRECISION
+from tests.tiny import UNRELATED, VOCABULARY, answers
 
 TEXTS, SCORES = answers(300)
 NEW, NEW_SCORES = answers(400, seed=1)
@@ -58,20 +59,58 @@ def test_every_method_learns_is_about_calibrated_and_survives_saving(method, fit
     assert (found.epistemic is None) == (method in ("gaussian", "classifier", "trust-score"))
     if found.epistemic is not None:
         np.testing.assert_allclose(found.aleatoric + found.epistemic, found.variance)
-        assert found.epistemic.min() >= 0 < found.epistemic.max()
+        # Of a method with members, only their own disagreement counts here.
+        own = found.disagreement if method == "hybrid" else found.epistemic
+        assert own.min() >= 0
+        assert np.median(own) > 1e-6
     model.save(tmp_path / "model")
     assert_same(Scorer.load(tmp_path / "model").predict_distribution(NEW), found)
 
 
-def test_hybrids_epistemic_variance_falls_with_rows_and_rises_off_topic(fitted, tiny_encoder):
-    many = fitted["hybrid"].predict_distribution([*NEW, "zzq xkcd qqq vvv jjj kkk zxz qzq"])
+def test_hybrids_epistemic_variance_falls_with_rows(fitted, tiny_encoder):
+    many = fitted["hybrid"].predict_distribution(NEW)
     few = scorer(tiny_encoder).fit(TEXTS[:40], SCORES[:40]).predict_distribution(NEW)
     assert np.median(few.epistemic) > 2 * np.median(many.epistemic)
-    # Wholly foreign text is as unknown as a guess among the four levels.
-    assert many.epistemic[-1] > 0.9 * np.var([0, 1, 2, 3]) > 20 * np.median(many.epistemic)
 
 
-@pytest.mark.parametrize("method", ["hybrid", "ensemble", "classifier-ensemble", "mc-dropout"])
+@pytest.mark.parametrize("method", ["hybrid", "laplace", "sngp"])
+def test_a_last_layers_variance_marks_off_topic_answers(method, fitted):
+    words = np.random.default_rng(0).choice(UNRELATED, (50, 10))
+    usual, off_topic = map(fitted[method].predict_distribution, (NEW, list(map(" ".join, words))))
+    assert out_of_distribution_auc(usual.epistemic, off_topic.epistemic) > 0.9
+
+
+def test_identical_members_are_never_said_to_disagree(fitted):
+    model = copy.copy(fitted["hybrid"])
+    group = model.model_.groups[0]
+    twins = replace(group, load=lambda: group.load().take([0, 0]))
+    model.model_ = replace(model.model_, groups=[twins])
+    assert not model.predict_members(NEW)[0].var(axis=0).any()
+    found = model.predict_distribution(NEW)
+    assert not found.disagreement.any()
+    assert "members disagree" not in model.review(found, review_share=1).reason
+
+
+def test_a_batch_ensemble_member_is_an_encoder_with_rank_one_changes(fitted, tiny_encoder):
+    ensemble = fitted["batch-ensemble"].model_.groups[0].load()
+    layers = [ensemble.member(number).encoder.layers["1"] for number in range(2)]
+    pretrained = text.load_backbone(tiny_encoder).upper.layers["1"].expand.kernel[...]
+    first, second = (layer.expand for layer in layers)
+    np.testing.assert_array_equal(first.kernel[...], second.kernel[...])
+    assert np.abs(first.kernel[...] - pretrained).max() > 0.01
+    assert np.abs(first.input_factors[...] - second.input_factors[...]).max() > 0.01
+    x = np.random.default_rng(0).normal(size=(5, 32)).astype(np.float32)
+    kernel = first.kernel[...] * np.outer(first.input_factors[...], first.output_factors[...])
+    np.testing.assert_allclose(first(x, FULL_PRECISION), x @ kernel + first.bias[...], atol=1e-5)
+    # Six kernels are stored once. A member has their factors and biases, two norms and a head.
+    inputs, outputs = np.array([[32, 32]] * 4 + [[32, 48], [48, 32]]).T
+    own = (inputs + 2 * outputs).sum() + 4 * 32 + 2 * 34
+    assert ensemble.nbytes == 4 * (inputs @ outputs + 2 * own)
+
+
+@pytest.mark.parametrize(
+    "method", ["hybrid", "ensemble", "classifier-ensemble", "mc-dropout", "batch-ensemble"]
+)
 def test_members_disagree_and_their_mixture_is_the_prediction(method, fitted):
     means, variances = fitted[method].predict_members(NEW)
     found, mixture = fitted[method].predict_distribution(NEW), mixture_moments(means, variances)
@@ -79,8 +118,8 @@ def test_members_disagree_and_their_mixture_is_the_prediction(method, fitted):
     assert np.median(means.var(axis=0)) > 1e-6
     np.testing.assert_allclose(mixture.mean, found.mean, atol=1e-5)
     np.testing.assert_allclose(mixture.aleatoric, found.aleatoric, atol=1e-5)
-    if method != "hybrid":
-        np.testing.assert_allclose(mixture.epistemic, found.epistemic, atol=1e-5)
+    disagreement = found.disagreement if method == "hybrid" else found.epistemic
+    np.testing.assert_allclose(mixture.epistemic, disagreement, atol=1e-5)
 
 
 def test_a_scorer_survives_a_pickle_and_a_copy(fitted, tmp_path):

@@ -57,13 +57,16 @@ def fit(train: Sequence[MemberOutputs], validation: Sequence[MemberOutputs]) -> 
     state = fit_gp(
         gather(train, lambda one: one.vectors), gather(train, lambda one: one.human_units)
     )
-    return state | {"rescaling": fit_rescaling(validation, partial(_moments, state))}
+    rescaling = fit_rescaling(validation, partial(_moments, state))
+    return state | {"rescaling": rescaling, "format": np.array([2])}
 
 
 def predict(state: State, outputs: MemberOutputs) -> Prediction:
     moments = _moments(state, outputs)
     probabilities = level_probabilities_of(moments.mean[None], moments.total[None], outputs.units)
-    return outputs.prediction(probabilities, moments)
+    # A model of format 1 keeps its review reasons, which call all epistemic variance disagreement.
+    disagreement = np.zeros(len(probabilities)) if "format" in state else None
+    return outputs.prediction(probabilities, moments, disagreement=disagreement)
 
 
-GP = Method(OBJECTIVE, fit, predict, single=True, reads_training=True)
+GP = Method(OBJECTIVE, fit, predict, single=True, reads_training=1)

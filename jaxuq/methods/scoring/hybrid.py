@@ -10,6 +10,7 @@ from scipy.special import softmax
 from jaxuq.core.prediction import Prediction
 from jaxuq.functional.levels import level_probabilities_of
 from jaxuq.methods.scoring.classifier import discrete_moments, level_moments
+from jaxuq.methods.scoring.laplace import fit_last_layer, posterior
 from jaxuq.methods.scoring.lexical import fit_lexical, lexical_means
 from jaxuq.methods.scoring.method import MemberOutputs, Method, State, gather
 from jaxuq.methods.scoring.objective import Objective
@@ -53,6 +54,8 @@ def fit(
     # Expected scores huddle towards the middle, and QWK is highest at the humans' own spread.
     stretch = np.clip(np.sqrt((human.var() + 1e-9) / (means.var() + 1e-9)), 1, most_stretch)
     rule = np.array([means.mean(), stretch])
+    if len(train[0].heads.features):  # else the run began in format 1, and ends as it would have
+        state |= fit_last_layer(train, human - means)
     # The validation rows have done their work, and the trees are cheap to grow again with them.
     state |= _fit_lexical([*train, *validation])
     return state | {"exponents": prior * np.exp(logs), "rule": rule}
@@ -66,9 +69,12 @@ def predict(state: State, outputs: MemberOutputs) -> Prediction:
     # The stretch settles doubtful answers. It never overrules a level that is all but sure.
     level = np.where(probabilities.max(-1) > _SURE, probabilities.argmax(-1), level)
     # Members that share an encoder and trees agree even on text that they know nothing about.
-    unknown = outputs.units.var() / (1 + outputs.similar_rows)
+    if "root" in state:
+        unknown, disagreement = posterior(state, outputs.vectors)[1], moments.epistemic
+    else:  # Format 1 has no posterior over the last layer, and counts words.
+        unknown, disagreement = outputs.units.var() / (1 + outputs.similar_rows), None
     moments = moments._replace(epistemic=moments.epistemic + unknown, total=moments.total + unknown)
-    prediction = outputs.prediction(probabilities, moments, level=level)
+    prediction = outputs.prediction(probabilities, moments, level=level, disagreement=disagreement)
     assert prediction.p_error is not None
     return replace(prediction, uncertainty=prediction.p_error)
 
@@ -109,4 +115,4 @@ def _pool(opinions: np.ndarray, exponents: np.ndarray, slip: np.ndarray) -> np.n
     return (1 - slip) * product + slip * slipped
 
 
-HYBRID = Method(OBJECTIVE, fit, predict, members)
+HYBRID = Method(OBJECTIVE, fit, predict, members, reads_training=1)

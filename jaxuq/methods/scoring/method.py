@@ -22,11 +22,11 @@ class MemberOutputs:
 
     Attributes:
         heads: A mean and a log variance `[member, answer]`, logits `[member, answer, level]` and
-            features `[member, answer, feature]`. Training answers have no members on axis 0,
-            unless the method `reads_training`.
+            features `[member, answer, feature]`. Training answers have only as many members on
+            axis 0 as the method's `reads_training` says.
         rows: These answers' places among all that were read.
         human: Their human scores' level numbers, where known.
-        similar_rows: How many training answers are like each of them.
+        similar_rows: How many training answers use words like each one's.
     """
 
     heads: Heads
@@ -58,15 +58,17 @@ class MemberOutputs:
         *,
         level: np.ndarray | None = None,
         uncertainty: np.ndarray | None = None,
+        disagreement: np.ndarray | None = None,
     ) -> Prediction:
         """On the user's scale. By default the score is the rounded mean, and the measure of
-        uncertainty is the variance. Either part of `moments` may be None."""
+        uncertainty is the variance. Either part of `moments` may be None. Give the members'
+        `disagreement` where it is not the whole epistemic part."""
         scale, span = self.unit_scale.scale, self.unit_scale.span
         mean = self.unit_scale.origin + span * moments.mean
         level = scale.index(mean) if level is None else level
-        variance, aleatoric, epistemic = (
+        variance, aleatoric, epistemic, disagreement = (
             None if part is None else span**2 * part
-            for part in (moments.total, moments.aleatoric, moments.epistemic)
+            for part in (moments.total, moments.aleatoric, moments.epistemic, disagreement)
         )
         assert variance is not None
         # Summing the other levels keeps the order of tiny values, which 1 - p would round away.
@@ -81,6 +83,7 @@ class MemberOutputs:
             p_error=probabilities.sum(-1, where=others).clip(0, 1),
             probabilities=probabilities,
             levels=np.broadcast_to(scale.levels, probabilities.shape),
+            disagreement=disagreement,
         )
 
 
@@ -94,7 +97,7 @@ class Method(NamedTuple):
         members: Each member's means and variances, `[member, answer]`, as `predict` mixes them.
             By default the prediction counts as one member.
         single: Whether it trains one member, whatever `members` says.
-        reads_training: Whether `fit` needs the members' outputs for the training answers.
+        reads_training: How many members, at most, read the training answers for `fit`.
         samples_dropout: Whether samples of one member under dropout stand in for members.
         batch_ensemble: Whether the members share their large weights; see `text.load_backbone`.
         make_head: `make_head(bias, width, rngs)` gives a module that returns `Heads`.
@@ -105,7 +108,7 @@ class Method(NamedTuple):
     predict: Callable[[State, MemberOutputs], Prediction]
     members: Callable[[State, MemberOutputs], tuple[np.ndarray, np.ndarray]] | None = None
     single: bool = False
-    reads_training: bool = False
+    reads_training: int = 0
     samples_dropout: bool = False
     batch_ensemble: bool = False
     make_head: Callable[[Any, int, nnx.Rngs], nnx.Module] = LinearHead

@@ -28,4 +28,4 @@ def predict(state: State, outputs: MemberOutputs) -> Prediction:
     return replace(prediction, uncertainty=-to_other / (to_other + to_predicted))
 
 
-TRUST_SCORE = Method(classifier.OBJECTIVE, fit, predict, single=True, reads_training=True)
+TRUST_SCORE = Method(classifier.OBJECTIVE, fit, predict, single=True, reads_training=1)
