@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+from jaxuq import register_method
 from jaxuq.compare.experiment import run_comparison
 from jaxuq.methods.scoring import hybrid
-from jaxuq.methods.scoring.table import METHODS
 
 # The prior exponents of the Gaussian head, the softmax head and the trees, and the most stretch.
 VARIANTS = {
@@ -37,7 +37,7 @@ def main():
     logging.getLogger("jaxuq").setLevel(logging.INFO)
 
     for name, changes in VARIANTS.items():
-        METHODS[name] = hybrid.HYBRID._replace(fit=partial(hybrid.fit, **changes))
+        register_method(name, hybrid.HYBRID._replace(fit=partial(hybrid.fit, **changes)))
     comparison = yaml.safe_load(options.config.read_text())
     comparison |= {"methods": ["hybrid", *VARIANTS], "baseline": "hybrid"}
     with tempfile.TemporaryDirectory() as folder:

@@ -11,15 +11,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxuq.data.windows import cut_windows, tokenize
+from jaxuq import text
 from jaxuq.methods.scoring.novelty import fit_novelty, novelty
-from jaxuq.pretrained.loading import load_pretrained
+from jaxuq.text.windows import cut_windows, tokenize
 
 EACH = 300
 
 
 def main(data):
-    tokenizer = load_pretrained("sentence-transformers/all-MiniLM-L6-v2").tokenizer
+    tokenizer = text.load_backbone("sentence-transformers/all-MiniLM-L6-v2").tokenizer
     answers = pd.read_csv(
         data / "asap-sas/train_rel_2.tsv", sep="\t", quoting=3, keep_default_na=False
     )
