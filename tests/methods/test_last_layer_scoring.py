@@ -55,13 +55,14 @@ def test_scores_with_no_pattern_still_leave_doubt_about_a_new_direction():
     x = np.random.default_rng(0).normal(size=(200, 4)) * [1, 1, 1, 0]
     state = laplace.fit_last_layer([outputs(x, np.full(200, 0.5))], MISSES)
     usual, far = laplace.posterior(state, np.array([[1.0, 1, 1, 0], [1, 1, 1, 9]]))[1]
-    assert far > 10 * usual
+    assert far > 5 * usual
 
 
-def test_identical_answers_leave_only_the_doubt_about_their_mean():
+def test_identical_answers_tell_their_mean_and_nothing_else():
     train = outputs(np.ones((40, 3)), np.arange(40) % 2 * 1.0)
-    mean, variance = laplace.posterior(laplace.fit_last_layer([train], MISSES), np.ones((1, 3)))
-    np.testing.assert_allclose([mean[0], variance[0]], [0.5, 0.05**2 / 40], rtol=0.02)
+    new = np.array([[1.0, 1, 1], [1, 0, 0]])
+    found = laplace.posterior(laplace.fit_last_layer([train], MISSES), new)
+    np.testing.assert_allclose(found, [[0.5, 0.5], [0.05**2 / 40, 0.25]], rtol=0.02)
 
 
 def test_sngps_layer_is_bounded_and_its_features_give_the_rbf_kernel():

@@ -19,6 +19,11 @@ from jaxuq.methods.scoring.gaussian import OBJECTIVE
 from jaxuq.methods.scoring.method import MemberOutputs, Method, State, gather
 from jaxuq.methods.scoring.rescaling import fit_rescaling, rescale
 
+# The prior lets the features explain at least this much variance, as a share of the noise.
+_LEAST_SIGNAL = 0.1
+# No score from 0 to 1 can vary more.
+_MOST_VARIANCE = 0.25
+
 
 def fit_last_layer(train: Sequence[MemberOutputs], misses: np.ndarray) -> State:
     """A Bayesian linear regression of the scores on the first member's features, at length 1.
@@ -30,7 +35,7 @@ def fit_last_layer(train: Sequence[MemberOutputs], misses: np.ndarray) -> State:
     scores = gather(train, lambda one: one.human_units)
     # A few rows rarely show the rare miss, so one is added, a level off.
     step = np.mean([one.units[1] - one.units[0] for one in train])
-    noise = np.mean(np.square(np.r_[misses, step]))
+    noise = float(np.mean(np.square(np.r_[misses, step])))
     centre, bias = features.mean(0), scores.mean()
     features, scores = features - centre, scores - bias
     root = last_layer_root(features, 1 / noise, _likeliest_precision(features, scores, noise))
@@ -46,7 +51,7 @@ def posterior(state: State, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """The mean and variance of the layer's output."""
     features, (bias, bias_variance) = normalize(vectors) - state["centre"], state["bias"]
     variance = bias_variance + last_layer_variance(state["root"], features)
-    return bias + features @ state["weights"], variance
+    return bias + features @ state["weights"], variance.clip(max=_MOST_VARIANCE)
 
 
 def fit(train: Sequence[MemberOutputs], validation: Sequence[MemberOutputs]) -> State:
@@ -77,7 +82,7 @@ def _likeliest_precision(features: np.ndarray, scores: np.ndarray, noise: float)
         return np.sum(np.log1p(strengths / precision) - pulls**2 / (strengths + precision))
 
     # Scores that show no pattern would give a prior of no width, which is sure of every answer.
-    most = np.log(strengths.sum() + 1e-9)
+    most = np.log(strengths.sum() / len(scores) / _LEAST_SIGNAL + 1e-6)
     return float(np.exp(minimize_scalar(loss, bounds=(most - 20, most)).x))
 
 
