@@ -9,4 +9,5 @@ folds: 5
 calibration: 0
 settings:
   preset: paper
-methods: [classifier, gaussian, ensemble, classifier-ensemble, mc-dropout, gp, trust-score, hybrid]
+methods: [classifier, gaussian, ensemble, classifier-ensemble, mc-dropout, gp, trust-score, hybrid,
+  batch-ensemble, laplace, sngp]

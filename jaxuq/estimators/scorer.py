@@ -54,7 +54,8 @@ class Scorer(RegressorMixin, BaseEstimator):
 
     Args:
         method: One of `hybrid`, `ensemble`, `gaussian`, `mc-dropout`, `gp`,
-            `classifier-ensemble`, `classifier` and `trust-score`.
+            `classifier-ensemble`, `classifier`, `trust-score`, `batch-ensemble`, `laplace` and
+            `sngp`, or a name given to `register_method`.
         preset: `paper` trains every layer; `fast` shares the lower ones. None chooses by device.
         encoder: A Hugging Face name or a folder. None chooses by device and language.
         members: The ensemble's size, for the methods that are ensembles.
