@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 
 from jaxuq.core.errors import InputError
 from jaxuq.methods.kernels import Kernel
@@ -12,6 +13,9 @@ from jaxuq.methods.kernels import Kernel
 MAX_ROWS = 5000
 # Enough rows to find the right basin, and few enough to cost nothing.
 PILOT_ROWS = 400
+# On small matrices BLAS's threads only wait for each other: on a busy machine, for tens of times
+# as long as the work takes.
+_ONE_THREAD_ROWS = 1000
 
 # From a kernel to a value to maximise, and its gradient by `kernel.logs`.
 Objective = Callable[[Kernel], tuple[float, np.ndarray]]
@@ -57,7 +61,8 @@ def maximise(
 
     options = {"maxiter": steps, "ftol": 1e-9 if rows <= PILOT_ROWS else 1e-6, "gtol": 1e-7}
     logs = np.clip(start.logs, *bounds.T)
-    found = minimize(loss, logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    with threadpool_limits(1 if rows <= _ONE_THREAD_ROWS else None, "blas"):
+        found = minimize(loss, logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return Kernel(start.shape, found.x)
 
 

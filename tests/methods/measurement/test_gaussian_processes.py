@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from threadpoolctl import threadpool_info
 
 from jaxuq import InputError, Regressor
-from jaxuq.methods.exact_gp import log_evidence
+from jaxuq.methods.exact_gp import log_evidence, maximise
 from jaxuq.methods.kernels import Kernel
 from jaxuq.methods.measurement.sparse_gp import collapsed_bound
 
@@ -91,3 +92,17 @@ def test_a_fast_wiggle_is_not_taken_for_noise():
     x = np.linspace(0, 1, 150)[:, None]
     y = np.sin(60 * x[:, 0]) + np.random.default_rng(0).normal(0, 0.1, 150)
     assert fitted("gp", x, y).predict_distribution(x).aleatoric[0] == pytest.approx(0.01, rel=0.4)
+
+
+def test_a_small_search_runs_on_one_thread_and_leaves_the_setting_as_it_was():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    def objective(kernel):
+        during.update(threads())
+        return -(kernel.logs**2).sum(), -2 * kernel.logs
+
+    before, during = threads(), set()
+    maximise(objective, Kernel("rbf", np.ones(3)), np.array([(-5, 5)] * 3), rows=50)
+    assert during <= {1}
+    assert threads() == before
