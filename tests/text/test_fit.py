@@ -1,0 +1,246 @@
+"""`text.fit`, `apply`, `save` and `load`, with heads and losses of one's own."""
+
+import signal
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+import jaxuq
+from jaxuq import InputError, text
+from jaxuq.core.errors import TrainingStopped
+from jaxuq.nn.variables import Shared
+from tests.text.small import EXACT, loss, make_head, trained_weights, uneven_answers
+from tests.tiny import UNRELATED, answers
+
+TEXTS, SCORES = answers(96, noise=0)
+TARGETS = {"score": np.float32(SCORES)}
+NEW, NEW_SCORES = answers(40, seed=1, noise=0)
+RUN = {"members": 2, "epochs": 12, "learning_rate": 1e-2, "options": EXACT}
+
+
+@pytest.fixture(scope="module")
+def backbone(tiny_encoder):
+    return text.load_backbone(tiny_encoder, trained_layers=1)
+
+
+@pytest.fixture(scope="module")
+def fit(backbone):
+    def run(targets=TARGETS, **changes):
+        return text.fit(backbone, make_head, loss, TEXTS, targets, **RUN | changes)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def ensemble(fit):
+    return fit()
+
+
+def test_members_learn_and_differ(ensemble):
+    outputs = text.apply(ensemble, NEW)
+    assert outputs.shape == (2, 40, 2)
+    assert (np.mean((outputs[..., 0] - NEW_SCORES) ** 2, axis=1) < 0.25 * NEW_SCORES.var()).all()
+    assert np.abs(outputs[0] - outputs[1]).mean() > 0.01
+
+
+def test_an_answers_outputs_do_not_depend_on_the_others(ensemble):
+    texts = [*uneven_answers(30)[0], " ".join(NEW)]
+    together = text.apply(ensemble, texts)
+    for number in (0, 5, 30):
+        alone = text.apply(ensemble, texts[number : number + 1])
+        np.testing.assert_allclose(alone[:, 0], together[:, number], atol=1e-5)
+    np.testing.assert_allclose(text.apply(ensemble, texts[::-1])[:, ::-1], together, atol=1e-5)
+    assert text.apply(ensemble, []).shape == (2, 0, 2)
+
+
+def test_a_member_reads_only_its_own_rows(fit):
+    rows = np.array([np.arange(96) < 70, np.arange(96) >= 70])
+    spoilt = {"score": np.where(rows[0], TARGETS["score"], 9).astype(np.float32)}
+    clean, found = fit(rows=rows), fit(spoilt, rows=rows)
+    before, after = text.apply(clean, NEW), text.apply(found, NEW)
+    np.testing.assert_array_equal(before[0], after[0])
+    assert after[1, :, 0].mean() > before[1, :, 0].mean() + 3
+    assert found.history.steps[0] > 2 * found.history.steps[1]
+
+
+def test_a_member_with_its_own_seed_and_rate_trains_as_it_would_in_any_company(fit):
+    first = text.apply(fit(seed=[3, 4], learning_rate=[1e-2, 1e-3]), NEW)
+    second = text.apply(fit(seed=[4, 3], learning_rate=[1e-3, 1e-3]), NEW)
+    np.testing.assert_allclose(first[1], second[0], atol=1e-5)
+    assert np.abs(first[0] - second[1]).mean() > 0.05
+
+
+def test_each_member_ends_at_its_own_best_epoch(fit):
+    held_out = np.arange(96) >= 72
+    # The better a member learns, the worse it does on these.
+    targets = {"score": np.where(held_out, 3 - SCORES, SCORES).astype(np.float32)}
+    rows, validation_rows = [~held_out] * 2, [held_out, np.zeros(96, bool)]
+    last = text.apply(fit(targets, rows=rows), TEXTS[72:])
+    found = fit(targets, rows=rows, validation_rows=validation_rows)
+    best = text.apply(found, TEXTS[72:])
+    error, last_error = (loss(o[0], {"score": targets["score"][72:]}).mean() for o in (best, last))
+    assert error == pytest.approx(found.history.validation_loss[0], rel=1e-4)
+    assert error < 0.7 * last_error
+    np.testing.assert_allclose(best[1], last[1], atol=1e-5)
+    stopped = fit(targets, rows=rows, validation_rows=validation_rows, patience=2)
+    assert stopped.history.steps[0] < stopped.history.steps[1]
+
+
+def test_a_diverged_member_is_named_and_can_be_left_out(fit):
+    targets = {"score": np.r_[np.nan, SCORES[1:]].astype(np.float32)}
+    found = fit(targets, rows=[np.arange(96) > 0, np.arange(96) < 20])
+    with pytest.warns(UserWarning, match=r"Member\(s\) \[1\] diverged"):
+        both = text.apply(found, NEW)
+    np.testing.assert_array_equal(text.apply(found.living(), NEW), both[:1])
+
+
+def test_a_stopped_run_goes_on_to_the_same_weights(fit, ensemble, tmp_path, monkeypatch):
+    steps = text.MemberBatches.steps
+
+    def signal_in_the_third_epoch(batches, epoch, numbers):
+        if epoch == 2:
+            signal.raise_signal(signal.SIGTERM)
+        return steps(batches, epoch, numbers)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(text.MemberBatches, "steps", signal_in_the_third_epoch)
+        with pytest.raises(TrainingStopped):
+            fit(checkpoint=tmp_path / "run")
+    with pytest.raises(InputError, match="another"):
+        fit(checkpoint=tmp_path / "run", learning_rate=1e-3)
+    resumed = fit(checkpoint=tmp_path / "run")
+    np.testing.assert_array_equal(text.apply(resumed, NEW), text.apply(ensemble, NEW))
+
+
+class Deep(nnx.Module):
+    """A tree of outputs, with dropout, batch statistics and a frozen weight."""
+
+    def __init__(self, width, rngs, activation=jnp.tanh):
+        self.turn = Shared(jax.random.normal(rngs.params(), (width, 8)))
+        self.norm, self.dropout = nnx.BatchNorm(8, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
+        self.last, self.activation = nnx.Linear(8, 5, rngs=rngs), activation
+
+    def __call__(self, vectors):
+        raw = self.last(self.dropout(self.activation(self.norm(vectors @ self.turn[...]))))
+        return {"level": raw[:, :4], "rest": (raw[:, 4],)}
+
+
+def test_any_head_and_tree_of_targets_is_saved_whole(tiny_encoder, tmp_path):
+    def deep_loss(outputs, targets):
+        level = optax.softmax_cross_entropy_with_integer_labels(outputs["level"], targets[0])
+        return level + (outputs["rest"][0] - targets[1]["length"]) ** 2
+
+    backbone = text.load_backbone(tiny_encoder, trained_layers=0)
+    targets = (SCORES.astype(int), {"length": [len(one) / 50 for one in TEXTS]})
+    ensemble = text.fit(backbone, Deep, deep_loss, TEXTS, targets, members=2, epochs=2)
+    assert not any(path.startswith("encoder") for path in trained_weights(ensemble.member(0)))
+    assert ensemble.member(0).head.norm.mean[...].any()
+    outputs = text.apply(ensemble, NEW)
+    assert jax.tree.map(np.shape, outputs) == {"level": (2, 40, 4), "rest": ((2, 40),)}
+
+    text.save(ensemble, tmp_path / "model")
+    again = text.apply(text.load(tmp_path / "model", Deep), NEW)
+    jax.tree.map(np.testing.assert_array_equal, again, outputs)
+    assert "Deep" not in (tmp_path / "model/model.json").read_text()
+    with pytest.raises(InputError, match="exists"):
+        text.save(ensemble, tmp_path / "model")
+    for other in (make_head, lambda width, rngs: Deep(width, rngs, jax.nn.relu)):
+        with pytest.raises(InputError, match="make_head"):
+            text.load(tmp_path / "model", other)
+
+
+def test_cached_frozen_layers_give_what_running_them_gives(backbone):
+    texts, targets = uneven_answers(40)
+    cached = text.encode(backbone, texts, window=24, cache_megabytes=0)
+    assert isinstance(cached.hidden, np.memmap)
+    whole = backbone.with_design(trained_layers=None)
+    found = []
+    for own, encoded in ((backbone, cached), (whole, text.encode(whole, texts, window=24))):
+        batch = next(text.MemberBatches(encoded, targets, [range(40)]).epoch(0))
+        batch = jax.tree.map(lambda leaf: leaf[0], batch)
+        run = nnx.value_and_grad(lambda m, batch: text.BatchLoss(loss)(m, batch, None).mean())
+        value, slopes = nnx.jit(run)(own.member(make_head, nnx.Rngs(0)), batch)
+        found.append(jax.tree.leaves((value, slopes["head"], slopes["encoder"]["layers"]["1"])))
+    for ours, expected in zip(*found, strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_in_ones_own_loop_the_compact_vocabulary_equals_the_whole_table(tiny_encoder):
+    backbone, optimizer = text.load_backbone(tiny_encoder), optax.adam(1e-2)
+    encoded = text.encode(backbone, TEXTS)
+    batches = text.MemberBatches(encoded, TARGETS, [np.arange(96)] * 2)
+    step = jaxuq.make_train_step(text.BatchLoss(loss), optimizer)
+    tables = []
+    for words in (encoded.words(), None):
+
+        def make_member(rngs, words=words):
+            return backbone.member(make_head, rngs, words)
+
+        state = jaxuq.init_ensemble(make_member, optimizer, jax.random.key(0), members=2)
+        for batch in batches.epoch(0):
+            state, _ = step(state, batch)
+        tables.append(np.asarray(state.params["word_changes"][...]))
+    compact, whole = tables
+    assert compact.shape[1] < whole.shape[1] / 3
+    assert np.abs(compact).max() > 1e-2
+    np.testing.assert_allclose(whole[:, encoded.words()], compact, atol=1e-5)
+    assert not np.delete(whole, encoded.words(), axis=1).any()
+
+
+def test_a_loss_on_the_member_axis_couples_the_members(backbone, ensemble):
+    def apart(outputs, targets):
+        spread = outputs[:, 1] - jax.lax.pmean(outputs[:, 1], "member")
+        return (outputs[:, 0] - targets["score"]) ** 2 + (spread**2 - 1) ** 2
+
+    coupled = text.fit(backbone, make_head, apart, TEXTS, TARGETS, **RUN)
+    assert text.apply(coupled, NEW)[..., 1].std(axis=0).mean() == pytest.approx(1, abs=0.2)
+    assert text.apply(ensemble, NEW)[..., 1].std(axis=0).mean() < 0.2
+
+
+def test_dropout_samples_follow_their_seed(ensemble):
+    first, again, other = (text.apply(ensemble, UNRELATED, dropout_seed=n) for n in (0, 0, 1))
+    np.testing.assert_array_equal(first, again)
+    assert np.abs(first - other).mean() > 0.01
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"targets": {"score": SCORES[1:]}}, "96 texts, but targets has 95"),
+        ({"targets": {"score": SCORES, "more": SCORES[1:]}}, "Every array in targets"),
+        ({"targets": list(map(str, SCORES))}, "targets must hold numbers"),
+        ({"texts": "one answer"}, "texts must be a list"),
+        ({"texts": [*TEXTS[1:], np.nan]}, r"texts\[95\] is nan"),
+        ({"references": ["sun"]}, "96 texts, but 1 references"),
+        ({"rows": [np.ones(96, bool), np.zeros(96, bool)]}, "rows leaves member 1 with no"),
+        ({"rows": np.ones(96, bool)}, r"rows must be boolean \[member, answer\]"),
+        ({"rows": np.ones((2, 96), int)}, "not of 0 and 1"),
+        ({"validation_rows": np.ones((2, 95), bool)}, r"validation_rows\[0\] has 95"),
+        ({"learning_rate": [1e-3] * 3}, "learning_rate must be one number, or one for each"),
+        ({"learning_rate": np.nan}, "learning_rate must be from"),
+        ({"members": 0}, "members"),
+        ({"patience": 2}, "patience needs validation_rows"),
+        ({"loss": lambda o, t: loss(o, t).mean()}, r"loss must return one value an answer"),
+        ({"loss": lambda o, t: o[:, :1] - t["score"]}, r"loss must .* drop the axis"),
+        ({"make_head": lambda width, rngs: jnp.sum}, "make_head must return a Flax"),
+        ({"options": replace(EXACT, chunk=3)}, "chunk must divide"),
+    ],
+)
+def test_bad_input_is_named(backbone, changes, message):
+    given = {"make_head": make_head, "loss": loss, "texts": TEXTS, "targets": TARGETS}
+    with pytest.raises(InputError, match=message):
+        text.fit(backbone, **given | RUN | changes)
+
+
+def test_references_must_match_the_training(ensemble, tiny_encoder):
+    with pytest.raises(InputError, match="trained without references"):
+        text.apply(ensemble, NEW, NEW)
+    with pytest.raises(InputError, match="trained_layers must be at most the 2"):
+        text.load_backbone(tiny_encoder, trained_layers=3)
+    with pytest.raises(InputError, match="pooling"):
+        text.load_backbone(tiny_encoder, pooling="max")
