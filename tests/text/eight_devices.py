@@ -1,0 +1,78 @@
+"""Run by test_devices.py, with eight devices and with XLA writing out every program."""
+
+import os
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from jaxuq.text import planning
+from tests.text.spread_run import fit, outputs_of, stop_in_the_second_epoch
+
+BETWEEN_DEVICES = r"\b(all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute)[-(]"
+
+
+@pytest.fixture
+def compiled():
+    """Gives the programs that were compiled since the test began, by name."""
+    folder = Path(re.search(r"--xla_dump_to=(\S+)", os.environ["XLA_FLAGS"])[1])
+    earlier = set(folder.iterdir())
+
+    def read():
+        files = set(folder.glob("*after_optimizations.txt")) - earlier
+        return {file.name: file.read_text() for file in files}
+
+    return read
+
+
+def on_one_device(encoder, **arguments):
+    one = jax.devices()[:1]
+    return outputs_of(fit(encoder, devices=one, **arguments).on(one))
+
+
+@pytest.fixture(scope="module")
+def expected(tiny_encoder):
+    return on_one_device(tiny_encoder)
+
+
+def test_five_members_train_validate_and_predict_with_nothing_crossing_a_device(
+    tiny_encoder, expected, compiled
+):
+    np.testing.assert_allclose(outputs_of(fit(tiny_encoder)), expected, atol=1e-3)
+    programs = compiled()
+    (step,) = (program for name, program in programs.items() if "train_steps" in name)
+    assert "num_partitions=5" in step
+    # The count of steps is one number, which all of a CPU's devices agree on.
+    crossing = [
+        line
+        for program in programs.values()
+        for line in program.splitlines()
+        if re.search(BETWEEN_DEVICES, line) and " s32[] " not in line
+    ]
+    assert not crossing
+    assert any("_run" in name and "num_partitions=5" in p for name, p in programs.items())
+
+
+def test_a_run_stopped_on_eight_devices_goes_on_on_four_and_ends_on_one(
+    tiny_encoder, expected, tmp_path
+):
+    run = {"checkpoint": tmp_path / "run"}
+    stop_in_the_second_epoch(tiny_encoder, **run)
+    # Four devices hold five members and a spare.
+    on_four = fit(tiny_encoder, devices=jax.devices()[:4], **run)
+    np.testing.assert_allclose(outputs_of(on_four), expected, atol=1e-3)
+    np.testing.assert_allclose(on_one_device(tiny_encoder, **run), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("design", [{"trained_layers": 1}, {"batch_ensemble": True}])
+def test_devices_that_members_leave_over_split_large_batches(
+    tiny_encoder, compiled, monkeypatch, design
+):
+    monkeypatch.setattr(planning, "_LEAST_TOKENS_A_DEVICE", 16)
+    found = outputs_of(fit(tiny_encoder, members=2, **design))
+    (step,) = (program for name, program in compiled().items() if "train_steps" in name)
+    assert re.search(r"num_partitions=[468]", step)
+    assert re.search(BETWEEN_DEVICES, step)
+    np.testing.assert_allclose(found, on_one_device(tiny_encoder, members=2, **design), atol=1e-3)

@@ -1,0 +1,17 @@
+"""What each of test_devices.py's two hosts runs: ENCODER DISK RESULT."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from jaxuq.cli.processes import join_processes
+
+if __name__ == "__main__":
+    is_first = join_processes()
+    from tests.text.spread_run import fit, outputs_of, stop_in_the_second_epoch
+
+    encoder, disk, result = map(Path, sys.argv[1:])
+    run = {"members": 3, "checkpoint": disk / "run"}
+    stop_in_the_second_epoch(encoder, signalled=not is_first, **run)
+    np.save(result, outputs_of(fit(encoder, **run)))
