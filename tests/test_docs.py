@@ -48,6 +48,17 @@ def test_the_scoring_guides_python_runs():
     assert names["decision"].review.sum() >= 6
 
 
+@pytest.mark.usefixtures("in_a_users_folder")
+@pytest.mark.parametrize(("page", "outputs"), [("README.md", 2), ("docs/text.md", 3)])
+def test_the_examples_with_ones_own_head_run(page, outputs, tiny_encoder):
+    names = dict(zip(("texts", "scores"), answers(60), strict=True), new_texts=answers(20, 1)[0])
+    for code in blocks(page, "python"):
+        code = code.replace("sentence-transformers/all-MiniLM-L6-v2", str(tiny_encoder))
+        exec(code.replace("trained_layers=2", "trained_layers=1"), names)
+    assert names["outputs"].shape == (5, 20, outputs)
+    assert np.isfinite(names["outputs"]).all()
+
+
 def test_the_references_encoder_example_runs(tiny_encoder):
     code, names = blocks("docs/reference.md", "python")[0], {}
     exec(code.replace("sentence-transformers/all-MiniLM-L6-v2", str(tiny_encoder)), names)
