@@ -1,0 +1,113 @@
+"""What a GPU or TPU would run, shown on a CPU that is described as one."""
+
+import re
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+from jaxuq import text
+from jaxuq.core import device
+from jaxuq.text.starting import prepare
+from jaxuq.training.layout import Layout
+from jaxuq.training.step import TrainSteps
+from jaxuq.training.update import UpdateRule
+from tests.text.small import loss, make_head, uneven_answers
+from tests.tiny import write_encoder
+
+TEXTS, TARGETS = uneven_answers(60)
+LOWERS_AS = {"gpu": "cuda", "tpu": "tpu"}
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    def be_on(platform):
+        monkeypatch.setattr(device, "_detect", lambda: device.Device(platform, "", 16 << 30, True))
+        jax.clear_caches()
+
+    yield be_on
+    jax.clear_caches()
+
+
+def lowered_step(backbone, platform):
+    rows, one = [np.arange(60)] * 3, np.array(1)
+    arguments = {"epochs": 1, "learning_rate": one, "seed": one, "options": text.Options()}
+    run = prepare(backbone, make_head, loss, text.encode(backbone, TEXTS), TARGETS, rows, **arguments)
+    steps = TrainSteps(UpdateRule(run.loss, run.optimizer))
+    traced = jax.jit(lambda *given: steps(*given, layout=run.layout)).trace(
+        run.state, run.batches.steps(0, range(4))
+    )
+    return traced, traced.lower(lowering_platforms=(LOWERS_AS[platform],)).as_text()
+
+
+def products(program):
+    return [line for line in program.splitlines() if "dot_general" in line]
+
+
+def is_exact(product):
+    return "HIGHEST" in product or "num_primitive_operations = 6" in product
+
+
+@pytest.mark.parametrize(("platform", "lora_rank"), [("gpu", 0), ("tpu", 4)])
+def test_a_step_never_waits_for_the_host_or_copies_layers(tmp_path, pretend, platform, lora_rank):
+    encoder = write_encoder(tmp_path, sizes={"num_hidden_layers": 3})
+    pretend(platform)
+    traced, program = lowered_step(text.load_backbone(encoder, lora_rank=lora_rank), platform)
+
+    # A loop with a fixed count is traced as a scan.
+    control_flow = re.findall(r"= (while|cond|scan)\[", str(traced.jaxpr))
+    assert control_flow == ["scan"]
+    kernels = r"32x32x|32x48x|48x32x"
+    assert not [line for line in program.splitlines() if re.search(f"concatenate.*({kernels})", line)]
+
+    rounded = [line for line in products(program) if re.search(r": \(tensor<\S+bf16>", line)]
+    assert len(rounded) > len(products(program)) / 2
+    # Nothing is left to the default precision, which rounds on these devices.
+    assert all(is_exact(line) for line in products(program) if line not in rounded)
+
+
+@pytest.mark.parametrize("platform", ["gpu", "tpu"])
+def test_float32_prediction_is_exact_and_on_a_gpu_uses_tensor_cores(tiny_encoder, pretend, platform):
+    backbone = text.load_backbone(tiny_encoder, lora_rank=2)
+    batch = next(text.MemberBatches(text.encode(backbone, TEXTS), TARGETS, [range(60)]).epoch(0))
+    pretend(platform)
+
+    def predict(batch):
+        member = backbone.member(make_head, nnx.Rngs(0))
+        return member(jax.tree.map(lambda leaf: leaf[0], batch))
+
+    program = jax.jit(predict).trace(batch).lower(lowering_platforms=(LOWERS_AS[platform],))
+    found = products(program.as_text())
+    assert all(map(is_exact, found))
+    assert any("num_primitive_operations = 6" in line for line in found) == (platform == "gpu")
+
+
+def test_an_accelerators_way_gives_a_cpus_result_and_uploads_frozen_layers_once(
+    tiny_encoder, pretend, monkeypatch
+):
+    backbone = text.load_backbone(tiny_encoder, trained_layers=1)
+    encoded = text.encode(backbone, TEXTS, batch_size=8)
+    # The members' epochs differ in length, and neither fills its last call.
+    run = {"members": 2, "epochs": 2, "learning_rate": 1e-3, "rows": [range(60), range(20)]}
+    options = text.Options(precision="float32")
+    expected = text.fit(backbone, make_head, loss, encoded, TARGETS, **run, options=options)
+    expected_outputs = text.apply(expected, TEXTS)
+
+    uploads, place = [], Layout.place
+
+    def counting_place(layout, tree, *axes):
+        arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, np.ndarray)]
+        uploads.extend(array.shape for array in arrays if array.shape[-1:] == (32,))
+        return place(layout, tree, *axes)
+
+    pretend("tpu")
+    with monkeypatch.context() as patch:
+        patch.setattr(Layout, "place", counting_place)
+        options = replace(options, remat=True)
+        found = text.fit(backbone, make_head, loss, encoded, TARGETS, **run, options=options)
+    assert uploads.count(encoded.hidden.shape) == 1
+    assert max(map(len, uploads)) == 2
+    np.testing.assert_array_equal(found.history.steps, expected.history.steps)
+    np.testing.assert_allclose(text.apply(found, TEXTS), expected_outputs, atol=1e-3)
