@@ -5,9 +5,11 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import jax
 import psutil
@@ -48,6 +50,16 @@ class Device:
         return "BF16_BF16_F32_X6" if self.platform == "gpu" and self.fast_bfloat16 else "highest"
 
     @property
+    def compiler_options(self) -> dict[str, Any]:
+        """On a GPU, XLA's search for Triton kernels would outlast a whole run of fine-tuning."""
+        if self.platform != "gpu":
+            return {}
+        return {
+            "xla_disable_hlo_passes": "triton-softmax-rewriter",
+            "xla_gpu_enable_triton_gemm": False,
+        }
+
+    @property
     def steps_per_call(self) -> int:
         """For an encoder. An accelerator runs a whole call even if the epoch ends within it."""
         return 8 if self.is_host else 4
@@ -60,6 +72,16 @@ class Device:
 
 def this_device() -> Device:
     return _detect()
+
+
+def jit_for_device(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit` with the device's `compiler_options`. It cannot be called inside another `jit`."""
+
+    @cache
+    def program(device: Device) -> Callable[..., Any]:
+        return jax.jit(function, compiler_options=device.compiler_options, **options)
+
+    return lambda *arguments: program(this_device())(*arguments)
 
 
 @cache

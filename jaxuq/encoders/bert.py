@@ -12,6 +12,7 @@ from jaxuq.encoders.protocol import Family, Tokens
 from jaxuq.nn.compute import Compute
 from jaxuq.nn.dropout import dropout
 from jaxuq.nn.layers import ACTIVATIONS, Dense, LayerNorm, attend, look_up, split_heads, unfilled
+from jaxuq.nn.products import between_products
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,10 @@ class BertLayer(nnx.Module):
             attention_seed,
         )
         mixed = dropout(self.mix(attended, compute), config.attention_output_dropout, mix_seed)
-        x = self.attention_norm(x + mixed)
+        x = between_products(self.attention_norm, x + mixed, compute)
         inner = ACTIVATIONS[config.activation](self.expand(x, compute))
         change = dropout(self.contract(inner, compute), config.dropout, output_seed)
-        return self.output_norm(x + change)
+        return between_products(self.output_norm, x + change, compute)
 
 
 def read_config(name: str, config: Mapping[str, Any]) -> BertConfig:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from jaxuq.core.device import this_device
+
 
 @dataclass(frozen=True)
 class Compute:
@@ -14,6 +16,14 @@ class Compute:
 
     bfloat16: bool = False
     remat: bool = False
+
+    @property
+    def stores_16_bits(self) -> bool:
+        """Whether activations and Adam's momentum lie in memory in bfloat16 too.
+
+        An accelerator's step mostly waits for its memory. A CPU's waits for the products.
+        """
+        return self.bfloat16 and not this_device().is_host
 
 
 FLOAT32 = Compute()

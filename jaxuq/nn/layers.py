@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxuq.nn.compute import Compute
 from jaxuq.nn.dropout import dropout
-from jaxuq.nn.products import contract, project
+from jaxuq.nn.products import between_products, contract, project
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
@@ -82,10 +82,14 @@ def attend(
 ) -> Float[Array, "row query width"]:
     """Scaled dot-product attention, with the heads joined again."""
     queries *= queries.shape[-1] ** -0.5
-    scores = contract("rhqd,rhkd->rhqk", queries, keys, compute.bfloat16)
-    weights = _softmax(scores + jnp.where(visible[:, None], 0, -1e9))
-    weights = dropout(weights, dropout_rate, seed)
-    mixed = contract("rhqk,rhkd->rhqd", weights, values, compute.bfloat16).swapaxes(1, 2)
+    scores = contract("rhqd,rhkd->rhqk", queries, keys, compute)
+
+    def weigh(scores: Array) -> Array:
+        weights = _softmax(scores + jnp.where(visible[:, None], 0, -1e9))
+        return dropout(weights, dropout_rate, seed)
+
+    weights = between_products(weigh, scores, compute)
+    mixed = contract("rhqk,rhkd->rhqd", weights, values, compute).swapaxes(1, 2)
     return mixed.reshape(*mixed.shape[:2], -1)
 
 

@@ -1,10 +1,13 @@
 """Matrix products, in float32 or in bfloat16 with float32 sums."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxuq.core.device import this_device
+from jaxuq.nn.compute import Compute
 
 
 def project(
@@ -19,12 +22,29 @@ def project(
     return product.reshape(*inputs.shape[:-1], kernel.shape[-1])
 
 
-def contract(subscripts: str, left: Array, right: Array, bfloat16: bool) -> Array:
+def contract(subscripts: str, left: Array, right: Array, compute: Compute) -> Array:
     """An einsum for attention, whose small products gain nothing from bfloat16 on a CPU."""
-    if not bfloat16 or this_device().is_host:
+    if not compute.stores_16_bits:
         return jnp.einsum(subscripts, left, right, precision="highest")
     left, right = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16)
-    return jnp.einsum(subscripts, left, right, preferred_element_type=jnp.float32)
+    return jnp.einsum(subscripts, left, right).astype(jnp.float32)
+
+
+def between_products(function: Callable[[Array], Array], x: Array, compute: Compute) -> Array:
+    """`function(x)` in float32. Where 16 bits are stored, only its two ends go to memory.
+
+    The backward pass computes the rest again, which costs less there than reading it would.
+    """
+    if not compute.stores_16_bits:
+        return function(x)
+
+    @jax.checkpoint
+    def rounded(x: Array) -> Array:
+        return function(x.astype(jnp.float32)).astype(jnp.bfloat16)
+
+    # Without barriers XLA drops a rounding that is undone at once, and stores float32.
+    store = jax.lax.optimization_barrier
+    return store(rounded(store(x.astype(jnp.bfloat16)))).astype(jnp.float32)
 
 
 def multiply(left: Array, right: Array, over: int = 0) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from flax import nnx
 
 from jaxuq.core.checks import check_number
-from jaxuq.core.device import this_device
+from jaxuq.core.device import jit_for_device, this_device
 from jaxuq.core.errors import InputError
 from jaxuq.encoders.protocol import Tokens
 from jaxuq.nn.compute import Compute
@@ -145,7 +145,7 @@ def encode_tokens(
     return replace(answers, hidden=hidden)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jit_for_device, static_argnums=(0, 1))
 def _frozen_layers(graph: nnx.GraphDef, compute: Compute, weights: Any, batch: Batch) -> jax.Array:
     lower = nnx.merge(graph, weights)
     hidden = lower.embed(batch.ids, batch.types, batch.positions)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from jaxuq.core.device import this_device
+from jaxuq.core.device import jit_for_device, this_device
 from jaxuq.training.arrays import take_members, to_host
 from jaxuq.training.layout import MEMBERS, Layout
 from jaxuq.training.state import MEMBER_AXIS, assemble
@@ -58,7 +58,7 @@ class PlacedMembers:
         return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@partial(jit_for_device, static_argnums=(0, 1, 2))
 def _run(
     structure: Any,
     function: Callable[..., Any],

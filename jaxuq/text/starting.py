@@ -10,6 +10,7 @@ import optax
 from flax import nnx
 
 from jaxuq.core.errors import InputError
+from jaxuq.nn.compute import Compute
 from jaxuq.text.arguments import INDEPENDENT, Coupling
 from jaxuq.text.backbone import Backbone
 from jaxuq.text.encoding import EncodedAnswers
@@ -22,7 +23,7 @@ from jaxuq.training.optimizer import scheduled_adamw, with_schedule
 from jaxuq.training.state import EnsembleState, init_ensemble
 
 logger = logging.getLogger(__name__)
-OPTIMIZER = scheduled_adamw()
+_ADAMW, _ADAMW_IN_16_BITS = scheduled_adamw(), scheduled_adamw(momentum_type=jax.numpy.bfloat16)
 
 
 class Run(NamedTuple):
@@ -71,19 +72,25 @@ def prepare(
         backbone,
         make_head,
         vocabulary,
+        optimizer_for(compute),
         layout,
         seed=seed,
         steps=epochs * batches.steps_per_epoch,
         learning_rate=learning_rate,
         keep_program=options.keep_programs,
     )
-    return Run(state, BatchLoss(loss, compute), OPTIMIZER, batches, layout)
+    return Run(state, BatchLoss(loss, compute), optimizer_for(compute), batches, layout)
+
+
+def optimizer_for(compute: Compute) -> optax.GradientTransformation:
+    return _ADAMW_IN_16_BITS if compute.stores_16_bits else _ADAMW
 
 
 def _start_members(
     backbone: Backbone,
     make_head: MakeHead,
     vocabulary: Vocabulary | None,
+    optimizer: optax.GradientTransformation,
     layout: Layout,
     *,
     seed: np.ndarray,
@@ -91,7 +98,7 @@ def _start_members(
     learning_rate: np.ndarray,
     keep_program: bool = False,
 ) -> EnsembleState:
-    """A state for `OPTIMIZER`, with a member for each of `steps`. No device ever holds them all."""
+    """A state with a member for each of `steps`. No device ever holds them all."""
     graph, weights = nnx.split(backbone.upper)
     if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(weights)):
         raise InputError("backbone is a trained ensemble's, and lacks its layers. Load it anew.")
@@ -101,7 +108,7 @@ def _start_members(
         make_head = jax.tree_util.Partial(make_head)
     word_rows, words = (None, 0) if vocabulary is None else vocabulary
     make_program = _kept_program if keep_program else _program
-    state = make_program(graph, backbone.design, words, layout)(
+    state = make_program(graph, backbone.design, words, optimizer, layout)(
         *layout.place((weights, word_rows)),
         make_head,
         (seed[with_spares] if seed.ndim else seed).astype(np.uint32),
@@ -111,7 +118,13 @@ def _start_members(
     return state.replace(spares=layout.spares(members))
 
 
-def _program(graph: nnx.GraphDef, design: Design, words: int, layout: Layout) -> Any:
+def _program(
+    graph: nnx.GraphDef,
+    design: Design,
+    words: int,
+    optimizer: optax.GradientTransformation,
+    layout: Layout,
+) -> Any:
     @jax.jit
     def start(
         weights: Any, word_rows: Any, make_head: Any, seed: Any, steps: Any, rate: Any
@@ -121,7 +134,7 @@ def _program(graph: nnx.GraphDef, design: Design, words: int, layout: Layout) ->
             return Member(nnx.merge(graph, weights), design, make_head, rngs, vocabulary)
 
         key = jax.vmap(jax.random.key)(seed) if seed.ndim else jax.random.key(seed)
-        state = init_ensemble(make_member, OPTIMIZER, key, len(steps))
+        state = init_ensemble(make_member, optimizer, key, len(steps))
         state = with_schedule(state, steps=steps, learning_rate=rate)
         return state.with_stacked(layout.pin(state.stacked(), MEMBERS))
 

@@ -21,11 +21,13 @@ def scheduled_adamw(
     warmup: float = 0.1,
     weight_decay: float = 0.01,
     clip_norm: float = 1.0,
+    momentum_type: Any = None,
 ) -> optax.GradientTransformation:
     """Clipped AdamW whose rate rises over the share `warmup` of the steps, then falls to 0.
 
     The length and the peak rate are set in the state by `with_schedule`, so that runs of
-    different lengths share one compiled program.
+    different lengths share one compiled program. Only the first moment may have a
+    narrower type: the second changes by a thousandth a step, which bfloat16 would round away.
     """
 
     def init(params: Any) -> _Schedule:
@@ -48,7 +50,7 @@ def scheduled_adamw(
 
     return optax.chain(
         optax.clip_by_global_norm(clip_norm),
-        optax.scale_by_adam(),
+        optax.scale_by_adam(mu_dtype=momentum_type),
         optax.GradientTransformation(init, update),
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from numpy.typing import ArrayLike
 
-from jaxuq.core.device import this_device
+from jaxuq.core.device import jit_for_device, this_device
 from jaxuq.training.layout import ALL_AT_ONCE, MEMBERS, Layout
 from jaxuq.training.state import MEMBER_AXIS, EnsembleState, check_not_donated
 from jaxuq.training.update import Loss, Penalty, UpdateRule
@@ -67,7 +67,9 @@ class TrainSteps:
     def __init__(self, rule: UpdateRule) -> None:
         # Jitted, so that asking whether members are coupled is not a second trace.
         self._update = jax.jit(rule.update, inline=True)
-        self._program = jax.jit(self._train_steps, static_argnums=(5, 6), donate_argnums=(0, 1))
+        self._program = jit_for_device(
+            self._train_steps, static_argnums=(5, 6), donate_argnums=(0, 1)
+        )
         self._coupled: dict[Any, bool] = {}
 
     def __call__(

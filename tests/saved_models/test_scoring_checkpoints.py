@@ -34,6 +34,13 @@ def test_a_released_checkpoint_resumes_to_the_unbroken_result(name, caplog):
         scorer.fit(texts, SAVED["scores"], questions=questions(texts), checkpoint=name)
     assert "Resuming at step" in caplog.text
     assert "Ensemble 1 of" not in caplog.text
+    if "head_kernels" in run:
+        # `hybrid` grows its trees afterwards, and another processor breaks their ties otherwise.
+        heads = [
+            group.load().arrays()["params/head/kernel/value"] for group in scorer.model_.groups
+        ]
+        np.testing.assert_allclose(np.ravel(heads), run["head_kernels"], atol=1e-5)
+        return
     found = scorer.predict_distribution(SAVED["new"], questions=questions(SAVED["new"]))
     np.testing.assert_allclose(found.mean, run["mean"], atol=1e-3)
     np.testing.assert_allclose(found.variance, run["variance"], rtol=1e-2)

@@ -14,7 +14,7 @@ from tests.text.small import EXACT, loss, make_head, uneven_answers
 TEXTS, TARGETS = uneven_answers(60)
 
 
-def fit(encoder, members=5, devices=None, checkpoint=None, batch_size=8, **design):
+def fit(encoder, members=5, devices=None, checkpoint=None, precision="float32", **design):
     rows = np.arange(60) % members != np.arange(members)[:, None]
     return text.fit(
         text.load_backbone(encoder, **design),
@@ -28,8 +28,8 @@ def fit(encoder, members=5, devices=None, checkpoint=None, batch_size=8, **desig
         rows=rows,
         validation_rows=~rows,
         checkpoint=checkpoint,
-        batch_size=batch_size,
-        options=replace(EXACT, devices=devices),
+        batch_size=8,
+        options=replace(EXACT, devices=devices, precision=precision),
     )
 
 

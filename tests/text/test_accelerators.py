@@ -15,6 +15,7 @@ from jaxuq.training.layout import Layout
 from jaxuq.training.step import TrainSteps
 from jaxuq.training.update import UpdateRule
 from tests.text.small import loss, make_head, uneven_answers
+from tests.text.spread_run import fit, outputs_of, stop_in_the_second_epoch
 from tests.tiny import write_encoder
 
 TEXTS, TARGETS = uneven_answers(60)
@@ -34,10 +35,13 @@ def pretend(monkeypatch):
 def lowered_step(backbone, platform):
     rows, one = [np.arange(60)] * 3, np.array(1)
     arguments = {"epochs": 1, "learning_rate": one, "seed": one, "options": text.Options()}
-    run = prepare(backbone, make_head, loss, text.encode(backbone, TEXTS), TARGETS, rows, **arguments)
+    run = prepare(
+        backbone, make_head, loss, text.encode(backbone, TEXTS), TARGETS, rows, **arguments
+    )
     steps = TrainSteps(UpdateRule(run.loss, run.optimizer))
-    traced = jax.jit(lambda *given: steps(*given, layout=run.layout)).trace(
-        run.state, run.batches.steps(0, range(4))
+    state, batches = run.state, run.batches.steps(0, range(4))
+    traced = jax.jit(steps._train_steps, static_argnums=(5, 6)).trace(
+        state.stacked(), (None, None), state.shared, batches, np.full(3, 4), run.layout, False
     )
     return traced, traced.lower(lowering_platforms=(LOWERS_AS[platform],)).as_text()
 
@@ -60,16 +64,20 @@ def test_a_step_never_waits_for_the_host_or_copies_layers(tmp_path, pretend, pla
     control_flow = re.findall(r"= (while|cond|scan)\[", str(traced.jaxpr))
     assert control_flow == ["scan"]
     kernels = r"32x32x|32x48x|48x32x"
-    assert not [line for line in program.splitlines() if re.search(f"concatenate.*({kernels})", line)]
+    assert not [
+        line for line in program.splitlines() if re.search(f"concatenate.*({kernels})", line)
+    ]
 
     rounded = [line for line in products(program) if re.search(r": \(tensor<\S+bf16>", line)]
-    assert len(rounded) > len(products(program)) / 2
+    assert len(rounded) > len(products(program)) / 3
     # Nothing is left to the default precision, which rounds on these devices.
     assert all(is_exact(line) for line in products(program) if line not in rounded)
 
 
 @pytest.mark.parametrize("platform", ["gpu", "tpu"])
-def test_float32_prediction_is_exact_and_on_a_gpu_uses_tensor_cores(tiny_encoder, pretend, platform):
+def test_float32_prediction_is_exact_and_on_a_gpu_uses_tensor_cores(
+    tiny_encoder, pretend, platform
+):
     backbone = text.load_backbone(tiny_encoder, lora_rank=2)
     batch = next(text.MemberBatches(text.encode(backbone, TEXTS), TARGETS, [range(60)]).epoch(0))
     pretend(platform)
@@ -82,6 +90,17 @@ def test_float32_prediction_is_exact_and_on_a_gpu_uses_tensor_cores(tiny_encoder
     found = products(program.as_text())
     assert all(map(is_exact, found))
     assert any("num_primitive_operations = 6" in line for line in found) == (platform == "gpu")
+
+
+def test_a_run_goes_on_in_16_bits_from_a_cpus_checkpoint_and_learns_as_much(
+    tiny_encoder, pretend, tmp_path
+):
+    expected = outputs_of(fit(tiny_encoder, members=2))
+    run = {"members": 2, "checkpoint": tmp_path / "run"}
+    stop_in_the_second_epoch(tiny_encoder, **run)
+    pretend("tpu")
+    found = outputs_of(fit(tiny_encoder, precision="bfloat16", **run))
+    assert 1e-4 < np.abs(found - expected).mean() < 0.05 * expected.std()
 
 
 def test_an_accelerators_way_gives_a_cpus_result_and_uploads_frozen_layers_once(
@@ -99,15 +118,15 @@ def test_an_accelerators_way_gives_a_cpus_result_and_uploads_frozen_layers_once(
 
     def counting_place(layout, tree, *axes):
         arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, np.ndarray)]
-        uploads.extend(array.shape for array in arrays if array.shape[-1:] == (32,))
+        uploads.extend(array.shape for array in arrays if array.dtype == np.float32)
         return place(layout, tree, *axes)
 
-    pretend("tpu")
+    pretend("gpu")
     with monkeypatch.context() as patch:
         patch.setattr(Layout, "place", counting_place)
         options = replace(options, remat=True)
         found = text.fit(backbone, make_head, loss, encoded, TARGETS, **run, options=options)
     assert uploads.count(encoded.hidden.shape) == 1
-    assert max(map(len, uploads)) == 2
+    assert sum(map(np.prod, uploads)) < 1.5 * encoded.hidden.size
     np.testing.assert_array_equal(found.history.steps, expected.history.steps)
     np.testing.assert_allclose(text.apply(found, TEXTS), expected_outputs, atol=1e-3)

@@ -38,8 +38,11 @@ def finish(*processes):
 
 def test_on_eight_simulated_devices(tmp_path):
     """JAX fixes its devices when it starts, so those tests run in a process of their own."""
-    dump = f"--xla_dump_to={tmp_path} --xla_dump_hlo_as_text"
-    finish(start("pytest", "tests/text/eight_devices.py", devices=8, XLA_FLAGS=dump))
+    environment = {
+        "XLA_FLAGS": f"--xla_dump_to={tmp_path} --xla_dump_hlo_as_text",
+        "JAX_ENABLE_COMPILATION_CACHE": "false",
+    }
+    finish(start("pytest", "tests/text/eight_devices.py", devices=8, **environment))
 
 
 @pytest.mark.parametrize("disks", [["shared", "shared"], ["first", "second"]])

@@ -37,7 +37,10 @@ def test_the_layout_follows_memory_and_what_cannot_fit_is_refused(monkeypatch):
 
 def test_the_memory_estimate_covers_what_the_compiler_allocates(tmp_path):
     sizes = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 3}
-    backbone, (texts, targets) = text.load_backbone(write_encoder(tmp_path, sizes=sizes)), uneven_answers(60)
+    backbone, (texts, targets) = (
+        text.load_backbone(write_encoder(tmp_path, sizes=sizes)),
+        uneven_answers(60),
+    )
     encoded, one = text.encode(backbone, texts), np.array(1)
     arguments = {"epochs": 1, "learning_rate": one, "seed": one, "options": text.Options()}
     run = prepare(backbone, make_head, loss, encoded, targets, [np.arange(60)] * 2, **arguments)
