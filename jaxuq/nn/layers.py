@@ -84,13 +84,22 @@ def attend(
     queries *= queries.shape[-1] ** -0.5
     scores = contract("rhqd,rhkd->rhqk", queries, keys, compute)
 
-    def weigh(scores: Array) -> Array:
-        weights = _softmax(scores + jnp.where(visible[:, None], 0, -1e9))
-        return dropout(weights, dropout_rate, seed)
+    def masked(scores: Array) -> Array:
+        return scores + jnp.where(visible[:, None], 0, -1e9)
 
-    weights = between_products(weigh, scores, compute)
-    mixed = contract("rhqk,rhkd->rhqd", weights, values, compute).swapaxes(1, 2)
-    return mixed.reshape(*mixed.shape[:2], -1)
+    def weigh(scores: Array) -> Array:
+        return dropout(_softmax(masked(scores)), dropout_rate, seed)
+
+    if seed is None and not compute.stores_16_bits:
+        # Dividing after the product saves a pass over the scores, where no gradient needs them.
+        scores = masked(scores)
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+        mixed = contract("rhqk,rhkd->rhqd", weights, values, compute)
+        mixed /= weights.sum(-1, keepdims=True)
+    else:
+        weights = between_products(weigh, scores, compute)
+        mixed = contract("rhqk,rhkd->rhqd", weights, values, compute)
+    return mixed.swapaxes(1, 2).reshape(len(mixed), mixed.shape[2], -1)
 
 
 def split_heads(x: Float[Array, "row token width"], heads: int) -> Array:

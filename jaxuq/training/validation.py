@@ -42,7 +42,10 @@ def mean_loss_on(rows: Any, rule: UpdateRule) -> Validate:
 
 
 def start_best(state: EnsembleState) -> EnsembleState:
-    best, best_tied = jax.device_put(((state.params, state.buffers), state.tied), may_alias=False)
+    def copy(leaf: jax.Array) -> jax.Array:
+        return jax.device_put(leaf, leaf.sharding, may_alias=False)
+
+    best, best_tied = jax.tree.map(copy, ((state.params, state.buffers), state.tied))
     return state.replace(best=best, best_tied=best_tied)
 
 

@@ -40,7 +40,7 @@ def expected(tiny_encoder):
 def test_five_members_train_validate_and_predict_with_nothing_crossing_a_device(
     tiny_encoder, expected, compiled
 ):
-    np.testing.assert_allclose(outputs_of(fit(tiny_encoder)), expected, atol=1e-3)
+    np.testing.assert_allclose(outputs_of(fit(tiny_encoder)), expected, atol=1e-4)
     programs = compiled()
     (step,) = (program for name, program in programs.items() if "train_steps" in name)
     assert "num_partitions=5" in step
@@ -62,8 +62,8 @@ def test_a_run_stopped_on_eight_devices_goes_on_on_four_and_ends_on_one(
     stop_in_the_second_epoch(tiny_encoder, **run)
     # Four devices hold five members and a spare.
     on_four = fit(tiny_encoder, devices=jax.devices()[:4], **run)
-    np.testing.assert_allclose(outputs_of(on_four), expected, atol=1e-3)
-    np.testing.assert_allclose(on_one_device(tiny_encoder, **run), expected, atol=1e-3)
+    np.testing.assert_allclose(outputs_of(on_four), expected, atol=1e-4)
+    np.testing.assert_allclose(on_one_device(tiny_encoder, **run), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("design", [{"trained_layers": 1}, {"batch_ensemble": True}])
@@ -75,4 +75,4 @@ def test_devices_that_members_leave_over_split_large_batches(
     (step,) = (program for name, program in compiled().items() if "train_steps" in name)
     assert re.search(r"num_partitions=[468]", step)
     assert re.search(BETWEEN_DEVICES, step)
-    np.testing.assert_allclose(found, on_one_device(tiny_encoder, members=2, **design), atol=1e-3)
+    np.testing.assert_allclose(found, on_one_device(tiny_encoder, members=2, **design), atol=1e-4)

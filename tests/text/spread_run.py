@@ -24,7 +24,7 @@ def fit(encoder, members=5, devices=None, checkpoint=None, precision="float32", 
         TARGETS,
         members=members,
         epochs=3,
-        learning_rate=np.linspace(1e-3, 2e-3, members),
+        learning_rate=np.linspace(1e-4, 2e-4, members),  # so low that the last epoch is the best
         rows=rows,
         validation_rows=~rows,
         checkpoint=checkpoint,

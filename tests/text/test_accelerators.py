@@ -100,7 +100,7 @@ def test_a_run_goes_on_in_16_bits_from_a_cpus_checkpoint_and_learns_as_much(
     stop_in_the_second_epoch(tiny_encoder, **run)
     pretend("tpu")
     found = outputs_of(fit(tiny_encoder, precision="bfloat16", **run))
-    assert 1e-4 < np.abs(found - expected).mean() < 0.05 * expected.std()
+    assert 1e-6 < np.abs(found - expected).mean() < 1e-3
 
 
 def test_an_accelerators_way_gives_a_cpus_result_and_uploads_frozen_layers_once(

@@ -60,4 +60,4 @@ def test_two_hosts_stop_and_resume_to_what_one_gives(tiny_encoder, tmp_path, dis
     finish(*hosts)
     expected = outputs_of(fit(tiny_encoder, members=3))
     for index in range(2):
-        np.testing.assert_allclose(np.load(tmp_path / f"{index}.npy"), expected, atol=1e-3)
+        np.testing.assert_allclose(np.load(tmp_path / f"{index}.npy"), expected, atol=1e-4)
