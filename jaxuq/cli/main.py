@@ -1,5 +1,7 @@
 """The `jaxuq` command. Commands import their work late, so that `--help` answers at once."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -55,6 +57,10 @@ def _configure_process() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+    # Importing JAX and scikit-learn makes millions of lasting objects. By default the collector
+    # walks them again and again, and once more at the exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("jaxuq")
