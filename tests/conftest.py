@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -11,6 +12,7 @@ from jaxuq.cli.main import main
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path.home() / ".cache" / "jaxuq-tests"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+gc.set_threshold(50_000)  # as the command line does
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 

@@ -39,18 +39,28 @@ def predict(
         ),
     ] = None,
     coverage_factor: Annotated[float, Option(help="k of the expanded uncertainty.")] = 2.0,
+    precision: Annotated[
+        str,
+        Option(
+            metavar="float32|bfloat16",
+            help="For text. bfloat16 is faster on a device that has it, and rounds the results.",
+        ),
+    ] = "float32",
     encoding: Encoding = "utf-8",
     sheet: Sheet = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Add predictions, their uncertainty and review decisions to a table."""
+    from jaxuq.core.checks import check_choice
     from jaxuq.estimators.answer_columns import AnswerColumns
     from jaxuq.estimators.batch import check_output, model_columns, predict_file
     from jaxuq.estimators.loading import load_model
     from jaxuq.review.policy import Policy
+    from jaxuq.text.planning import PRECISIONS
 
     policy = Policy(max_error_rate, max_rmse, review_share, confidence, promise)
     check_output(out, coverage, overwrite=overwrite)
+    check_choice("--precision", precision, PRECISIONS)
     estimator = load_model(model)
     maker: ColumnMaker
     if model_columns(estimator).text is not None:
@@ -58,7 +68,7 @@ def predict(
             raise InputError(
                 f"--input-uncertainty is for numeric features, and {model} reads text."
             )
-        maker = AnswerColumns(estimator, policy, coverage)
+        maker = AnswerColumns(estimator, policy, coverage, precision)
     else:
         if policy.given:
             raise InputError(f"Review policies are for text, and {model} reads numeric features.")

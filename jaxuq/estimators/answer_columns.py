@@ -22,9 +22,11 @@ class AnswerColumns(ColumnMaker):
     batch_names = REVIEW_COLUMNS
     decision: Review
 
-    def __init__(self, scorer: Any, policy: Policy, coverage: float = 0.9) -> None:
+    def __init__(
+        self, scorer: Any, policy: Policy, coverage: float = 0.9, precision: str = "float32"
+    ) -> None:
         super().__init__(scorer, coverage)
-        self._policy = policy
+        self._policy, self._precision = policy, precision
         self._assessed: list[Assessment] = []
 
     def inputs(self, chunk: Table) -> dict[str, Any]:
@@ -32,7 +34,9 @@ class AnswerColumns(ColumnMaker):
 
     def for_chunk(self, chunk: Table) -> AddedColumns:
         inputs, questions = self.inputs(chunk), question_column(chunk, self.columns.per)
-        prediction = self.model.predict_distribution(**inputs, coverage=self.coverage)
+        prediction = self.model.predict_distribution(
+            **inputs, coverage=self.coverage, precision=self._precision
+        )
         self._assessed.append(
             assess(prediction, self.model.calibration_, questions, squared=self._policy.squared)
         )

@@ -122,3 +122,14 @@ def test_no_flag_lets_a_result_replace_an_input(cli, scorer, line, tmp_path):
     }.items():
         outcome = cli(*command, "--out", out, "--overwrite")
         assert (outcome.status, f"column {name!r}" in outcome.err, out.exists()) == (2, True, False)
+
+
+def test_bfloat16_rounds_the_results_a_little(scorer, cli, tmp_path):
+    means = []
+    for precision in ("float32", "bfloat16"):
+        out = tmp_path / f"{precision}.csv"
+        assert cli("predict", scorer, NEW, "--out", out, "--precision", precision).status == 0
+        means.append(pd.read_csv(out).score_mean)
+    assert 0 < (means[0] - means[1]).abs().max() < 0.05
+    refused = cli("predict", scorer, NEW, "--out", tmp_path / "out.csv", "--precision", "half")
+    assert "--precision" in refused.err
