@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from jaxuq.core.checks import check_choice, check_number, choice, count, number, read_settings
+from jaxuq.core.checks import check_choice, check_number, choice, count, flag, number, read_settings
 
 __all__ = ["Settings", "check_choice", "check_number"]
 
@@ -28,6 +28,7 @@ class Settings:
     remat: bool | None = choice(None, (True, False))
     cache_megabytes: int = count(2048, least=0)
     checkpoint_seconds: float = number(120.0)
+    keep_html: bool = flag(False)
 
     @classmethod
     def read(cls, given: Mapping[str, Any] | None) -> Self:

@@ -5,15 +5,28 @@ import re
 
 _BREAKS = "blockquote|br|div|h[1-6]|hr|li|ol|p|pre|table|tbody|td|th|thead|tr|ul"
 _INLINE = "a|b|body|code|em|font|html|i|img|o:p|s|small|span|strike|strong|sub|sup|u"
+# Editors and platforms add these too. Alone, they are likelier to be a student's own words.
+_OTHERS = (
+    "article|audio|caption|center|col|colgroup|del|figcaption|figure|head|iframe|ins|link|mark"
+    "|meta|section|source|tfoot|track|video|wbr"
+)
 # Attributes need a value, so that "a<b and c>d" is no tag.
-_ATTRIBUTES = r"""(?:\s+[\w:-]+\s*=\s*(?:"[^"<]*"|'[^'<]*'|[^\s"'<>]+))*+\s*/?"""
+_ATTRIBUTE = r"""[\w:-]+\s*=\s*(?:"[^"<]*"|'[^'<]*'|[^\s"'<>]+)|controls|allowfullscreen"""
+_ATTRIBUTES = rf"(?:\s+(?:{_ATTRIBUTE}))*+\s*/?"
 _BREAK = re.compile(rf"</?(?:{_BREAKS}){_ATTRIBUTES}>", re.IGNORECASE)
-_TAG = re.compile(rf"</?(?:{_INLINE}){_ATTRIBUTES}>|<!--[^<]*-->", re.IGNORECASE)
+_TAG = re.compile(rf"</?(?:{_INLINE}|{_OTHERS}){_ATTRIBUTES}>", re.IGNORECASE)
+# What no browser shows. Each ends before the next opening, so that unclosed ones cost no time.
+_UNSEEN = re.compile(
+    rf"<!--(?:(?!<!--).)*?-->|<(script|style){_ATTRIBUTES}>(?:(?!<\1).)*?</\1>",
+    re.IGNORECASE | re.DOTALL,
+)
 # What a student who only writes about a tag, or types vector<int>, is unlikely to leave.
 _SIGN_OF_HTML = re.compile(
-    rf"</(?:{_BREAKS}|{_INLINE})>|<(?:br|img){_ATTRIBUTES}>|&(?:nbsp|amp|lt|gt|quot|#\d+);",
+    rf"</(?:{_BREAKS}|{_INLINE})>|<(?:br|img){_ATTRIBUTES}>|^\s*<(?:p|div){_ATTRIBUTES}>"
+    r"|&(?:nbsp|amp|lt|gt|quot|#\d+|#x[0-9a-f]+);",
     re.IGNORECASE,
 )
+_SPACES = str.maketrans("\xa0", " ", "\u200b\ufeff")
 
 
 def without_markup(text: str) -> str:
@@ -24,6 +37,6 @@ def without_markup(text: str) -> str:
     """
     if not _SIGN_OF_HTML.search(text):
         return text
-    text = re.sub("<sup>", "^", text, flags=re.IGNORECASE)
-    text = html.unescape(_TAG.sub("", _BREAK.sub("\n", text))).replace("\xa0", " ")
+    text = re.sub("<sup>", "^", _UNSEEN.sub("", text), flags=re.IGNORECASE)
+    text = html.unescape(_TAG.sub("", _BREAK.sub("\n", text))).translate(_SPACES)
     return "\n".join(line.strip() for line in text.splitlines() if line.strip())

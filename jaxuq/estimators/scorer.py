@@ -142,14 +142,17 @@ class Scorer(RegressorMixin, BaseEstimator):
         def plan_for(answers: Answers, records: Records) -> ScorerPlan:
             return plan_scorer(request, answers, marked.scores, self.targets_, scales, records)
 
-        plan = plan_for(marked.answers.without_markup(), marked.records)
+        self._removes_markup = not request.settings.keep_html
+        read = marked.answers.without_markup() if self._removes_markup else marked.answers
+        plan = plan_for(read, marked.records)
+        if in_html := int((read.texts != marked.answers.texts).sum()):
+            logger.info("%d answers are in HTML, and are read without their tags.", in_html)
         if not scored.all():
             logger.warning(
                 "Using %d rows; left out %d with no score.", scored.sum(), (~scored).sum()
             )
         _log_scales(scales, self.targets_)
         folder = None if checkpoint is None else Path(checkpoint)
-        self._removes_markup = True
         try:
             self._fit_plan(plan, marked, folder)
         except AnotherRun:
@@ -159,7 +162,7 @@ class Scorer(RegressorMixin, BaseEstimator):
             if marked.train_only.any() or (as_typed and marked.records.is_original.all()):
                 raise
             logger.info("Trying the checkpoint as one of the first release.")
-            self._removes_markup = as_typed
+            self._removes_markup &= as_typed
             self._fit_plan(
                 plan_for(marked.answers, Records(rows, marked.train_only)), marked, folder
             )
