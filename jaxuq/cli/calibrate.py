@@ -1,5 +1,6 @@
 """`jaxuq calibrate`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -22,11 +23,14 @@ def calibrate(
     from jaxuq.data.tables import read_table
     from jaxuq.estimators.batch import model_columns
     from jaxuq.estimators.loading import load_model
+    from jaxuq.review.provenance import columns_of_marks
 
     check_writable(out, overwrite=overwrite, folder=True)
     check_replaceable(out)
     estimator = load_model(model)
     columns = model_columns(estimator)
+    if columns.text is not None:
+        columns = replace(columns, targets=columns_of_marks(data, columns.targets))
     names = [*columns.inputs, *columns.targets]
     table = read_table(data, encoding=encoding, sheet=sheet, columns=names)
     if columns.text is None:
@@ -37,7 +41,7 @@ def calibrate(
     else:
         from jaxuq.estimators.table_training import calibrate_on_texts
 
-        calibrate_on_texts(estimator, table)
+        calibrate_on_texts(estimator, table, columns)
         used = len(estimator.calibration_)
     estimator.save(out, overwrite=overwrite)
     print(f"Calibrated on {used:,} rows. Saved the model to {out}.")

@@ -85,6 +85,8 @@ class Table:
         """As `find`, for a column that must be there."""
         if (found := self.find(name)) is None:
             listed = ", ".join(map(quoted, self.header[:30])) + ", …" * (len(self.header) > 30)
+            if self.find(f"{name}_source") and (final := self.find(f"{name}_final")):
+                listed += f". The scores of a merged file are in {final!r}"
             raise InputError(f"{self.source} has no column {name!r}. Its columns are {listed}.")
         return found
 

@@ -8,6 +8,9 @@ from jaxuq.core.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+# What training names its files and folders there.
+_SAVED_RUN = re.compile(r"(state|members|tasks|restart)-[0-9]")
+
 
 def checkpoint_folder(model: Path, *, resume: bool, overwrite: bool) -> Path:
     """The folder that this run saves to, and goes on from.
@@ -19,7 +22,7 @@ def checkpoint_folder(model: Path, *, resume: bool, overwrite: bool) -> Path:
     if top.exists() and not top.is_dir():
         raise InputError(f"{top} is a file, and training needs that name. Choose another --out.")
     restarts = _restarts(top)
-    is_used = top.is_dir() and any(top.iterdir())
+    is_used = any(_SAVED_RUN.match(path.name) for path in top.glob("*"))
     if resume:
         if not is_used:
             logger.warning("There is no checkpoint in %s, so training starts afresh.", top)

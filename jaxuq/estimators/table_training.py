@@ -15,7 +15,6 @@ from jaxuq.data.markup import without_markup
 from jaxuq.data.scores import ScaleOf, question_column, scales_given, scales_saved
 from jaxuq.data.tables import Table
 from jaxuq.estimators.answer_columns import text_inputs
-from jaxuq.estimators.batch import model_columns
 from jaxuq.estimators.marked_table import human_scores, students_of
 from jaxuq.estimators.scorer import Scorer
 from jaxuq.review.provenance import picked_for_review
@@ -58,8 +57,7 @@ def train_on_texts(
     return scorer
 
 
-def calibrate_on_texts(scorer: Scorer, table: Table) -> None:
-    columns = model_columns(scorer)
+def calibrate_on_texts(scorer: Scorer, table: Table, columns: Columns) -> None:
     scales = [scales_saved(scorer.scales_, item) for item in range(len(columns.targets))]
     inputs, picked = _marked_answers(table, columns, scales)
     if (picked & ~np.isnan(inputs["scores"]).all(axis=1)).any():

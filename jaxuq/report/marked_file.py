@@ -17,6 +17,7 @@ from jaxuq.data.run_record import RunRecord, read_run_record
 from jaxuq.data.scores import question_column, read_scores, scales_given, scales_saved
 from jaxuq.data.tables import Table, read_table
 from jaxuq.report.item import Item
+from jaxuq.review.columns import score_sources
 from jaxuq.review.provenance import human_scores_only
 
 logger = logging.getLogger(__name__)
@@ -63,6 +64,8 @@ def read_marked_file(
     table = read_table(path, encoding=encoding, sheet=sheet, columns=needed)
     if not len(table):
         raise InputError(f"{path} has a header but no rows.")
+    if len(targets) == 1 and score_sources(table, targets[0]) is not None:
+        prediction = prediction or _machine_column(table, targets[0])
     ours = prediction is None or name_key(prediction) == name_key(f"{targets[0]}_pred")
     record = read_run_record(path) if ours or _is_our_column(table, prediction) else None
     if record and record.columns.per and not per:
@@ -106,6 +109,11 @@ def read_marked_file(
         risk,
         questions if per else recorded,
     )
+
+
+def _machine_column(table: Table, final: str) -> str | None:
+    """The scores that a merged file's `T_final` is compared with."""
+    return table.find(name_key(final).removesuffix("_final") + "_pred")
 
 
 def _is_our_column(table: Table, prediction: str | None) -> bool:

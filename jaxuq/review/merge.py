@@ -107,7 +107,7 @@ def _counts(marking: Marking, outcome: Outcome, out: Path) -> list[str]:
         f"person, {counts[MACHINE]:,} from the machine and {counts[UNMARKED]:,} unmarked."
     ]
     if counts[CONFLICT]:
-        lines[0] += f" Another {counts[CONFLICT]:,} stay empty until a conflict is settled."
+        lines[0] += f" A conflict leaves {counts[CONFLICT]:,} more empty for now."
     marks = [marks for given in marking.given for marks in given.values()]
     if in_table := sum(any(mark.in_table for mark in of_row) for of_row in marks):
         lines.append(f"Kept {counted(in_table, 'score')} that the table had already.")

@@ -4,9 +4,11 @@ Only people's scores may stand for the truth, and only a random sample may suppo
 """
 
 import logging
+from pathlib import Path
 
 import numpy as np
 
+from jaxuq.data.run_record import read_run_record
 from jaxuq.data.tables import Table
 from jaxuq.review.columns import HUMAN, MACHINE, NO_PROMISE, score_sources
 from jaxuq.review.keys import KEY
@@ -15,6 +17,14 @@ from jaxuq.review.wording import counted
 logger = logging.getLogger(__name__)
 
 _FALSE_ALARM = 0.01
+
+
+def columns_of_marks(path: Path, targets: list[str]) -> list[str]:
+    """Where a file has people's scores for these targets. A merged one has them in `T_final`."""
+    record = read_run_record(path)
+    if record and record.merged and not record.ignores_scores and record.columns.targets == targets:
+        return [f"{target}_final" for target in targets]
+    return targets
 
 
 def human_scores_only(table: Table, name: str, scores: np.ndarray) -> np.ndarray:
@@ -46,7 +56,9 @@ def _marks_follow_risk(table: Table, scored: np.ndarray) -> bool:
     """Whether a table of predictions was cut down to a queue's rows, or marked only there."""
     if not scored.any():
         return False
-    if table.find("review_reason"):
+    record = read_run_record(table.source)
+    all_were_sent = record and record.promise and record.promise.review_share == 1
+    if table.find("review_reason") and not all_were_sent:
         reasons = set(table.texts("review_reason"))
         # Every accepted row that was not audited has an empty reason.
         if "" not in reasons and NO_PROMISE not in reasons:

@@ -103,6 +103,7 @@ def test_the_lead_says_which_way_errors_go_and_on_which_questions(cli, evaluate,
 def test_a_merged_files_machine_scores_are_not_the_truth(evaluate, save):
     path = save(h_final=[0, 1, 2, 2], h_source=["human"] * 2 + ["machine"] * 2, h_pred=[1, 0, 2, 2])
     figures = evaluate(path, "--target", "h_final", "--prediction", "h_pred")["mean"]
+    assert evaluate(path, "--target", "h_final")["mean"] == figures
     assert figures["exact_agreement"] == {"value": 0, "n": 2}
 
 

@@ -58,6 +58,20 @@ def test_only_peoples_marks_train_and_only_a_random_sample_calibrates(train, cli
     assert " 0 to calibrate" in train(by_hand).err
 
 
+@pytest.mark.parametrize(("share", "said"), [(1, "Calibrated on 40 rows"), (0.5, "random sample")])
+def test_a_merged_file_calibrates_if_people_marked_all_of_it(train, cli, share, said):
+    train(marked(50))
+    sample = marked(40, 1)
+    sample[["answer"]].to_csv("new.csv", index=False)
+    cli("predict", "model", "new.csv", "--out", "scored.csv", "--review-share", share)
+    cli("review", "export", "scored.csv", "--out", "queue.csv")
+    pd.read_csv("queue.csv").drop(columns="score").merge(sample).to_csv("queue.csv", index=False)
+    cli("review", "merge", "scored.csv", "queue.csv", "--out", "final.csv")
+    done = cli("calibrate", "model", "final.csv", "--out", "model2")
+    assert said in done.out + done.err
+    assert "are in 'score_final'" in train(pd.read_csv("final.csv")).err
+
+
 def test_words_and_html_go_in_and_words_come_back(train, cli):
     table = marked(50)
     plain, grades = table.answer.tolist(), WORDS[table.score.astype(int)]
@@ -81,6 +95,21 @@ def test_words_and_html_go_in_and_words_come_back(train, cli):
     cli("predict", "model", "train.csv", "--out", "scored.csv")
     right = (pd.read_csv("scored.csv").score_pred == grades).sum()
     assert f"score to {right} of 50" in cli("evaluate", "scored.csv", "--target", "score").out
+
+
+def test_a_run_that_read_tags_is_finished_that_way(tiny_encoder, tmp_path):
+    table = marked(50)
+    texts = "<p>" + table.answer + "</p>"
+    quick = {"method": "ensemble", "encoder": tiny_encoder, "members": 2, "epochs": 1}
+    # With several ensembles, the checkpoint keeps each one that is finished.
+    inputs = {"questions": ["a", "b"] * 25, "checkpoint": tmp_path}
+    found = []
+    for keep_html in (True, False):
+        scorer = Scorer(**quick, settings={"keep_html": keep_html, "rows_per_ensemble": 20})
+        scorer.fit(texts, table.score, **inputs)
+        found.append(scorer.predict_distribution(["<p>sun</p>", "sun"], questions=["a", "a"]).mean)
+    np.testing.assert_array_equal(*found)
+    assert found[0][0] != found[0][1]
 
 
 def test_a_score_off_the_given_scale_is_named_by_line(train):
@@ -124,7 +153,13 @@ def test_resuming_takes_the_latest_run_that_saved_anything(tmp_path):
     for _ in range(3):
         folders.append(checkpoint_folder(tmp_path / "model", resume=False, overwrite=True))
         folders[-1].mkdir()
-        (folders[-1] / "state").touch()
+        (folders[-1] / "state-0").touch()
     assert len(set(folders)) == 3
-    (folders[-1] / "state").unlink()
+    (folders[-1] / "state-0").unlink()
     assert checkpoint_folder(tmp_path / "model", resume=True, overwrite=False) == folders[1]
+
+
+def test_a_folder_of_other_things_is_no_stopped_run(tmp_path):
+    (folder := tmp_path / "model.checkpoint").mkdir()
+    (folder / "thesis.txt").touch()
+    assert checkpoint_folder(tmp_path / "model", resume=False, overwrite=False) == folder
