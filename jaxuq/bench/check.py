@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from jaxuq import text
-from jaxuq.bench.child import call_in_child
+from jaxuq.bench.child import ChildFailed, call_in_child
 from jaxuq.bench.workload import (
     as_texts,
     loss,
@@ -36,7 +36,10 @@ def check_device(precisions: Iterable[str], devices: int) -> dict[str, Any]:
             call_in_child, f"{__name__}:on_the_cpu", members, JAX_PLATFORMS="cpu"
         )
         found = {name: trained_scores(members, name, devices) for name in precisions}
-    cpu, expected = reference.result()
+    try:
+        cpu, expected = reference.result()
+    except ChildFailed as error:
+        raise InputError(f"The check did not run on the CPU. {error} Give --no-check.") from None
     results = []
     for precision, scores in found.items():
         difference = float(np.abs(scores - expected).max())

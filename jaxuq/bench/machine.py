@@ -23,7 +23,14 @@ _PACKAGES = re.compile(
     r"jax|jaxlib|flax|optax|numpy|jax-(cuda|rocm).*|libtpu.*"
     r"|nvidia-(cublas|cudnn|nccl|cuda-runtime|cuda-nvcc).*"
 )
-_VARIABLES = ("XLA_", "LIBTPU_INIT_ARGS", "JAX_DEFAULT_MATMUL_PRECISION", "JAX_ENABLE_X64")
+_VARIABLES = (
+    "XLA_",
+    "LIBTPU_INIT_ARGS",
+    "JAX_DEFAULT_MATMUL_PRECISION",
+    "JAX_ENABLE_X64",
+    "JAX_DISABLE_",
+    "OMP_NUM_THREADS",
+)
 
 
 def describe_device(precisions: Iterable[str]) -> dict[str, Any]:

@@ -24,13 +24,14 @@ def speed_charts(sweeps: Mapping[str, Record], workload: Record) -> list[Chart]:
     for name, sweep in sweeps.items():
         own = agreeing(measured(sweep["results"]), workload, WORKLOAD)
         prefix = f"{name}: " if len(sweeps) > 1 else ""
+        dashed = f"chance tone-{len(by_members) % _COLOURS}"  # in the file's first colour
         for precision in sorted({result["precision"] for result in own}):
             alike = [result for result in own if result["precision"] == precision]
             style, label = f"tone-{len(by_members) % _COLOURS}", prefix + precision
             by_members.append(_line(style, label, alike, along="members", fixed="devices"))
             by_devices.append(_line(style, label, alike, along="devices", fixed="members"))
         if best := fastest_by(agreeing(sweep["peers"], workload, WORKLOAD), ("members",)):
-            peers.append(_Line("chance", f"{prefix}PyTorch at its best, 1 device", best))
+            peers.append(_Line(dashed, f"{prefix}PyTorch at its best, 1 device", best))
     if not by_members:
         return []
     return [_chart("members", by_members, peers), _chart("devices", by_devices, [])]
@@ -61,5 +62,5 @@ def _chart(along: str, lines: list[_Line], peers: list[_Line]) -> Chart:
             chart.line(line.style, line.label, [1, most], y[:1] * 2)
         else:
             chart.line(line.style, line.label, x, y)
-            chart.scatter(line.style, "", x, y, radius=4)
+            chart.scatter(line.style, "", x, y, radius=2 if line in peers else 4)
     return chart

@@ -28,7 +28,7 @@ def describe(sweep: Record) -> list[str]:
         f"Matrix products, GFLOP/s: {', '.join(rates)}",
     ]
     if device.get("memory_bytes_per_second"):
-        lines.append(f"Memory, GB/s: {_shown(device['memory_bytes_per_second'], ',.0f', 1e9)}")
+        lines.append(f"Memory, GB/s: {_shown(device['memory_bytes_per_second'], ',.1f', 1e9)}")
     if sweep.get("check"):
         lines.append(check_sentence(sweep["check"]))
     if (device.get("host_busy_share") or 0) > _MOST_BUSY_SHARE:

@@ -18,7 +18,23 @@ from jaxuq.bench.results import read_results
 from jaxuq.core import device
 
 RELEASED = json.loads((Path(__file__).parent / "schema-1.json").read_text())
-SMALL = ["--size", "tiny", "--members", "2", "--length", "32", "--precision", "f32"]
+SMALL = [
+    "--size",
+    "tiny",
+    "--preset",
+    "fast",
+    "--members",
+    "2",
+    "--length",
+    "32",
+    "--precision",
+    "f32",
+]
+WITH_SHORT_REPEATS = """
+import functools, jaxuq.bench.meters as meters, jaxuq.cli.main as cli
+meters.Timing = functools.partial(meters.Timing, seconds=0.05)
+cli.main()
+"""
 HAS_PYTORCH = importlib.util.find_spec("torch") is not None
 
 
@@ -29,14 +45,10 @@ def run(tmp_path_factory):
     options = [*SMALL, "--layout", "map", "--devices", "1,2", "--repeats", "2", "--answers", "32"]
     options += ["--out", folder / "new.json", "--html", folder / "page.html"]
     options += ["--profile", folder / "trace", *["--peer"] * HAS_PYTORCH]
-    program = (
-        "import functools, jaxuq.bench.meters as meters, jaxuq.cli.main as cli;"
-        "meters.Timing = functools.partial(meters.Timing, seconds=0.05); cli.main()"
-    )
     # PyTorch's threads spin while they wait, which takes minutes beside other tests.
     variables = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1"}
     done = subprocess.run(
-        [sys.executable, "-c", program, "bench", *map(str, options)],
+        [sys.executable, "-c", WITH_SHORT_REPEATS, "bench", *map(str, options)],
         env=os.environ | variables,
         cwd=Path(__file__).parents[2],
         capture_output=True,
