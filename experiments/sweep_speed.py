@@ -4,12 +4,15 @@ python experiments/sweep_speed.py --out experiments/results/sweep_speed.json
 
 Every side trains the same 8-32-32-1 network from the same weights with Adam, on batches of 32
 rows that all rates share. The sides that step by hand get the same batches, so their losses must
-agree; `fit_ensemble` shuffles for itself. PyTorch runs eagerly, on its better number of threads.
+agree; `fit_ensemble` shuffles for itself. PyTorch runs eagerly: under vmap on its better number
+of threads, and in the loop on one. The loop's runs all take the same work, so every eighth is run
+and the time multiplied by eight.
 """
 
 import argparse
 import json
 import os
+import sys
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -24,6 +27,7 @@ from jaxuq import apply_ensemble, fit_ensemble, init_ensemble, make_train_step
 
 RATES = np.geomspace(1e-5, 1e-2, 64)
 ROWS, BATCH = 3200, 32
+LOOP_EVERY = 8
 generator = np.random.default_rng(0)
 X = generator.normal(size=(ROWS, 8)).astype(np.float32)
 Y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
@@ -84,7 +88,7 @@ def forward(weights, x):
 
 def torch_loop(epochs):
     outputs = []
-    for rate in RATES:
+    for rate in RATES[::LOOP_EVERY]:
         weights = torch_weights()
         optimizer = torch.optim.Adam(weights, rate, fused=True)
         for x, y in batches(torch.tensor(X), torch.tensor(Y), epochs):
@@ -114,17 +118,20 @@ def torch_vmap(epochs):
     return forward_all(weights, torch.tensor(X)).detach().numpy()
 
 
-def timed(run, epochs):
+def timed(run, epochs, every=1):
+    """`run` trains every `every`-th rate. The loss is over the rates that all sides train."""
     started = time.perf_counter()
     errors = np.square(run(epochs) - Y).mean(axis=1)
-    seconds = time.perf_counter() - started
-    return {"seconds": round(seconds, 2), "median_loss": round(float(np.median(errors)), 4)}
+    seconds = (time.perf_counter() - started) * every
+    loss = np.median(errors[:: LOOP_EVERY // every])
+    found = {"seconds": round(seconds, 2), "median_loss": round(float(loss), 4)}
+    print(run.__name__, found, file=sys.stderr, flush=True)
+    return found
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--epochs", type=int, default=15, help="of 100 steps each")
-    parser.add_argument("--skip-loop", action="store_true", help="leave out the slow PyTorch loop")
+    parser.add_argument("--epochs", type=int, default=20, help="of 100 steps each")
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
     epochs, cores = arguments.epochs, len(os.sched_getaffinity(0))
@@ -139,9 +146,10 @@ def main():
     for threads in (cores, 1):
         torch.set_num_threads(threads)
         tries.append(timed(torch_vmap, epochs) | {"threads": threads})
-    peers = {"torch.func.vmap": min(tries, key=lambda found: found["seconds"])}
-    if not arguments.skip_loop:
-        peers["PyTorch loop"] = timed(torch_loop, epochs) | {"threads": 1}
+    peers = {
+        "torch.func.vmap": min(tries, key=lambda found: found["seconds"]),
+        "PyTorch loop": timed(torch_loop, epochs, LOOP_EVERY) | {"threads": 1},
+    }
     for side in sides.values():
         for name, peer in peers.items():
             side[f"times as fast as {name}"] = round(peer["seconds"] / side["seconds"], 2)
