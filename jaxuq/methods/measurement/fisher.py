@@ -99,19 +99,26 @@ class Fisher(Parametric):
         if not np.isfinite(self._evaluate(start, x)).all():
             raise InputError("The function is not finite at every row for the `initial` values.")
         spread = centre_and_spread(y)[1]
-        found = least_squares(
-            lambda values: (self._evaluate(values, x) - y) / spread,
-            start,
-            lambda values: self.curve({"values": values}, x)[1] / spread,
-            x_scale="jac",
-            ftol=1e-14,
-            xtol=None,
-            gtol=1e-14,
-            max_nfev=2000,
-        )
-        if not found.success:
+        with np.errstate(all="ignore"):
+            found = least_squares(
+                lambda values: (self._evaluate(values, x) - y) / spread,
+                start,
+                lambda values: self.curve({"values": values}, x)[1] / spread,
+                x_scale="jac",
+                ftol=1e-14,
+                xtol=None,
+                gtol=1e-14,
+                max_nfev=2000,
+            )
+        if not (found.success or _is_at_minimum(found.jac, found.fun)):
             raise InputError("The fit did not converge. Give `initial` values nearer the answer.")
         return found.x
+
+
+def _is_at_minimum(gradient: np.ndarray, residuals: np.ndarray) -> bool:
+    """Rounding can stall the search at its goal, where no step explains any of the residuals."""
+    explained = np.linalg.qr(gradient)[0].T @ residuals
+    return bool(np.linalg.norm(explained) <= 1e-6 * np.linalg.norm(residuals))
 
 
 def _inverse_root(gradient: np.ndarray) -> np.ndarray:

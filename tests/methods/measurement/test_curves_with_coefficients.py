@@ -114,3 +114,14 @@ def test_only_a_sloping_line_inverts():
         fitted("fisher", degree=2).invert([3.0])
     with pytest.raises(InputError, match="slope"):
         fitted("fisher", y=(-1) ** X).invert([3.0])
+
+
+@pytest.mark.parametrize("start", [{"b1": 250, "b2": 5e-4}, {"b1": 500, "b2": 1e-4}])
+def test_nists_certified_values_for_misra1a(shared_data, start):
+    path = shared_data.parent / "inputs" / "measurement" / "misra1a.csv"
+    x, y = np.loadtxt(path, delimiter=",", skiprows=1).T
+    settings = {"function": "b1*(1-exp(-b2*x))", "initial": start}
+    found = Regressor("fisher", settings=settings).fit(x[:, None], y).coefficients()
+    np.testing.assert_allclose(found.values, [238.94212918, 5.5015643181e-4], rtol=1e-7)
+    deviations = np.sqrt(np.diag(found.covariance))
+    np.testing.assert_allclose(deviations, [2.7070075, 7.2668688e-6], rtol=1e-6)
