@@ -29,10 +29,7 @@ def main():
             own = answers.iloc[result.rows]
             assert np.array_equal(own.Score1, result.truth)
             differ = own.Score1 != own.Score2
-            aucs = {
-                f"{part}_auc": roc_auc_score(differ, getattr(result.prediction, part))
-                for part in ("aleatoric", "epistemic")
-            }
+            aucs = {"aleatoric_auc": roc_auc_score(differ, result.prediction.aleatoric)}
             lines.append({"set": int(result.question), "differ": differ.mean()} | aucs)
     table = pd.DataFrame(lines).sort_values("set").round(5)
     print(table.to_string(index=False))
