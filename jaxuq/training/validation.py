@@ -43,7 +43,8 @@ def mean_loss_on(rows: Any, rule: UpdateRule) -> Validate:
 
 def start_best(state: EnsembleState) -> EnsembleState:
     def copy(leaf: jax.Array) -> jax.Array:
-        return jax.device_put(leaf, leaf.sharding, may_alias=False)
+        # Naming a device where none was named would compile the step a second time.
+        return jax.device_put(leaf, leaf.sharding if leaf.committed else None, may_alias=False)
 
     best, best_tied = jax.tree.map(copy, ((state.params, state.buffers), state.tied))
     return state.replace(best=best, best_tied=best_tied)

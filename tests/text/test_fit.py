@@ -1,5 +1,6 @@
 """`text.fit`, `apply`, `save` and `load`, with heads and losses of one's own."""
 
+import re
 import signal
 from dataclasses import replace
 
@@ -89,6 +90,15 @@ def test_each_member_ends_at_its_own_best_epoch(fit):
     np.testing.assert_allclose(best[1], last[1], atol=1e-5)
     stopped = fit(targets, rows=rows, validation_rows=validation_rows, patience=2)
     assert stopped.history.steps[0] < stopped.history.steps[1]
+
+
+def test_validation_and_checkpoints_compile_nothing_twice(fit, tmp_path, caplog):
+    options = replace(EXACT, keep_programs=False)
+    with jax.log_compiles():
+        fit(validation_rows=[range(9)] * 2, epochs=3, checkpoint=tmp_path / "run", options=options)
+    compiled = re.findall(r"Compiling jit\((\w+)\)", caplog.text)
+    assert compiled.count("_train_steps") == 1
+    assert compiled.count("_compare") <= 1
 
 
 def test_a_diverged_member_is_named_and_can_be_left_out(fit):
