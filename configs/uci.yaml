@@ -24,7 +24,7 @@ methods:
   - swag
   - mc-dropout
   - bnn
-  - {method: gp, max_train_rows: 2000}
+  - {method: gp, max_train_rows: 1000}
   - sparse-gp
   - deep-gp
   - fisher

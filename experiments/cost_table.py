@@ -27,6 +27,7 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("results", type=Path, help="the results.csv of a comparison")
     parser.add_argument("--figure", type=Path, required=True)
+    parser.add_argument("--not-drawn", nargs="+", default=[], help="methods far off the scale")
     arguments = parser.parse_args(arguments)
     overall = pd.read_csv(arguments.results, index_col="method")
     names = quality_names(overall) + COSTS
@@ -37,7 +38,7 @@ def main(arguments=None):
         lines.append([f"`{label}`", *(cell(row, name) for name in names)])
     for line in lines:
         print(f"| {' | '.join(line)} |")
-    plot_costs(overall, COSTS).savefig(arguments.figure, dpi=100)
+    plot_costs(overall.drop(arguments.not_drawn), COSTS).savefig(arguments.figure, dpi=100)
 
 
 if __name__ == "__main__":
