@@ -1,10 +1,10 @@
 # Every scoring method's quality against its cost, small enough for a quarter of an hour on one core:
-# a biology, a science and an English question, each with 400 training and 200 test answers.
+# each question has 400 training and 200 test answers.
 data: data/asap-sas/train_rel_2.tsv
 text: EssayText
 target: Score1
 per: EssaySet
-questions: [6, 10, 4]
+questions: [6, 10]
 max_rows: 600
 folds: 3
 run_folds: 1
