@@ -40,9 +40,11 @@ def _outside_any_mesh(
     @wraps(fit)
     def fit_outside(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> EnsembleState:
         callers_mesh = jax.sharding.get_mesh()
+        if callers_mesh.empty:  # Under `set_mesh`, even of None, programs compile anew.
+            return fit(*arguments, **keywords)
         with jax.set_mesh(None):
             state = fit(*arguments, **keywords)
-        return state if callers_mesh.empty else Layout(mesh=callers_mesh).place(state)
+        return Layout(mesh=callers_mesh).place(state)
 
     return fit_outside
 

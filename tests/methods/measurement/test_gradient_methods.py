@@ -86,8 +86,10 @@ def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     unbroken = model.fit(x, y).predict(x)
 
     def interrupting(rows, seed, member, start, *more):
-        starts.append(start)
-        if len(starts) == 8:
+        # The first batch is also made before training, to learn its shape.
+        if start:
+            starts.append(start)
+        if start and len(starts) == 3:
             os.kill(os.getpid(), signal.SIGINT)
         return row_order(rows, seed, member, start, *more)
 
