@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from jaxuq.core.errors import InputError
@@ -17,6 +17,9 @@ def check_writable(path: str | Path, *, overwrite: bool, folder: bool = False) -
     """Refuse a path that cannot take a new file or folder. An empty folder counts as free."""
     target = Path(os.path.realpath(path))
     try:
+        # From Python 3.14, `exists` hides errors such as a name that is too long.
+        with suppress(FileNotFoundError):
+            target.stat()
         if target.exists():
             if not (target.is_dir() if folder else target.is_file()):
                 raise InputError(f"{path} exists and is not a {'folder' if folder else 'file'}.")

@@ -36,7 +36,7 @@ class LookupScorer:
         self.calibration_ = CalibrationSet(*simulate(400))
         self.scales_ = {"": [Scale(0, 3)]}
 
-    def predict_distribution(self, texts, questions, references, coverage):
+    def predict_distribution(self, texts, questions, references, coverage, precision):
         numbers = [int(text.split()[-1]) % ROWS for text in texts]
         return self.calibration_.with_ranges(self.known.rows(numbers), coverage)
 
