@@ -126,7 +126,7 @@ def test_a_scoring_method_from_outside_serves_a_scorer_and_compare(tiny_encoder,
     config |= {"methods": ["guess"], "settings": {"encoder": str(tiny_encoder), "epochs": 1}}
     Path("c.yaml").write_text(json.dumps(config))
     monkeypatch.setattr("jaxuq.compare.experiment.draw_plots", lambda *arguments: None)
-    assert "| guess |" in run_comparison(Path("c.yaml"), Path("out"))
+    assert "| guess " in run_comparison(Path("c.yaml"), Path("out"))
 
 
 @pytest.mark.parametrize(
