@@ -4,7 +4,7 @@ data: data/asap-sas/train_rel_2.tsv
 text: EssayText
 target: Score1
 per: EssaySet
-questions: [6, 10]
+questions: [6, 10, 4]
 max_rows: 600
 folds: 3
 run_folds: 1
