@@ -11,7 +11,20 @@ from pathlib import Path
 import typer
 
 from jaxuq import __version__
-from jaxuq.cli import bench, calibrate, compare, demo, evaluate, invert, predict, review, train
+from jaxuq.cli import (
+    bench,
+    calibrate,
+    compare,
+    demo,
+    evaluate,
+    explain,
+    invert,
+    mark,
+    predict,
+    propagate,
+    review,
+    train,
+)
 from jaxuq.core.errors import InputError, TrainingStopped
 from jaxuq.data.terminal import printable
 
@@ -23,10 +36,11 @@ app = typer.Typer(
 )
 for command in (
     *(demo.demo, train.train, calibrate.calibrate, predict.predict, evaluate.evaluate),
-    *(invert.invert, compare.compare, bench.bench),
+    *(explain.explain, invert.invert, propagate.propagate, compare.compare, bench.bench),
 ):
     app.command()(command)
 app.add_typer(review.app, name="review")
+app.add_typer(mark.app, name="mark")
 
 
 def _print_version(asked: bool) -> None:

@@ -29,6 +29,9 @@ def train(
     epochs: Annotated[int | None, Option(metavar="N", help="Passes over the rows.")] = None,
     per: Annotated[str | None, Option(metavar="COL", help="The question column.")] = None,
     reference: Annotated[str | None, Option(metavar="COL", help="A reference answer.")] = None,
+    rater: Annotated[
+        list[str] | None, Option(metavar="COL", help="A further rater's scores. May repeat.")
+    ] = None,
     scale: Scales = None,
     calibration: Annotated[
         float | None, Option(metavar="SHARE", help="Rows held out for ranges. Default: 0.2.")
@@ -53,9 +56,10 @@ def train(
     flags: dict[str, Any] = {"method": method, "members": members, "epochs": epochs}
     flags |= {"calibration": calibration, "seed": seed}
     for_text = {"preset": preset, "encoder": encoder, "scale": scale}
+    text_columns = {"per": per, "reference": reference, "rater": rater}
     if text is not None:
         flags |= for_text
-    elif given := [n for n, v in (for_text | {"per": per, "reference": reference}).items() if v]:
+    elif given := [name for name, value in (for_text | text_columns).items() if value]:
         raise InputError(f"--{given[0]} is for --text, not for --features.")
     # A config may hold these too, and the command line wins.
     configured = {name: settings.pop(name, None) for name in flags}
@@ -67,6 +71,7 @@ def train(
 
     inputs = [name.strip() for name in features.split(",")] if features is not None else []
     named = [*target, *inputs, *(name for name in (text, reference, per) if name is not None)]
+    named += rater or []
     table = read_table(data, encoding=encoding, sheet=sheet, columns=named)
     found = [table.name(name) for name in named]
     if twice := [name for name in found if found.count(name) > 1]:
@@ -88,7 +93,7 @@ def train(
     else:
         from jaxuq.estimators.table_training import train_on_texts
 
-        model = train_on_texts(table, columns, flags, settings, checkpoint)
+        model = train_on_texts(table, columns, flags, settings, checkpoint, rater or [])
     if leads:
         model.save(out, overwrite=overwrite)
         remove_stopped_runs(out)

@@ -29,6 +29,7 @@ def train_on_texts(
     arguments: Mapping[str, Any],
     settings: Mapping[str, Any],
     checkpoint: Path | None,
+    raters: Sequence[str] = (),
 ) -> Scorer:
     """`arguments` are the Scorer's, with None for a default and `--scale` options for `scale`."""
     given = {name: value for name, value in arguments.items() if value is not None}

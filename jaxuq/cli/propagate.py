@@ -1,0 +1,8 @@
+"""`jaxuq propagate`."""
+
+from jaxuq.core.errors import InputError
+
+
+def propagate() -> None:
+    """Not built yet."""
+    raise InputError("This command is not built yet.")
