@@ -13,49 +13,71 @@ logger = logging.getLogger(__name__)
 
 
 def evaluate(
-    file: Annotated[Path, Argument(help="A table of predictions and true values.")],
+    file: Annotated[
+        Path, Argument(help="A table of human scores or true values, and any predictions.")
+    ],
     target: Annotated[list[str], Option(metavar="COL", help="A column of true values.")],
     prediction: Annotated[
         str | None, Option(metavar="COL", help="The machine's scores, if not from `predict`.")
     ] = None,
     rater: Annotated[
-        list[str] | None, Option(metavar="COL", help="A further rater's scores.")
+        list[str] | None, Option(metavar="COL", help="A further rater's scores. May repeat.")
     ] = None,
     per: Annotated[str | None, Option(metavar="COL", help="The question column.")] = None,
+    text: Annotated[
+        str | None, Option(metavar="COL", help="The answers to quote, if not from `predict`.")
+    ] = None,
     subgroup: Annotated[
         list[str] | None, Option(metavar="COL", help="A column of groups to compare.")
     ] = None,
     scale: Scales = None,
     as_json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a report page.")] = None,
+    disputed: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the rows on which raters differ.")
+    ] = None,
     encoding: Encoding = "utf-8",
     sheet: Sheet = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Compare predictions with human scores or measured values."""
+    """Compare predictions with human scores or measured values, and raters with each other."""
     from jaxuq.core.errors import InputError
     from jaxuq.core.scale_book import parse_scales
     from jaxuq.data.files import check_writable
+    from jaxuq.data.writing import check_table_path, write_table
+    from jaxuq.report.disputes import disputed_table
     from jaxuq.report.evaluation import evaluate_marked
     from jaxuq.report.marked_file import read_marked_file
     from jaxuq.report.text import evaluation_text
 
+    for flag, path in (("--html", html), ("--disputed", disputed)):
+        if path and path.resolve() == file.resolve():
+            raise InputError(f"{flag} would replace {file} itself. Name another file.")
     if html:
-        if html.resolve() == file.resolve():
-            raise InputError(f"--html would replace {file} itself. Name another file.")
         check_writable(html, overwrite=overwrite)
+    if disputed:
+        if not rater:
+            raise InputError("--disputed lists where raters differ, so it needs a --rater.")
+        if html and html.resolve() == disputed.resolve():
+            raise InputError("--html and --disputed need different files.")
+        check_table_path(disputed, overwrite=overwrite)
     marked = read_marked_file(
         file,
         target,
         prediction=prediction,
         raters=rater or [],
         per=per,
+        text=text,
         subgroups=subgroup or [],
         scales=parse_scales(scale or []),
         encoding=encoding,
         sheet=sheet,
     )
     evaluation = evaluate_marked(marked)
+    if disputed:
+        table = disputed_table(marked, evaluation.disputes, overwrite=overwrite)
+        write_table(disputed, table, overwrite=overwrite, spreadsheet_safe=True)
+        logger.info(f"Wrote {disputed}")
     if html:
         from jaxuq.report.page import write_page
 

@@ -4,19 +4,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from jaxuq.report.disputes import Dispute, find_disputes, plain_dispute
 from jaxuq.report.figures import (
     LIMITS,
     SUBGROUP_LIMITS,
-    Figure,
     Figures,
     broken_limits,
     item_figures,
+    mean_figures,
+    plain_figures,
+    rater_figures,
     subgroup_figures,
 )
 from jaxuq.report.item import Errors, Item
 from jaxuq.report.marked_file import MarkedFile, natural_order
+from jaxuq.report.raters import (
+    Disagreement,
+    RaterAgreement,
+    agreement_by_target,
+    disagreement,
+    plain_disagreement,
+)
 from jaxuq.review.error_sides import add_sides
 
 # By column, then by the group's label.
@@ -60,11 +68,18 @@ class Evaluation:
     targets: dict[str, Summary]
     mean: Figures
     flags: list[Flag]
+    raters: dict[str, RaterAgreement]
+    disputes: list[Dispute]
+
+    @property
+    def disagreement_on_any_item(self) -> Disagreement | None:
+        """What a promise about several targets is up against. None with fewer."""
+        return disagreement(self.marked.items) if len(self.raters) > 1 else None
 
     def errors(self, target: str) -> Errors | None:
         """One target's wrong scores over all its questions. None where it has no scale."""
         parts = [r.item.errors for r in self.results if r.item.target == target and r.item.scale]
-        if not parts:
+        if not (parts and self.marked.predicted):
             return None
         accepted = [part.of_accepted for part in parts if part.of_accepted is not None]
         of_all = add_sides([part.of_all for part in parts])
@@ -82,16 +97,18 @@ class Evaluation:
 
     def as_json(self) -> dict[str, Any]:
         """Plain values, with null for an undefined figure."""
+        predicted, on_any = self.marked.predicted, self.disagreement_on_any_item
         return {
             "file": self.marked.table.source,
             "rows": len(self.marked.table),
             "per": self.marked.per,
-            "mean": _plain(self.mean),
+            "mean": plain_figures(self.mean),
             "targets": {
                 target: {
-                    "mean": _plain(figures),
-                    "subgroups": _plain(subgroups),
+                    "mean": plain_figures(figures),
+                    "subgroups": plain_figures(subgroups),
                     "errors": _plain_errors(self.errors(target)),
+                    "raters": self.raters[target].as_json() if target in self.raters else None,
                 }
                 for target, (figures, subgroups) in self.targets.items()
             },
@@ -100,24 +117,27 @@ class Evaluation:
                     "target": item.target,
                     "question": item.question,
                     "scale": item.scale and str(item.scale),
-                    "n": int(item.judged.sum()),
-                    "metrics": _plain(figures),
-                    "subgroups": _plain(subgroups),
-                    "errors": _plain_errors(item.errors if item.scale else None),
+                    "n": int((item.judged if predicted else item.marked_twice).sum()),
+                    "metrics": plain_figures(figures),
+                    "subgroups": plain_figures(subgroups),
+                    "errors": _plain_errors(item.errors if item.scale and predicted else None),
                 }
                 for item, figures, subgroups in self.results
             ],
             "flags": [flag._asdict() for flag in self.flags],
+            "disagreement_on_any_item": on_any and plain_disagreement(on_any),
+            "disputed": [plain_dispute(dispute, self.marked.table) for dispute in self.disputes],
         }
 
 
 def evaluate_marked(marked: MarkedFile) -> Evaluation:
-    results = [Result(item, item_figures(item), _subgroups(item, marked)) for item in marked.items]
+    figures_of = item_figures if marked.predicted else rater_figures
+    results = [Result(item, figures_of(item), _subgroups(item, marked)) for item in marked.items]
     targets, flags = {}, []
     for target in dict.fromkeys(item.target for item in marked.items):
         own = [result for result in results if result.item.target == target]
         pooled = {column: _pool([r.subgroups[column] for r in own]) for column in marked.subgroups}
-        targets[target] = Summary(_mean([result.figures for result in own]), pooled)
+        targets[target] = Summary(mean_figures([result.figures for result in own]), pooled)
         scored = [result for result in own if result.item.scale]
         if scored:
             flags += _subgroup_flags(pooled, target, None)
@@ -126,7 +146,9 @@ def evaluate_marked(marked: MarkedFile) -> Evaluation:
             if len(own) > 1:
                 within = _subgroup_flags(subgroups, target, item.question)
                 flags += [flag for flag in within if flag.n >= _ROWS_TO_FLAG]
-    return Evaluation(marked, results, targets, _mean([r.figures for r in results]), flags)
+    mean = mean_figures([result.figures for result in results])
+    raters, disputes = agreement_by_target(marked), find_disputes(marked)
+    return Evaluation(marked, results, targets, mean, flags, raters, disputes)
 
 
 def _subgroups(item: Item, marked: MarkedFile) -> Subgroups:
@@ -146,25 +168,11 @@ def _pool(questions: Sequence[dict[str, Figures]]) -> dict[str, Figures]:
         return questions[0]
     pooled = {}
     for group in sorted({group for question in questions for group in question}, key=natural_order):
-        mean = _mean(
+        mean = mean_figures(
             [question[group] for question in questions if group in question], weighted=True
         )
         pooled[group] = {name: mean[name] for name in mean if name not in _WITHIN_QUESTION}
     return pooled
-
-
-def _mean(parts: Sequence[Figures], *, weighted: bool = False) -> Figures:
-    """Each figure's mean over the parts that define it."""
-    mean = {}
-    for name in dict.fromkeys(name for part in parts for name in part):
-        figures = [part[name] for part in parts if name in part]
-        if defined := [figure for figure in figures if not figure.reason]:
-            values, counts = zip(*defined, strict=True)
-            value = np.average(values, weights=counts if weighted else None)
-            mean[name] = Figure(float(value), sum(counts))
-        else:
-            mean[name] = Figure(figures[0].value, sum(figure.n for figure in figures))
-    return mean
 
 
 def _flags(figures: Figures, limits: dict[str, tuple[float, float]], *place: Any) -> list[Flag]:
@@ -186,11 +194,3 @@ def _plain_errors(errors: Errors | None) -> dict[str, Any] | None:
         return None
     accepted = errors.of_accepted
     return errors.of_all._asdict() | {"accepted": accepted._asdict() if accepted else None}
-
-
-def _plain(figures: Any) -> dict[str, Any]:
-    if not isinstance(figures, Figure):
-        return {name: _plain(part) for name, part in figures.items()}
-    if figures.reason:
-        return {"value": None, "n": figures.n, "reason": figures.reason}
-    return {"value": float(figures.value), "n": figures.n}

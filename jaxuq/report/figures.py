@@ -1,11 +1,12 @@
 """The figures for one target on one question, and which of them call for a look."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxuq import metrics
+from jaxuq.core.scale import Scale
 from jaxuq.metrics.undefined import Undefined, average
 from jaxuq.report.item import Item
 
@@ -40,8 +41,36 @@ def item_figures(item: Item) -> Figures:
     """Every figure that the file has the columns for."""
     figures = _agreement(item)
     if item.raters is not None:
-        figures |= _against_raters(item, item.raters, figures)
+        figures |= _against_raters(item, figures)
     return figures | _uncertainty(item) | _review(item)
+
+
+def rater_figures(item: Item) -> Figures:
+    """The target against the first further rater who scored each row. Empty with no rater."""
+    if item.raters is None:
+        return {}
+    second = item.raters[np.arange(len(item.raters)), np.isnan(item.raters).argmin(axis=1)]
+    pair = pair_figures(item.truth, second, item.scale)
+    if not pair["r"].n:
+        pair = dict.fromkeys(pair, Figure(Undefined("no row has two human scores"), 0))
+    return {f"rater_{name}": figure for name, figure in pair.items()}
+
+
+def pair_figures(first: np.ndarray, second: np.ndarray, scale: Scale | None) -> Figures:
+    """Two raters, on the rows that both scored."""
+    pair = (first, second)
+    figures = {
+        "r": _figure(metrics.pearson, *pair),
+        "smd": _figure(metrics.smd, *pair, pooled=True),
+    }
+    if not scale:
+        return figures
+    return figures | {
+        "qwk": _figure(metrics.qwk, *pair, scale=scale),
+        "kappa": _figure(metrics.kappa, *pair, scale=scale),
+        "exact_agreement": _figure(metrics.agreement_rate, *pair, scale=scale),
+        "adjacent_agreement": _figure(metrics.agreement_rate, *pair, scale=scale, within=1),
+    }
 
 
 def subgroup_figures(item: Item, in_group: np.ndarray) -> Figures:
@@ -64,6 +93,29 @@ def broken_limits(figures: Figures, limits: dict[str, tuple[float, float]]) -> d
         # Rounded, so that a figure exactly at its limit is not flagged for its last bit.
         if name in figures and ((value := round(figures[name].value, 12)) < least or value > most)
     }
+
+
+def mean_figures(parts: Sequence[Figures], *, weighted: bool = False) -> Figures:
+    """Each figure's mean over the parts that define it."""
+    mean = {}
+    for name in dict.fromkeys(name for part in parts for name in part):
+        figures = [part[name] for part in parts if name in part]
+        if defined := [figure for figure in figures if not figure.reason]:
+            values, counts = zip(*defined, strict=True)
+            value = np.average(values, weights=counts if weighted else None)
+            mean[name] = Figure(float(value), sum(counts))
+        else:
+            mean[name] = Figure(figures[0].value, sum(figure.n for figure in figures))
+    return mean
+
+
+def plain_figures(figures: Any) -> dict[str, Any]:
+    """For JSON: a figure, or dicts of them to any depth."""
+    if not isinstance(figures, Figure):
+        return {name: plain_figures(part) for name, part in figures.items()}
+    if figures.reason:
+        return {"value": None, "n": figures.n, "reason": figures.reason}
+    return {"value": float(figures.value), "n": figures.n}
 
 
 def _figure(metric: Callable[..., float], *columns: np.ndarray, **options: Any) -> Figure:
@@ -94,22 +146,8 @@ def _agreement(item: Item) -> Figures:
     }
 
 
-def _against_raters(item: Item, raters: np.ndarray, machine: Figures) -> Figures:
-    second = raters[np.arange(len(raters)), np.isnan(raters).argmin(axis=1)]
-    pair, scale = (item.truth, second), item.scale
-    figures = {
-        "rater_r": _figure(metrics.pearson, *pair),
-        "rater_smd": _figure(metrics.smd, *pair, pooled=True),
-    }
-    if scale:
-        figures |= {
-            "rater_qwk": _figure(metrics.qwk, *pair, scale=scale),
-            "rater_kappa": _figure(metrics.kappa, *pair, scale=scale),
-            "rater_exact_agreement": _figure(metrics.agreement_rate, *pair, scale=scale),
-            "rater_adjacent_agreement": _figure(
-                metrics.agreement_rate, *pair, scale=scale, within=1
-            ),
-        }
+def _against_raters(item: Item, machine: Figures) -> Figures:
+    figures = rater_figures(item)
     for name, metric in (("degradation", "qwk"), ("degradation_r", "r")):
         if metric in machine:
             ours, theirs = machine[metric], figures[f"rater_{metric}"]
@@ -117,9 +155,7 @@ def _against_raters(item: Item, raters: np.ndarray, machine: Figures) -> Figures
             figures[name] = (
                 undefined[0] if undefined else Figure(ours.value - theirs.value, theirs.n)
             )
-    if not figures["rater_r"].n:
-        figures = dict.fromkeys(figures, Figure(Undefined("no row has two human scores"), 0))
-    ratings = np.column_stack([item.truth, raters])
+    ratings = item.ratings
     counts = (~np.isnan(ratings) & ~np.isnan(item.mean)[:, None]).sum(axis=1)
     n = int(np.count_nonzero(counts)) if (counts > 1).any() else 0
     return figures | {"prmse": Figure(metrics.prmse(ratings, item.mean), n)}

@@ -26,6 +26,7 @@ class Item:
         score: The prediction as reported: on the scale, where there is one.
         mean: The prediction before rounding.
         raters: `[row, rater]`, the human scores other than `truth`.
+        rater_names: The columns of `ratings`.
         set_size: How many labels are still possible; `in_set` is whether the true one is.
     """
 
@@ -38,6 +39,7 @@ class Item:
     scale: Scale | None = None
     classes: list[str] | None = None
     raters: np.ndarray | None = None
+    rater_names: tuple[str, ...] = ()
     variance: np.ndarray | None = None
     aleatoric: np.ndarray | None = None
     epistemic: np.ndarray | None = None
@@ -53,6 +55,15 @@ class Item:
         named = ((field.name, getattr(self, field.name)) for field in fields(self))
         arrays: dict[str, Any] = {n: a[index] for n, a in named if isinstance(a, np.ndarray)}
         return replace(self, **arrays)
+
+    @property
+    def ratings(self) -> np.ndarray:
+        """`[row, rater]`: every human score, with `truth` first."""
+        return np.column_stack([self.truth] if self.raters is None else [self.truth, self.raters])
+
+    @property
+    def marked_twice(self) -> np.ndarray:
+        return (~np.isnan(self.ratings)).sum(axis=1) > 1
 
     @property
     def judged(self) -> np.ndarray:

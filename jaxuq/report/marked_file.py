@@ -12,6 +12,7 @@ import numpy as np
 from jaxuq.core.errors import InputError
 from jaxuq.core.scale import Scale
 from jaxuq.core.scale_book import resolve_scales
+from jaxuq.data.cells import cell_text
 from jaxuq.data.header import name_key
 from jaxuq.data.run_record import RunRecord, read_run_record
 from jaxuq.data.scores import question_column, read_scores, scales_given, scales_saved
@@ -24,13 +25,19 @@ logger = logging.getLogger(__name__)
 
 # Values that would need a finer scale than this are measurements, unless a scale is given.
 MAX_INFERRED_LEVELS = 101
+_ANSWER_NAMES = ("answer", "text", "response", "essay", "EssayText")
 # Takes a column's name, and whether people gave its scores.
 _ReadScores = Callable[[str, bool], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class MarkedFile:
-    """Arrays have one value a row of `table`. The model's `questions` serve where `per` is None."""
+    """Arrays have one value a row of `table`. The model's `questions` serve where `per` is None.
+
+    Attributes:
+        text: The column of answers, where it is known.
+        predicted: False for a table of raters' scores alone.
+    """
 
     table: Table
     record: RunRecord | None
@@ -40,6 +47,22 @@ class MarkedFile:
     review: np.ndarray | None
     risk: np.ndarray | None
     questions: np.ndarray
+    text: str | None
+    predicted: bool
+
+    def place(self, row: int, target: str, question: str | None) -> str:
+        """Such as "Line 12 · content · question 3". A lone target is not named."""
+        parts = [self.table.place.format(self.table.lines[row]).removesuffix(" of ").capitalize()]
+        if any(item.target != target for item in self.items):
+            parts.append(target)
+        if question:
+            parts.append(f"question {question}")
+        return " · ".join(parts)
+
+    def excerpt(self, row: int, width: int) -> str | None:
+        """The start of a row's answer."""
+        text = cell_text(self.table.column(self.text)[row]) if self.text else None
+        return text[:width] + "…" if text and len(text) > width else text
 
 
 def read_marked_file(
@@ -49,28 +72,38 @@ def read_marked_file(
     prediction: str | None = None,
     raters: Sequence[str] = (),
     per: str | None = None,
+    text: str | None = None,
     subgroups: Sequence[str] = (),
     scales: Mapping[str, Scale] | None = None,
     encoding: str = "utf-8",
     sheet: str | None = None,
 ) -> MarkedFile:
-    """The output of `predict`, or with `prediction`, anyone's scores in that column."""
+    """The output of `predict`, or with `prediction`, anyone's scores in that column.
+
+    With `raters`, the table needs no predictions.
+    """
     targets = list(dict.fromkeys(targets))
     if len(targets) > 1 and prediction:
         raise InputError("--prediction is one column, so it goes with one --target.")
     if len(targets) > 1 and len(raters) not in (0, len(targets)):
-        raise InputError("With several targets, give one --rater for each, in the same order.")
-    needed = [*targets, *raters, *subgroups, *filter(None, [prediction, per])]
+        raise InputError(
+            "With several targets, give one --rater for each, in the same order. For more raters "
+            "than that, evaluate one target at a time."
+        )
+    needed = [*targets, *raters, *subgroups, *filter(None, [prediction, per, text])]
     table = read_table(path, encoding=encoding, sheet=sheet, columns=needed)
     if not len(table):
         raise InputError(f"{path} has a header but no rows.")
     if len(targets) == 1 and score_sources(table, targets[0]) is not None:
         prediction = prediction or _machine_column(table, targets[0])
+    predicted = bool(prediction) or any(table.find(f"{target}_pred") for target in targets)
+    if not predicted:
+        _check_raters_alone(table, targets, raters, subgroups)
     ours = prediction is None or name_key(prediction) == name_key(f"{targets[0]}_pred")
     record = read_run_record(path) if ours or _is_our_column(table, prediction) else None
     if record and record.columns.per and not per:
         logger.info(f"All questions are pooled. To part them, give --per {record.columns.per!r}.")
-    review = _review_column(table) if ours else None
+    review = _review_column(table) if ours and predicted else None
     questions = question_column(table, per)
     recorded_per = record and record.columns.per and table.find(record.columns.per)
     recorded = question_column(table, recorded_per) if recorded_per else questions
@@ -78,18 +111,21 @@ def read_marked_file(
     wholes = []
     for index, target in enumerate(targets):
         read = _score_reader(table, target, questions if scales else recorded, scales, record)
-        whole = _read_target(table, target, None if ours else prediction, read)
+        if predicted:
+            whole = _read_target(table, target, None if ours else prediction, read)
+        else:
+            none = np.full(len(table), np.nan)
+            whole = Item(table.name(target), np.arange(len(table)), read(target, True), none, none)
         others = raters if len(targets) == 1 else raters[index : index + 1]
-        wholes.append(
-            replace(whole, raters=_read_raters(table, whole, others, read), review=review)
-        )
+        wholes.append(replace(_with_raters(table, whole, others, read), review=review))
     given = _given_scales(wholes, questions, scales) if scales else None
 
     items = []
     for index, whole in enumerate(wholes):
+        has_rows = (whole.judged if predicted else ~np.isnan(whole.truth)).any()
         for question in sorted(set(questions.tolist()), key=natural_order):
             item = replace(whole.take(questions == question), question=question if per else None)
-            if len(targets) > 1 and np.isnan([item.truth, item.score]).all() and whole.judged.any():
+            if len(targets) > 1 and np.isnan([item.truth, item.score]).all() and has_rows:
                 continue  # This question does not have this target.
             if given:
                 item = _on_scale(item, given[question][index])
@@ -108,7 +144,39 @@ def read_marked_file(
         review,
         risk,
         questions if per else recorded,
+        text or _answer_column(table, record),
+        predicted,
     )
+
+
+def _check_raters_alone(
+    table: Table, targets: Sequence[str], raters: Sequence[str], subgroups: Sequence[str]
+) -> None:
+    if not set(map(table.name, raters)) - set(map(table.name, targets)):
+        raise InputError(
+            f"{_no_predictions(table, targets[0])} To compare markers with each other, name a "
+            "second marker's column with --rater."
+        )
+    if subgroups:
+        raise InputError(
+            f"--subgroup compares predictions, and {table.source} has none. For the markers' "
+            "agreement in each group, give that column as --per."
+        )
+
+
+def _no_predictions(table: Table, target: str) -> str:
+    return (
+        f"{table.source} has no column {target + '_pred'!r}. Run `jaxuq predict` first, or name "
+        "the column of machine scores with --prediction."
+    )
+
+
+def _answer_column(table: Table, record: RunRecord | None) -> str | None:
+    """Without the run's record, only a column named like an answer is quoted."""
+    names = [record.columns.text] if record else _ANSWER_NAMES
+    keys = [name_key(header) for header in table.header]
+    clear = (name for name in names if name and keys.count(name_key(name)) == 1)
+    return next(map(table.name, clear), None)
 
 
 def _machine_column(table: Table, final: str) -> str | None:
@@ -158,10 +226,7 @@ def _recorded_item(target: str, record: RunRecord | None) -> int | None:
 def _read_target(table: Table, target: str, prediction: str | None, read: _ReadScores) -> Item:
     rows, name = np.arange(len(table)), table.name(target)
     if prediction is None and table.find(f"{target}_pred") is None:
-        raise InputError(
-            f"{table.source} has no column {target + '_pred'!r}. Run `jaxuq predict` first, or "
-            "name the column of machine scores with --prediction."
-        )
+        raise InputError(_no_predictions(table, target))
     if prediction is None and table.find(f"{target}_set") and not table.find(f"{target}_mean"):
         item = _read_classes(table, name)
     else:
@@ -226,12 +291,10 @@ def _review_column(table: Table) -> np.ndarray | None:
     raise table.fault(int(known.argmin()), "review", "is not true or false")
 
 
-def _read_raters(
-    table: Table, item: Item, names: Sequence[str], read: _ReadScores
-) -> np.ndarray | None:
+def _with_raters(table: Table, item: Item, names: Sequence[str], read: _ReadScores) -> Item:
     others = [name for name in dict.fromkeys(map(table.name, names)) if name != item.target]
     if not others or item.classes:
-        return None
+        return item
     raters = np.stack([read(name, True) for name in others], axis=1)
     both = ~np.isnan(item.truth + raters.sum(axis=1))
     derived = (np.allclose(item.truth[both], f(raters[both], axis=1)) for f in (np.sum, np.mean))
@@ -240,12 +303,11 @@ def _read_raters(
             f"{item.target!r} is the raters' sum or mean, but counts as a rater of its own, which "
             f"overstates their agreement. For those figures give --target {others[0]!r}."
         )
-    return raters
+    return replace(item, raters=raters, rater_names=(item.target, *others))
 
 
 def _human_scores(item: Item) -> np.ndarray:
-    scores = item.truth if item.raters is None else np.append(item.truth, item.raters)
-    return scores[~np.isnan(scores)]
+    return item.ratings[~np.isnan(item.ratings)]
 
 
 def _given_scales(
@@ -254,7 +316,7 @@ def _given_scales(
     if any(whole.classes for whole in wholes):
         raise InputError("--scale is for scores, and these predictions are labels.")
     # Raters are stacked below the first scores, so that theirs are held to the scale too.
-    columns = [w.truth if w.raters is None else np.append(w.truth, w.raters.T) for w in wholes]
+    columns = [whole.ratings.T.ravel() for whole in wholes]
     scores = np.stack([np.resize(column, max(map(len, columns))) for column in columns], axis=1)
     targets = [whole.target for whole in wholes]
     return resolve_scales(scores, np.resize(questions, len(scores)), targets, scales)

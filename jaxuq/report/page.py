@@ -7,26 +7,36 @@ import jinja2
 from jaxuq import __version__
 from jaxuq.data.files import atomic_file
 from jaxuq.data.terminal import printable
-from jaxuq.report import sections
+from jaxuq.report import rater_wording, sections
 from jaxuq.report.decision import decide
 from jaxuq.report.evaluation import Evaluation
 from jaxuq.report.glossary import TERMS, flag_sentence, shown
 
+_DISPUTES = 25
 
-def write_page(path: str | Path, evaluation: Evaluation, *, overwrite: bool) -> None:
+
+def page_environment(*packages: str) -> jinja2.Environment:
+    """The templates of these packages, beside the report's style sheet and parts."""
+    loaders = [jinja2.PackageLoader(package) for package in (*packages, "jaxuq.report")]
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("jaxuq.report"),
+        loader=jinja2.ChoiceLoader(loaders),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(shown=shown, terms=TERMS, flag_sentence=flag_sentence)
     environment.filters["format_as"] = format
+    environment.globals["version"] = __version__
+    return environment
+
+
+def write_page(path: str | Path, evaluation: Evaluation, *, overwrite: bool) -> None:
+    environment = page_environment()
+    environment.globals.update(shown=shown, terms=TERMS, flag_sentence=flag_sentence)
     marked = evaluation.marked
     decision = decide(marked)
-    page = environment.get_template("page.html").render(
-        version=__version__,
+    template = "page.html" if marked.predicted else "raters_alone.html"
+    page = environment.get_template(template).render(
         name=printable(Path(marked.table.source).name),
         evaluation=evaluation,
         flagged={
@@ -41,6 +51,8 @@ def write_page(path: str | Path, evaluation: Evaluation, *, overwrite: bool) -> 
         reliability=sections.reliability_chart(marked.items),
         doubts=sections.doubt_chart(marked.items),
         mistakes=sections.worst_mistakes(marked),
+        wording=rater_wording,
+        disputes=rater_wording.quoted_disputes(evaluation, _DISPUTES, sections.EXCERPT_CHARACTERS),
     )
     with atomic_file(path, overwrite=overwrite) as draft:
         draft.write_text(page, encoding="utf-8")

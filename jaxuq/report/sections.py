@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxuq.core.scale import Scale
-from jaxuq.data.cells import cell_text
 from jaxuq.metrics.agreement import confusion
 from jaxuq.metrics.uncertainty import reliability
 from jaxuq.report.charts import Axis, Chart, thinned
@@ -19,8 +18,7 @@ from jaxuq.report.marked_file import MarkedFile
 _MOST_TABLED_LEVELS = 13
 _MOST_TABLED_CLASSES = 50
 _MISTAKES = 10
-_ANSWER_NAMES = ("answer", "text", "response", "essay", "EssayText")
-_EXCERPT_CHARACTERS = 600
+EXCERPT_CHARACTERS = 600
 
 
 class Confusion(NamedTuple):
@@ -154,24 +152,14 @@ def worst_mistakes(marked: MarkedFile) -> list[Mistake]:
         rows = rows[np.argsort(doubt[rows], kind="stable")[:_MISTAKES]]
         found += [(float(doubt[row]), item, int(row)) for row in rows]
     found.sort(key=lambda mistake: mistake[0])
-    answers = _answer_column(marked)
-    return [_mistake(marked, answers, *mistake) for mistake in found[:_MISTAKES]]
+    return [_mistake(marked, *mistake) for mistake in found[:_MISTAKES]]
 
 
-def _mistake(
-    marked: MarkedFile, answers: str | None, doubt: float, item: Item, row: int
-) -> Mistake:
-    table, at = marked.table, int(item.rows[row])
-    place = table.place.format(table.lines[at]).removesuffix(" of ").capitalize()
-    if any(other.target != item.target for other in marked.items):
-        place += f" · {item.target}"
-    if item.question:
-        place += f" · question {item.question}"
+def _mistake(marked: MarkedFile, doubt: float, item: Item, row: int) -> Mistake:
+    at = int(item.rows[row])
+    place = marked.place(at, item.target, item.question)
     if item.review is not None and item.review[row]:
         place += " · sent to review"
-    text = cell_text(table.column(answers)[at]) if answers else None
-    if text and len(text) > _EXCERPT_CHARACTERS:
-        text = text[:_EXCERPT_CHARACTERS] + "…"
     values = item.truth[row], item.score[row]
     classes = item.classes
     truth, score = [classes[int(v)] for v in values] if classes else _written(values, item.scale, 5)
@@ -181,18 +169,12 @@ def _mistake(
         stated = f"{1 - doubt:.0%} sure"
     else:
         stated = "" if item.uncertainty is None else f"uncertainty {doubt:.3g}"
-    return Mistake(place, text, truth, score, stated)
+    return Mistake(place, marked.excerpt(at, EXCERPT_CHARACTERS), truth, score, stated)
 
 
 def _written(values: Any, scale: Scale | None, digits: int) -> list[str]:
     cells = scale.written(values) if scale else values
     return [cell if isinstance(cell, str) else f"{cell:.{digits}g}" for cell in cells]
-
-
-def _answer_column(marked: MarkedFile) -> str | None:
-    """Without the run's record, only a column named like an answer is quoted."""
-    names = [marked.record.columns.text] if marked.record else _ANSWER_NAMES
-    return next(filter(None, map(marked.table.find, filter(None, names))), None)
 
 
 def _joined(items: list[Item], *names: str) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.cells import cell_len
 
 from jaxuq.data.terminal import printable
+from jaxuq.report import rater_wording
 from jaxuq.report.evaluation import Evaluation, Result, Summary
 from jaxuq.report.figures import Figures
 from jaxuq.report.glossary import TERMS, flag_sentence, shown
@@ -24,9 +25,18 @@ _BY_QUESTION = {
     "share_reviewed": "Reviewed",
 }
 _BY_GROUP = {"dsm": "DSM"} | _BY_QUESTION
+_DISPUTES, _EXCERPT_CHARACTERS = 10, 90
 
 
 def evaluation_text(evaluation: Evaluation) -> str:
+    blocks = _prediction_blocks(evaluation) if evaluation.marked.predicted else []
+    blocks += _rater_blocks(evaluation)
+    if evaluation.flags:
+        blocks.append(["Flags", *(f"  {flag_sentence(flag)}" for flag in evaluation.flags)])
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
+
+
+def _prediction_blocks(evaluation: Evaluation) -> list[list[str]]:
     blocks: list[list[str]] = []
     for target in evaluation.targets:
         heading = [f"{target}:"] if len(evaluation.targets) > 1 else []
@@ -37,9 +47,32 @@ def evaluation_text(evaluation: Evaluation) -> str:
         blocks += _target_blocks(target, summary, results, evaluation.marked.per)
     if len(evaluation.targets) > 1:
         blocks.append(["Mean over all targets", *_listing(evaluation.mean)])
-    if evaluation.flags:
-        blocks.append(["Flags", *(f"  {flag_sentence(flag)}" for flag in evaluation.flags)])
-    return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
+    return blocks
+
+
+def _rater_blocks(evaluation: Evaluation) -> Iterator[list[str]]:
+    per = evaluation.marked.per
+    if on_any := evaluation.disagreement_on_any_item:
+        yield ["All items together:", *rater_wording.promise_sentences(on_any, None)]
+    for target, agreement in evaluation.raters.items():
+        if not agreement.pairs:
+            yield [f"{target}: {rater_wording.NOT_MARKED_TWICE}"]
+            continue
+        if agreement.disagreement:
+            sentences = rater_wording.promise_sentences(agreement.disagreement, target)
+            yield [*sentences, *rater_wording.cautions(agreement)]
+        pairs = _aligned(rater_wording.pair_rows(agreement, per), labels=2 if per else 1)
+        yield [f"{target}: each pair of raters", *pairs]
+        if rows := rater_wording.promise_rows(agreement, per):
+            yield [f"{target}: what the markers allow on each question", *_aligned(rows)]
+    if evaluation.disputes:
+        lines = [rater_wording.dispute_count(evaluation, _DISPUTES)]
+        for dispute in rater_wording.quoted_disputes(evaluation, _DISPUTES, _EXCERPT_CHARACTERS):
+            scores = ", ".join(f"{rater} {score}" for rater, score in dispute.scores.items())
+            lines.append(f"  {dispute.place}: {scores}")
+            if dispute.text is not None:
+                lines.append(f"    {' '.join(dispute.text.split()) or '(empty)'}")
+        yield lines
 
 
 def _target_blocks(
@@ -108,12 +141,13 @@ def _table(
     return _aligned([heads + [columns[name] for name in names], *rows])
 
 
-def _aligned(rows: list[list[str]]) -> list[str]:
-    """The first column to the left and the others to the right."""
+def _aligned(rows: list[list[str]], labels: int = 1) -> list[str]:
+    """The first `labels` columns to the left and the others to the right."""
     rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:
         pads = [" " * (width - cell_len(cell)) for width, cell in zip(widths, row, strict=True)]
-        lines.append("  ".join(["", row[0] + pads[0], *map(str.__add__, pads[1:], row[1:])]))
+        left = map(str.__add__, row[:labels], pads)
+        lines.append("  ".join(["", *left, *map(str.__add__, pads[labels:], row[labels:])]))
     return lines

@@ -1,0 +1,168 @@
+"""How far the raters agree with each other, and what promise that allows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv
+
+from jaxuq.report.figures import Figures, mean_figures, pair_figures, plain_figures
+from jaxuq.report.item import Item
+from jaxuq.report.marked_file import MarkedFile
+
+CONFIDENCE = 0.9
+
+
+class Pair(NamedTuple):
+    """Two raters on one question or, with no `question`, on all."""
+
+    question: str | None
+    first: str
+    second: str
+    figures: Figures
+
+    @property
+    def n(self) -> int:
+        return self.figures["r"].n
+
+
+class Disagreement(NamedTuple):
+    """How the further raters' scores differ from the target's, over `n` answers that have both.
+
+    Attributes:
+        share: Of those answers, on which a further rater gives another score.
+        squared: The mean squared difference between the two scores.
+    """
+
+    n: int
+    share: float
+    squared: float
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Of `share` (Clopper and Pearson). An answer counts once, however many marked it."""
+        differ, tail = self.share * self.n, (1 - CONFIDENCE) / 2
+        low = betaincinv(differ, self.n - differ + 1, tail) if differ else 0.0
+        high = betaincinv(differ + 1, self.n - differ, 1 - tail) if differ < self.n else 1.0
+        return float(low), float(high)
+
+    @property
+    def least_error_rate(self) -> float:
+        """Below this no machine can go without review, if raters mark alike and independently.
+
+        If an answer's likeliest score has the chance m, two raters agree with a chance from m² to
+        m, and the best machine is right with m. So its error rate is from this up to `share`.
+
+        >>> round(Disagreement(100, 0.19, 0.19).least_error_rate, 9)
+        0.1
+        """
+        return float(1 - np.sqrt(1 - self.share))
+
+    @property
+    def least_rmse(self) -> float:
+        """One rater's own noise, which is half of the squared difference between two."""
+        return float(np.sqrt(self.squared / 2))
+
+
+@dataclass(frozen=True, eq=False)
+class RaterAgreement:
+    """One target's raters. A pair is left out where no answer has both its scores.
+
+    Attributes:
+        pairs: Each pair's figures, as the mean over questions.
+        disagreement: Over all questions. None without a scale, or without a row marked twice.
+    """
+
+    raters: list[str]
+    pairs: list[Pair]
+    pairs_by_question: list[Pair]
+    disagreement: Disagreement | None
+    disagreement_by_question: dict[str, Disagreement]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "raters": self.raters,
+            "pairs": list(map(_plain_pair, self.pairs)),
+            "pairs_by_question": list(map(_plain_pair, self.pairs_by_question)),
+            "disagreement": self.disagreement and plain_disagreement(self.disagreement),
+            "disagreement_by_question": {
+                question: plain_disagreement(found)
+                for question, found in self.disagreement_by_question.items()
+            },
+        }
+
+
+def rater_agreement(items: Sequence[Item]) -> RaterAgreement:
+    """`items` are one target's questions, and have raters."""
+    names = items[0].rater_names
+    each, means = [], []
+    for first, second in combinations(range(len(names)), 2):
+        own = []
+        for item in items:
+            scores = item.ratings[:, first], item.ratings[:, second]
+            if not np.isnan(sum(scores)).all():
+                figures = pair_figures(*scores, item.scale)
+                own.append(Pair(item.question, names[first], names[second], figures))
+        if own:
+            mean = mean_figures([pair.figures for pair in own])
+            means.append(Pair(None, names[first], names[second], mean))
+        each += [pair for pair in own if pair.question is not None]
+    order = {item.question: place for place, item in enumerate(items)}
+    each.sort(key=lambda pair: order[pair.question])
+    by_question = {
+        item.question: found
+        for item in items
+        if item.question is not None and (found := disagreement([item]))
+    }
+    return RaterAgreement(list(names), means, each, disagreement(items), by_question)
+
+
+def disagreement(items: Sequence[Item]) -> Disagreement | None:
+    """Where a row has several items, raters differ on it if they do on any, as in a promise."""
+    scored = [(item, item.scale) for item in items if item.scale and item.raters is not None]
+    if not scored:
+        return None
+    # The nth further rater of each target is taken to be one person.
+    shape = (max(item.rows.max() for item, _ in scored) + 1, len(scored[0][0].rater_names) - 1)
+    squares, counts = np.zeros(shape), np.zeros(shape)
+    for item, scale in scored:
+        levels = scale.snap(item.ratings)
+        gaps = levels[:, 1:] - levels[:, :1]
+        squares[item.rows] += np.nan_to_num(gaps**2)
+        counts[item.rows] += ~np.isnan(gaps)
+    twice = counts.any(axis=1)
+    if not twice.any():
+        return None
+    squares, counts = squares[twice], counts[twice]
+    share = (squares > 0).sum(axis=1) / (counts > 0).sum(axis=1)
+    squared = squares.sum(axis=1) / counts.sum(axis=1)
+    return Disagreement(int(twice.sum()), float(share.mean()), float(squared.mean()))
+
+
+def agreement_by_target(marked: MarkedFile) -> dict[str, RaterAgreement]:
+    rated: dict[str, list[Item]] = {}
+    for item in marked.items:
+        if item.raters is not None:
+            rated.setdefault(item.target, []).append(item)
+    return {target: rater_agreement(items) for target, items in rated.items()}
+
+
+def plain_disagreement(found: Disagreement) -> dict[str, Any]:
+    return {
+        "n": found.n,
+        "share": found.share,
+        "interval": list(found.interval),
+        "least_error_rate": found.least_error_rate,
+        "least_rmse": found.least_rmse,
+    }
+
+
+def _plain_pair(pair: Pair) -> dict[str, Any]:
+    return {
+        "question": pair.question,
+        "raters": [pair.first, pair.second],
+        "n": pair.n,
+        "metrics": plain_figures(pair.figures),
+    }
