@@ -1,8 +1,90 @@
 """`jaxuq explain`."""
 
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from jaxuq.cli.options import Encoding, Overwrite, Sheet
 from jaxuq.core.errors import InputError
 
+_PAGES = (".html", ".htm")
 
-def explain() -> None:
-    """Not built yet."""
-    raise InputError("This command is not built yet.")
+
+def explain(
+    model: Annotated[Path, Argument(help="A folder that `jaxuq train --text` wrote.")],
+    data: Annotated[Path, Argument(help="The table of answers, or the output of `predict`.")],
+    out: Annotated[Path, Option(metavar="FILE", help="A table, or with .html a page.")],
+    marked: Annotated[
+        Path | None,
+        Option(metavar="TABLE", help="The training table, to show similar marked answers."),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="ID", help="Explain only the rows with this id. May repeat."),
+    ] = None,
+    ids: Annotated[
+        str | None, Option("--id", metavar="COL", help="The column of ids. Default: id.")
+    ] = None,
+    effort: Annotated[
+        float, Option(help="Multiplies the time allowed for testing a long answer's words.")
+    ] = 1.0,
+    encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
+    marked_encoding: Annotated[
+        str | None, Option(help="The marked table's encoding, if it is not --encoding.")
+    ] = None,
+    marked_sheet: Annotated[str | None, Option(help="The marked table's sheet.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Show why each answer got its score: the words, the chances and similar marked answers."""
+    _check_output(out, [data, *filter(None, [marked])], overwrite=overwrite)
+
+    from jaxuq.data.tables import read_table
+    from jaxuq.data.writing import write_table
+    from jaxuq.estimators.batch import model_columns
+    from jaxuq.estimators.loading import load_model
+    from jaxuq.explanation import files
+    from jaxuq.explanation.page import write_explanations
+    from jaxuq.explanation.table import added_names, with_explanations
+    from jaxuq.review.wording import counted
+
+    scorer = load_model(model)
+    columns = model_columns(scorer)
+    if columns.text is None:
+        raise InputError(f"`explain` is for written answers, and {model} reads numeric features.")
+    table = read_table(data, encoding=encoding, sheet=sheet, columns=columns.inputs)
+    if not len(table):
+        raise InputError(f"{data} has a header and no rows.")
+    table, ids = table.keeping(columns.targets), files.id_column(table, ids)
+    if only:
+        table = files.rows_with_ids(table, ids, only)
+    known = None
+    if marked:
+        encoding = marked_encoding or encoding
+        known = files.read_marked(scorer, marked, encoding=encoding, sheet=marked_sheet)
+
+    if out.suffix.lower() in _PAGES:
+        explained = files.explain_table(scorer, table, known, effort)
+        described = f"model: {model.resolve().name} ({scorer.method})"
+        write_explanations(out, explained, ids, described, overwrite=overwrite)
+    else:
+        names = added_names(table, columns.targets, scorer.scales_, similar=known is not None)
+        table.check_new_names(names, overwrite=overwrite)
+        table = with_explanations(files.explain_table(scorer, table, known, effort), names)
+        write_table(out, table, overwrite=overwrite, spreadsheet_safe=True)
+    print(f"Explained {counted(len(table), 'answer')} in {out}.")
+
+
+def _check_output(out: Path, inputs: list[Path], *, overwrite: bool) -> None:
+    from jaxuq.data.files import check_writable
+    from jaxuq.data.formats.suffixes import FORMATS
+
+    if out.suffix.lower() not in (*_PAGES, *FORMATS):
+        raise InputError(
+            f"{out} should end in .html for a page, or in .csv, .tsv, .xlsx, .jsonl or .parquet."
+        )
+    for path in inputs:
+        if out.resolve() == path.resolve():
+            raise InputError(f"--out would replace {path} itself. Name another file.")
+    check_writable(out, overwrite=overwrite)
