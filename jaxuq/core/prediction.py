@@ -9,6 +9,11 @@ import numpy as np
 EMPTY = "empty"
 UNLIKE_TRAINING = "unlike the training answers"
 UNSEEN_QUESTION = "unseen question"
+# The reasons of answers that may be gamed.
+JUMBLED_WORDS = "jumbled words"
+REPEATED_TEXT = "repeated text"
+PADDED = "padded with unrelated text"
+UNTESTED_WORDING = "untested wording"
 
 _PER_ROW = ("novelty", "forced")
 _LEVEL_PADDING = {"probabilities": 0.0, "levels": np.nan}

@@ -13,6 +13,7 @@ from jaxuq.core.settings import Settings
 from jaxuq.data.storage import StoredModel
 from jaxuq.estimators import format_1
 from jaxuq.estimators.scoring_model import Group, ScoringModel
+from jaxuq.gaming.defence import Defence
 from jaxuq.methods.scoring.levels import SharedLevels
 from jaxuq.methods.scoring.method import Method, State
 from jaxuq.methods.scoring.registry import METHODS
@@ -39,6 +40,7 @@ def arrays_by_file(model: ScoringModel) -> dict[str, Any]:
     for number, group in enumerate(model.groups):
         states = {f"target{target}": state for target, state in enumerate(group.fitted)}
         states["word_rarity"] = group.word_rarity
+        states["defence"] = {} if group.defence is None else group.defence.arrays()
         files[f"members-{number}"] = lambda group=group: group.load().arrays()
         files[f"fitted-{number}"] = {
             f"{owner}.{name}": array
@@ -72,7 +74,9 @@ def restore(stored: StoredModel) -> ScoringModel:
         arrays = stored.arrays(f"fitted-{number}")
         fitted = [_owned_by(f"target{target}", arrays) for target in range(targets)]
         levels = SharedLevels([scales[question] for question in questions])
-        groups.append(Group(questions, levels, load, fitted, _owned_by("word_rarity", arrays)))
+        word_rarity, of_defence = _owned_by("word_rarity", arrays), _owned_by("defence", arrays)
+        defence = Defence.restore(of_defence) if of_defence else None
+        groups.append(Group(questions, levels, load, fitted, word_rarity, defence))
     return ScoringModel(
         saved["method"],
         Settings.read(saved["settings"]),

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxuq.core.prediction import Prediction
+from jaxuq.estimators.scorer_defence import with_defence
 from jaxuq.estimators.scorer_members import TrainedMembers
 from jaxuq.estimators.scorer_plan import ScorerPlan
 from jaxuq.estimators.scoring_model import Group, ScoringModel, in_row_order
@@ -43,6 +44,9 @@ def fit_model(
         of_training = model.member_outputs(group, answers, encoded, train, scores, members=readers)
         of_validation = model.member_outputs(group, answers, encoded, validation, scores)
         group = replace(group, fitted=list(map(plan.method.fit, of_training, of_validation)))
+        if not began_in_format_1:
+            learnt = np.concatenate([train, validation])
+            group = with_defence(model, group, answers, scores, encoded, learnt, plan.request.seed)
         groups.append(group)
         if len(calibration):
             predictions.append(model.predict_encoded(group, answers, encoded, calibration))

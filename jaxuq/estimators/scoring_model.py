@@ -21,6 +21,9 @@ from jaxuq.core.prediction import (
 from jaxuq.core.scale_book import ScaleBook
 from jaxuq.core.settings import Settings
 from jaxuq.estimators.answers import Answers
+from jaxuq.estimators.token_vectors import TokenVectors
+from jaxuq.gaming.defence import Defence
+from jaxuq.gaming.verdicts import earns_marks, with_verdicts
 from jaxuq.methods.scoring.heads import Heads
 from jaxuq.methods.scoring.levels import SharedLevels
 from jaxuq.methods.scoring.method import MemberOutputs, Method, State
@@ -40,6 +43,7 @@ class Group:
         load: Gives the ensemble, which may lie on disk until then.
         fitted: The method's arrays, for each target.
         word_rarity: How rare each word is in the training answers; see `novelty`.
+        defence: Tells gamed answers from honest ones. Models of format 1 have none.
     """
 
     questions: list[str]
@@ -47,6 +51,7 @@ class Group:
     load: Callable[[], text.TextEnsemble]
     fitted: list[State]
     word_rarity: State
+    defence: Defence | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +118,26 @@ class ScoringModel:
         unusual = novelty(group.word_rarity, encoded.windows, self.backbone.tokenizer)[rows]
         empty = [not any(map(str.isalnum, answer)) for answer in answers.texts[rows]]
         forced = np.where(empty, EMPTY, np.where(unusual > 1, UNLIKE_TRAINING, ""))
-        return replace(stack_targets(predictions), novelty=unusual, forced=forced)
+        prediction = replace(stack_targets(predictions), novelty=unusual, forced=forced)
+        if group.defence is None:
+            return prediction
+        # An answer with the lowest score has gained nothing, however it was written.
+        earning = np.flatnonzero(earns_marks(prediction))
+        suspects = answers.take(rows[earning])
+        questions = [group.questions.index(question) for question in suspects.questions]
+        vectors = self.token_vectors(group, answers, encoded, precision).marked(rows[earning])
+        verdicts = list(map(group.defence.judge, suspects.texts, questions, vectors))
+        return with_verdicts(prediction, earning, verdicts)
+
+    def token_vectors(
+        self,
+        group: Group,
+        answers: Answers,
+        encoded: text.EncodedAnswers,
+        precision: str = "float32",
+    ) -> TokenVectors:
+        ensemble, megabytes = partial(self._ensemble, group), self.settings.cache_megabytes
+        return TokenVectors(self.backbone, ensemble, answers, encoded, megabytes, precision)
 
     def member_outputs(
         self,

@@ -131,7 +131,8 @@ def apply_policy(policy: Policy, batch: Assessment, calibration: CalibrationSet 
     sentences.append(f"{count}.")
     if forced.any():
         sentences.append(
-            f"Of those, {forced.sum():,} would go in any case: empty, unusual or to a new question."
+            f"Of those, {forced.sum():,} would go in any case: empty, unusual, perhaps gamed, or "
+            "to a new question."
         )
     greatest = max(evidence.worst.max(initial=1.0), batch.risk[~forced].max(initial=0.0))
     risk, errors = np.where(forced, greatest, batch.risk), _error_sides(batch, groups, review)

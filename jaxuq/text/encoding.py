@@ -14,6 +14,7 @@ from flax import nnx
 from jaxuq.core.checks import check_number
 from jaxuq.core.device import jit_for_device, this_device
 from jaxuq.core.errors import InputError
+from jaxuq.encoders.encoder import Encoder
 from jaxuq.encoders.protocol import Tokens
 from jaxuq.nn.compute import Compute
 from jaxuq.text.backbone import Backbone
@@ -128,12 +129,22 @@ def encode_tokens(
     answers = EncodedAnswers(windows, geometry, tokenized.references is not None, None)
     if backbone.lower is None:
         return answers
+    return run_lower(backbone.lower, answers, cache_megabytes, precision, devices)
 
-    layout = reading_layout(members=1, devices=devices)
-    shape = reading_geometry(geometry, len(windows.tokens), layout, members=1)
-    graph, weights = nnx.split(backbone.lower)
+
+def run_lower(
+    lower: Encoder,
+    answers: EncodedAnswers,
+    cache_megabytes: int = 2048,
+    precision: str = "float32",
+    devices: Sequence[Any] | None = None,
+) -> EncodedAnswers:
+    """`answers`, which have only tokens so far, with the output of these embeddings and layers."""
+    windows, layout = answers.windows, reading_layout(members=1, devices=devices)
+    shape = reading_geometry(answers.geometry, len(windows.tokens), layout, members=1)
+    graph, weights = nnx.split(lower)
     weights, compute = layout.place(weights), Compute(bfloat16=precision == "bfloat16")
-    hidden = _make_cache((len(windows.tokens), backbone.config.width), cache_megabytes << 20)
+    hidden = _make_cache((len(windows.tokens), lower.config.width), cache_megabytes << 20)
     done = 0
     with progress("Reading", len(hidden)) as report:
         for places in in_order(windows, range(len(windows)), shape, layout.row_shards):

@@ -1,0 +1,165 @@
+"""The defence of some questions: fitted on their marked answers, then asked about new ones."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from jaxuq.core.prediction import JUMBLED_WORDS, PADDED, REPEATED_TEXT, UNTESTED_WORDING
+from jaxuq.gaming.decoys import HONEST, make_decoys
+from jaxuq.gaming.detector import FOLDS, Detector
+from jaxuq.gaming.lexicon import Lexicon, Usage
+from jaxuq.gaming.limits import fit_limits
+from jaxuq.gaming.signs import Habits, Signs, rarity, signs_of, untested
+from jaxuq.gaming.words import words_of
+
+# In the order of `Signs`.
+_REASONS = np.array([REPEATED_TEXT, JUMBLED_WORDS, PADDED, PADDED, UNTESTED_WORDING])
+_LEAST_DECOYS = 50
+# From this length, equal answers are copies, and would vouch for each other's words.
+_WORDS_OF_A_COPY = 8
+# The encoder's vectors are held for a sample of the marked answers with this many words in all.
+_MOST_WORDS_READ = 120_000
+
+
+class Reader(Protocol):
+    """Gives the encoder's vectors, `[token, width]` for each text."""
+
+    def marked(self, rows: np.ndarray) -> Iterable[np.ndarray]: ...
+
+    def made(self, texts: list[str], sources: np.ndarray) -> Iterable[np.ndarray]:
+        """Each is read with the reference of the marked answer that it was made from."""
+
+
+class Marked(NamedTuple):
+    """Answers with their questions' numbers, and their marks from 0 to 1."""
+
+    texts: Sequence[str]
+    questions: np.ndarray
+    marks: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Marked":
+        return Marked([self.texts[row] for row in rows], self.questions[rows], self.marks[rows])
+
+
+class Verdict(NamedTuple):
+    """Why an answer must go to a person, or "", and the chance that its score means nothing."""
+
+    reason: str
+    doubt: float
+
+
+@dataclass(frozen=True, eq=False)
+class Defence:
+    """Tells gamed answers from honest ones.
+
+    Attributes:
+        detector: None where the answers are too short to have an order.
+        habits: `[question, field of Habits]`.
+        limits: `[question, field of Signs]`.
+    """
+
+    lexicon: Lexicon
+    detector: Detector | None
+    habits: np.ndarray
+    limits: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, marked: Marked, rows: np.ndarray, questions: int, reader: Reader, seed: int
+    ) -> Self:
+        """From `rows` alone. To set the limits, each is judged by parts that never saw it."""
+        generator = np.random.default_rng(seed)
+        rows = generator.permutation(_without_copies(marked, rows))
+        marked = marked.take(rows)
+        words = list(map(words_of, marked.texts))
+        lexicon = Lexicon.of(words, marked.questions, marked.marks)
+        usages = list(map(lexicon.usage, words, marked.questions.tolist(), marked.marks))
+        habits = np.array([_habits(marked, usages, question) for question in range(questions)])
+
+        sampled = np.cumsum(list(map(len, words))).searchsorted(_MOST_WORDS_READ) + 1
+        sample, rows = marked.take(np.arange(len(rows))[:sampled]), rows[:sampled]
+        vectors = list(reader.marked(rows))
+        detector = _fit_detector(sample, vectors, reader, rows, generator)
+        earning = np.flatnonzero(sample.marks > 0)
+        signs = [
+            signs_of(
+                usages[row],
+                _log_odds(detector, vectors[row], fold=row % FOLDS),
+                Habits(*habits[sample.questions[row]]),
+            )
+            for row in earning
+        ]
+        earned = len(earning) / len(rows)
+        limits = fit_limits(np.array(signs), sample.questions[earning], earned, questions)
+        return cls(lexicon, detector, habits, limits)
+
+    def signs(self, text: str, question: int, vectors: np.ndarray) -> tuple[Signs, Usage]:
+        usage = self.lexicon.usage(words_of(text), question)
+        habits = Habits(*self.habits[question])
+        return signs_of(usage, _log_odds(self.detector, vectors), habits), usage
+
+    def judge(self, text: str, question: int, vectors: np.ndarray) -> Verdict:
+        """For an answer that the model would give marks."""
+        signs, usage = self.signs(text, question, vectors)
+        passed = _REASONS[np.array(signs) > self.limits[question]]
+        unknown = untested(usage, Habits(*self.habits[question]))
+        doubt = unknown.sum() / max(len(unknown), 1) ** 2
+        return Verdict(str(passed[0]) if len(passed) else "", float(doubt))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        detector = {} if self.detector is None else self.detector._asdict()
+        return self.lexicon._asdict() | detector | {"habits": self.habits, "limits": self.limits}
+
+    @classmethod
+    def restore(cls, arrays: dict[str, np.ndarray]) -> Self:
+        lexicon = Lexicon(*(arrays[name] for name in Lexicon._fields))
+        weights = [arrays[name] for name in Detector._fields if name in arrays]
+        detector = Detector(*weights) if weights else None
+        return cls(lexicon, detector, arrays["habits"], arrays["limits"])
+
+
+def _without_copies(marked: Marked, rows: np.ndarray) -> list[int]:
+    firsts: dict[tuple[int, str], int] = {}
+    return [
+        row
+        for row in np.sort(rows).tolist()
+        if firsts.setdefault((marked.questions[row], marked.texts[row]), row) == row
+        or len(words_of(marked.texts[row])) < _WORDS_OF_A_COPY
+    ]
+
+
+def _habits(marked: Marked, usages: list[Usage], question: int) -> Habits:
+    own = np.flatnonzero(marked.questions == question)
+    # Two imagined words, the commonest and the rarest, keep the spread above 0.
+    rarities = np.concatenate([[0.0, 1.0], *(rarity(usages[row]) for row in own)])
+    return Habits(marked.marks[own].sum() / max(len(own), 1), rarities.mean(), rarities.std())
+
+
+def _fit_detector(
+    marked: Marked,
+    vectors: list[np.ndarray],
+    reader: Reader,
+    rows: np.ndarray,
+    generator: np.random.Generator,
+) -> Detector | None:
+    """`rows` are the reader's numbers for the `marked` answers."""
+    decoys = list(make_decoys(*marked, generator))
+    if len(decoys) < _LEAST_DECOYS:
+        return None
+    sources = np.array([decoy.source for decoy in decoys])
+    read = reader.made([decoy.text for decoy in decoys], rows[sources])
+    made = [
+        tokens[len(tokens) * decoy.start // max(len(decoy.text), 1) :]
+        for decoy, tokens in zip(decoys, read, strict=True)
+    ]
+    kinds = np.array([HONEST] * len(rows) + [decoy.kind for decoy in decoys])
+    folds = np.concatenate([np.arange(len(rows)), sources]) % FOLDS
+    return Detector.fit(vectors + made, kinds, folds, generator)
+
+
+def _log_odds(
+    detector: Detector | None, vectors: np.ndarray, fold: int | None = None
+) -> np.ndarray:
+    return np.zeros((0, 3)) if detector is None else detector.log_odds(vectors, fold)

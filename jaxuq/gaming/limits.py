@@ -1,0 +1,45 @@
+"""How strong each sign may be in an honest answer, by the marked answers."""
+
+import numpy as np
+
+from jaxuq.gaming.signs import Signs
+
+# The share of honest answers that each sign may send to review.
+_FALSE_ALARMS = Signs(
+    repeated=0.001, jumbled=0.006, unrelated=0.002, rare_words=0.001, untested_words=0.004
+)
+# Weaker signs mean nothing, however regular the marked answers are.
+_LEAST = Signs(repeated=0.35, jumbled=2.0, unrelated=15.0, rare_words=6.0, untested_words=0.05)
+# Where few answers earn marks, they may bear this many times their share of the false alarms.
+_MOST_BURDEN = 3
+_TAIL_SHARE, _LEAST_TAIL = 0.04, 10
+
+
+def fit_limits(signs: np.ndarray, questions: np.ndarray, earned: float, count: int) -> np.ndarray:
+    """`[question, sign]` for `count` questions.
+
+    Args:
+        signs: `[answer, sign]`, of honest answers that earned marks. Only such are ever stopped.
+        earned: Their share of all answers.
+    """
+    limits = np.tile(np.array(_LEAST), (count, 1))
+    if not len(signs):
+        return limits
+    rates = np.array(_FALSE_ALARMS) * min(1 / earned, _MOST_BURDEN)
+    limits = np.maximum(limits, _upper_quantiles(signs, rates))
+    # One question among many may ask for a list, or for the same thing said three times.
+    for question in np.unique(questions):
+        own = signs[questions == question]
+        if len(own) < len(signs):
+            limits[question] = np.maximum(limits[question], own.mean(0) + 2.5 * own.std(0))
+    return limits
+
+
+def _upper_quantiles(values: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """From an exponential tail through the largest values, as there are seldom enough to count.
+
+    Its scale comes from their median, so a few gamed answers among the marked ones do no harm.
+    """
+    tail = np.sort(values, axis=0)[-max(round(_TAIL_SHARE * len(values)), _LEAST_TAIL) :]
+    scale = np.median(tail - tail[0], axis=0) / np.log(2)
+    return tail[0] + scale * np.log(len(tail) / len(values) / rates)

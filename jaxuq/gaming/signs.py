@@ -1,0 +1,83 @@
+"""The signs of a gamed answer. Each is one number an answer, and larger is more suspect."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxuq.gaming.decoys import JUMBLED, UNRELATED
+from jaxuq.gaming.lexicon import Usage
+from jaxuq.gaming.reversing_words import REVERSING_WORDS
+
+_REPEATED_RUN = 4
+# A word is tested if the answers that have it average this share of the question's mean mark.
+_TESTED_MARK = 0.25
+# How many untested words one that denies or hedges counts for.
+_REVERSING_WEIGHT = 8
+
+
+class Signs(NamedTuple):
+    repeated: float
+    jumbled: float
+    unrelated: float
+    rare_words: float
+    untested_words: float
+
+
+class Habits(NamedTuple):
+    """Of one question's marked answers: their mean mark, and how rare their words are."""
+
+    mark: float
+    rarity: float
+    rarity_spread: float
+
+
+def signs_of(usage: Usage, log_odds: np.ndarray, habits: Habits) -> Signs:
+    """`log_odds` is the detector's, `[token, kind]`."""
+    rare = (rarity(usage) - habits.rarity) / habits.rarity_spread
+    weights = np.where([word in REVERSING_WORDS for word in usage.words], _REVERSING_WEIGHT, 1)
+    # A word that many wrong answers have is surer to be wrong than a new one.
+    weights = weights * np.log2(2 + usage.answers)
+    return Signs(
+        repeated=repeated_share(usage.words),
+        # A long answer has more chances of an awkward stretch.
+        jumbled=worst_stretch(log_odds[:, JUMBLED]) / (len(log_odds) + 5) ** 0.3,
+        unrelated=worst_stretch(log_odds[:, UNRELATED] + 1),
+        rare_words=worst_stretch(rare - 0.7),
+        untested_words=weights @ untested(usage, habits) / max(len(usage.words), 1),
+    )
+
+
+def rarity(usage: Usage) -> np.ndarray:
+    """Of each word that is long enough to say something of the topic."""
+    return 1 / np.sqrt(1 + usage.answers[[len(word.encode()) > 3 for word in usage.words]])
+
+
+def untested(usage: Usage, habits: Habits) -> np.ndarray:
+    """Whether each word is one that the model has never, or hardly ever, seen earn a mark."""
+    return usage.marks < _TESTED_MARK * habits.mark
+
+
+def repeated_share(words: list[str]) -> float:
+    """The share of the words that lie in a run which the answer already had.
+
+    >>> repeated_share("it is salt it is salt".split())
+    0.5
+    """
+    size = min(max(len(words) // 3, 1), _REPEATED_RUN)
+    seen, repeated = set(), np.zeros(len(words), bool)
+    for start in range(len(words) - size + 1):
+        run = tuple(words[start : start + size])
+        if run in seen:
+            repeated[start : start + size] = True
+        seen.add(run)
+    return float(repeated.sum() / max(len(words), 1))
+
+
+def worst_stretch(evidence: np.ndarray) -> float:
+    """The greatest sum of neighbouring values, so that an honest part cannot hide the rest.
+
+    >>> worst_stretch(np.array([1.0, -3, 2, -1, 2, -1]))
+    3.0
+    """
+    sums = np.concatenate([[0.0], np.cumsum(evidence)])
+    return float((sums - np.minimum.accumulate(sums)).max())
