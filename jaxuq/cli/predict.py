@@ -1,7 +1,8 @@
 """`jaxuq predict`."""
 
+import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -10,6 +11,8 @@ from jaxuq.core.errors import InputError
 
 if TYPE_CHECKING:
     from jaxuq.estimators.batch import ColumnMaker
+
+logger = logging.getLogger(__name__)
 
 
 def predict(
@@ -34,11 +37,21 @@ def predict(
     input_uncertainty: Annotated[
         list[str] | None,
         Option(
-            metavar="FEATURE=COL_OR_VALUE[:rectangular]",
-            help="A feature's standard uncertainty, to carry through to the result.",
+            metavar="FEATURE=COL_OR_VALUE[:SHAPE]",
+            help="A feature's standard uncertainty, to carry through to the result. SHAPE is "
+            "normal, rectangular or triangular.",
         ),
     ] = None,
-    coverage_factor: Annotated[float, Option(help="k of the expanded uncertainty.")] = 2.0,
+    input_correlation: Annotated[
+        list[str] | None, Option(metavar="A,B=R", help="Of two uncertain features. May repeat.")
+    ] = None,
+    coverage_factor: Annotated[
+        float | None,
+        Option(
+            metavar="K",
+            help="Add the expanded uncertainty and a budget. With uncertain inputs, default: 2.",
+        ),
+    ] = None,
     precision: Annotated[
         str,
         Option(
@@ -54,7 +67,10 @@ def predict(
     from jaxuq.core.checks import check_choice
     from jaxuq.estimators.answer_columns import AnswerColumns
     from jaxuq.estimators.batch import check_output, model_columns, predict_file
+    from jaxuq.estimators.feature_columns import FeatureColumns
     from jaxuq.estimators.loading import load_model
+    from jaxuq.estimators.regressor import Regressor
+    from jaxuq.report.measurement_text import budget
     from jaxuq.review.policy import Policy
     from jaxuq.text.planning import PRECISIONS
 
@@ -62,33 +78,26 @@ def predict(
     check_output(out, coverage, overwrite=overwrite)
     check_choice("--precision", precision, PRECISIONS)
     estimator = load_model(model)
+    if coverage_factor is not None and not isinstance(estimator, Regressor):
+        logger.warning(f"--coverage-factor has no effect, since {model} predicts no measurement.")
     maker: ColumnMaker
     if model_columns(estimator).text is not None:
-        if input_uncertainty:
-            raise InputError(
-                f"--input-uncertainty is for numeric features, and {model} reads text."
-            )
+        if input_uncertainty or input_correlation:
+            flag = "--input-uncertainty" if input_uncertainty else "--input-correlation"
+            raise InputError(f"{flag} is for numeric features, and {model} reads text.")
         maker = AnswerColumns(estimator, policy, coverage, precision)
     else:
         if policy.given:
             raise InputError(f"Review policies are for text, and {model} reads numeric features.")
-        maker = _feature_columns(estimator, coverage, input_uncertainty or [], coverage_factor)
+        maker = FeatureColumns(
+            estimator,
+            coverage,
+            input_uncertainty=input_uncertainty or [],
+            input_correlation=input_correlation or [],
+            coverage_factor=coverage_factor,
+            show_budget=lambda *parts: print(budget(*parts)),
+        )
     rows = predict_file(maker, data, out, encoding=encoding, sheet=sheet, overwrite=overwrite)
     print(f"Wrote {rows:,} rows to {out}.")
     if isinstance(maker, AnswerColumns):
         print("\n".join(filter(None, [maker.decision.statement, maker.decision.errors])))
-
-
-def _feature_columns(
-    model: Any, coverage: float, input_uncertainty: list[str], coverage_factor: float
-) -> "ColumnMaker":
-    from jaxuq.estimators.feature_columns import FeatureColumns
-    from jaxuq.report.measurement_text import budget
-
-    return FeatureColumns(
-        model,
-        coverage,
-        input_uncertainty=input_uncertainty,
-        coverage_factor=coverage_factor,
-        show_budget=lambda found, name, rows: print(budget(found, name, coverage_factor, rows)),
-    )

@@ -33,6 +33,26 @@ def train(
         list[str] | None, Option(metavar="COL", help="A further rater's scores. May repeat.")
     ] = None,
     scale: Scales = None,
+    target_uncertainty: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COL_OR_VALUE",
+            help="The target's known standard uncertainty, for fisher, deming and the GPs.",
+        ),
+    ] = None,
+    feature_uncertainty: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FEATURE=COL_OR_VALUE",
+            help="The feature's. With the target's, deming is York's fit.",
+        ),
+    ] = None,
+    plot: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="Draw the fit, its band and the residuals: .png, .svg or .pdf."
+        ),
+    ] = None,
     calibration: Annotated[
         float | None, Option(metavar="SHARE", help="Rows held out for ranges. Default: 0.2.")
     ] = None,
@@ -57,7 +77,11 @@ def train(
     flags |= {"calibration": calibration, "seed": seed}
     for_text = {"preset": preset, "encoder": encoder, "scale": scale}
     text_columns = {"per": per, "reference": reference, "rater": rater}
+    for_features = {"target-uncertainty": target_uncertainty, "plot": plot}
+    for_features["feature-uncertainty"] = feature_uncertainty
     if text is not None:
+        if given := [name for name, value in for_features.items() if value]:
+            raise InputError(f"--{given[0]} is for --features, not for --text.")
         flags |= for_text
     elif given := [name for name, value in (for_text | text_columns).items() if value]:
         raise InputError(f"--{given[0]} is for --text, not for --features.")
@@ -67,6 +91,10 @@ def train(
     # What could not be written later is refused now.
     check_replaceable(out)
     check_writable(out, overwrite=overwrite, folder=True)
+    if plot is not None:
+        from jaxuq.report.fit_plot import check_plot_path, write_fit_plot
+
+        check_plot_path(plot, overwrite=overwrite)
     checkpoint = checkpoint_folder(out, resume=resume, overwrite=overwrite)
 
     inputs = [name.strip() for name in features.split(",")] if features is not None else []
@@ -83,11 +111,21 @@ def train(
 
     leads = join_processes()
     if text is None:
-        from jaxuq.estimators.feature_training import train_on_features
+        from jaxuq.estimators.feature_training import known_uncertainties, train_on_features
         from jaxuq.report.measurement_text import training_summary
 
+        known = known_uncertainties(
+            table, columns, target_uncertainty or [], feature_uncertainty or []
+        )
         model: Any = train_on_features(
-            table, columns, **flags, settings=settings, checkpoint=checkpoint, resume=resume
+            table,
+            columns,
+            **flags,
+            settings=settings,
+            checkpoint=checkpoint,
+            resume=resume,
+            known=known,
+            draws_plot=plot is not None,
         )
         print(training_summary(model, len(table)))
     else:
@@ -98,3 +136,6 @@ def train(
         model.save(out, overwrite=overwrite)
         remove_stopped_runs(out)
         print(f"Saved the model to {out}.")
+        if plot is not None:
+            write_fit_plot(plot, model, table, known, overwrite=overwrite)
+            print(f"Drew the fit in {plot}.")

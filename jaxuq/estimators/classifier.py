@@ -65,6 +65,7 @@ class Classifier(ClassifierMixin, TabularEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         fit_in_place(self, X, y)
+        self._tell_of_held_rows()
         return self
 
     def calibrate(self, X: ArrayLike, y: ArrayLike) -> Self:

@@ -12,22 +12,28 @@ from jaxuq.data.tables import Table
 from jaxuq.estimators.batch import AddedColumns, ColumnMaker, model_columns
 from jaxuq.estimators.classifier import Classifier
 from jaxuq.estimators.feature_inputs import (
+    StatedUncertainty,
     check_coverage_factor,
     numeric_columns,
     standard_uncertainty,
+    stated_correlations,
     stated_uncertainties,
 )
 from jaxuq.estimators.regressor import Regressor
+from jaxuq.review.calibration import by_target
 from jaxuq.review.columns import prediction_columns
 
 logger = logging.getLogger(__name__)
 
-# Takes one target's prediction, its name and the rows that it is for.
-ShowBudget = Callable[[Prediction, str, Table], None]
+COVERAGE_FACTOR = 2.0
+# Takes one target's prediction, its name, the coverage factor and the rows that it is for.
+ShowBudget = Callable[[Prediction, str, float, Table], None]
 
 
 class FeatureColumns(ColumnMaker):
-    """`show_budget` is called for each chunk and target, if some input is uncertain."""
+    """`show_budget` is called for each chunk and target, if an input is uncertain or there is a
+    `coverage_factor`.
+    """
 
     def __init__(
         self,
@@ -35,15 +41,18 @@ class FeatureColumns(ColumnMaker):
         coverage: float,
         *,
         input_uncertainty: Sequence[str],
-        coverage_factor: float,
+        input_correlation: Sequence[str],
+        coverage_factor: float | None,
         show_budget: ShowBudget,
     ) -> None:
         super().__init__(model, coverage)
-        check_coverage_factor(coverage_factor)
+        self._has_budget = bool(input_uncertainty) or coverage_factor is not None
+        self._coverage_factor = COVERAGE_FACTOR if coverage_factor is None else coverage_factor
+        check_coverage_factor(self._coverage_factor)
         if input_uncertainty and isinstance(model, Classifier):
             raise InputError("--input-uncertainty is for a model of numbers, not of classes.")
-        self._options = input_uncertainty
-        self._coverage_factor = coverage_factor
+        self._options, self._correlations = input_uncertainty, input_correlation
+        self._outside, self._first_outside = 0, ""
         self._show_budget = show_budget
 
     def further_inputs(self, table: Table) -> list[str]:
@@ -53,33 +62,59 @@ class FeatureColumns(ColumnMaker):
     def inputs(self, chunk: Table) -> dict[str, Any]:
         features = self.columns.features
         arguments: dict[str, Any] = {"X": numeric_columns(chunk, features)}
-        if stated := stated_uncertainties(chunk, features, self._options):
-            values, shapes = np.zeros((len(chunk), len(features))), ["normal"] * len(features)
-            for index, (source, distribution) in stated.items():
-                values[:, index], shapes[index] = standard_uncertainty(chunk, source), distribution
-            arguments |= {"input_uncertainty": values, "input_distribution": shapes}
+        stated = stated_uncertainties(chunk, features, self._options)
+        pairs = stated_correlations(list(stated), self._correlations)
+        if stated:
+            each = [stated.get(name, StatedUncertainty("0", "normal")) for name in features]
+            values = [standard_uncertainty(chunk, one.source) for one in each]
+            arguments["input_uncertainty"] = np.column_stack(values)
+            arguments["input_distribution"] = [one.distribution for one in each]
+            arguments["input_correlation"] = pairs
         return arguments
 
     def for_chunk(self, chunk: Table) -> AddedColumns:
         stated, targets = self.inputs(chunk), self.columns.targets
         x = stated.pop("X")
         if isinstance(self.model, Classifier):
-            return _class_columns(self.model, x, targets[0], self.coverage)
-        prediction = self.model.predict_distribution(x, coverage=self.coverage, **stated)
-        for row, _ in np.argwhere(~np.isfinite(prediction.variance.reshape(len(x), -1)))[:1]:
+            added = _class_columns(self.model, x, targets[0], self.coverage)
+        else:
+            added = self._number_columns(chunk, x, stated)
+        if self.model.feature_range_ is not None:
+            outside = self.model.extrapolates(x)
+            if outside.any() and not self._outside:
+                self._first_outside = chunk.where(int(outside.argmax()))
+            self._outside += int(outside.sum())
+            added |= {f"{target}_extrapolated": outside for target in targets}
+        return added
+
+    def for_batch(self) -> AddedColumns:
+        if self._outside:
+            logger.warning(
+                f"Extrapolation: {self._outside:,} row(s) lie outside the range of the training "
+                f"table, first {self._first_outside}. {self.columns.targets[0]}_extrapolated "
+                "marks them."
+            )
+        return {}
+
+    def _number_columns(self, chunk: Table, x: np.ndarray, stated: dict[str, Any]) -> AddedColumns:
+        targets, factor = self.columns.targets, self._coverage_factor
+        prediction = by_target(self.model.predict_distribution(x, coverage=self.coverage, **stated))
+        for row, _ in np.argwhere(~np.isfinite(prediction.variance))[:1]:
             logger.warning(f"The model has no finite value at some rows, first {chunk.where(row)}.")
-        for index, target in enumerate(targets if stated else []):
-            self._show_budget(prediction.target(index), target, chunk)
-        return prediction_columns(prediction, targets, coverage_factor=self._coverage_factor)
+        added = prediction_columns(prediction, targets, coverage_factor=factor)
+        for index, target in enumerate(targets if self._has_budget else []):
+            self._show_budget(prediction.target(index), target, factor, chunk)
+            added[f"{target}_expanded"] = factor * np.sqrt(prediction.variance[:, index])
+        return added
 
 
 def inverted_columns(
-    line: Regressor, table: Table, reading_uncertainty: str | None, coverage_factor: float
+    curve: Regressor, table: Table, reading_uncertainty: str | None, coverage_factor: float
 ) -> tuple[Prediction, AddedColumns]:
     """The values that a table's readings stand for, and the columns that hold them."""
-    columns = model_columns(line)
+    columns = model_columns(curve)
     stated = standard_uncertainty(table, reading_uncertainty) if reading_uncertainty else None
-    found = line.invert(numeric_columns(table, columns.targets), uncertainty=stated)
+    found = curve.invert(numeric_columns(table, columns.targets), uncertainty=stated)
     parts: dict[str, Any] = {
         "pred": found.mean,
         "var": found.variance,
@@ -87,6 +122,8 @@ def inverted_columns(
         "var_epistemic": found.epistemic,
         "expanded": coverage_factor * found.variance**0.5,
     }
+    if curve.feature_range_ is not None:
+        parts["extrapolated"] = curve.extrapolates(found.mean)
     return found, {f"{columns.features[0]}_{name}": part for name, part in parts.items()}
 
 

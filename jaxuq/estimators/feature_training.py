@@ -1,6 +1,7 @@
 """Training and calibrating a Regressor or a Classifier on a table's columns."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,12 @@ from jaxuq.data.numerals import readings
 from jaxuq.data.tables import Table
 from jaxuq.estimators import classifier, regressor
 from jaxuq.estimators.classifier import Classifier
-from jaxuq.estimators.feature_inputs import numeric_columns
+from jaxuq.estimators.feature_inputs import (
+    numeric_columns,
+    standard_uncertainty,
+    stated_uncertainties,
+)
+from jaxuq.estimators.known_uncertainties import KnownUncertainties
 from jaxuq.estimators.regressor import Regressor
 from jaxuq.methods.measurement.registry import CLASSIFIERS, METHODS, REGRESSORS
 
@@ -32,6 +38,8 @@ def train_on_features(
     settings: dict[str, Any],
     checkpoint: Path | None,
     resume: bool,
+    known: KnownUncertainties,
+    draws_plot: bool = False,
 ) -> Regressor | Classifier:
     """Fit a model. None stands for a default. The caller saves."""
     method, settings = method or "ensemble", dict(settings)
@@ -39,6 +47,8 @@ def train_on_features(
         raise InputError(f"--features has no method {method!r}. Choose {', '.join(METHODS)}.")
     x = numeric_columns(table, columns.features)
     classifies = _classifies(table, columns.targets, method, settings.pop("task", None))
+    if classifies and (draws_plot or known.is_given):
+        raise InputError("Uncertainties and --plot are for a model of numbers, not of classes.")
     given = {"members": members, "epochs": epochs, "calibration": calibration, "seed": seed}
     parameters: dict[str, Any] = {name: v for name, v in given.items() if v is not None}
     model = (Classifier if classifies else Regressor)(method, settings=settings, **parameters)
@@ -46,14 +56,34 @@ def train_on_features(
         classifier.fit_in_place(model, x, _labels(table, columns.targets), checkpoint, resume)
     else:
         y = numeric_columns(table, columns.targets)
-        regressor.fit_in_place([model], [(x, y)], checkpoint, resume)
+        regressor.fit_in_place([model], [(x, y)], checkpoint, resume, known)
     model.columns_ = columns
-    if method == "deming" and "variance_ratio" not in settings:
+    if method == "deming" and "variance_ratio" not in settings and not known.is_given:
         logger.warning(
             "Took the errors of both columns to have equal variance. If they do not, give "
-            "variance_ratio (the target's over the feature's) in --config."
+            "--target-uncertainty and --feature-uncertainty, or variance_ratio (the target's over "
+            "the feature's) in --config."
         )
     return model
+
+
+def known_uncertainties(
+    table: Table, columns: Columns, of_targets: Sequence[str], of_features: Sequence[str]
+) -> KnownUncertainties:
+    """What `--target-uncertainty` and `--feature-uncertainty` state."""
+    if len(of_targets) not in (0, 1, len(columns.targets)):
+        raise InputError(
+            "Give --target-uncertainty once, or once for each --target in their order."
+        )
+    stated = stated_uncertainties(table, columns.features, of_features, "--feature-uncertainty")
+    sources = [stated[name].source if name in stated else "0" for name in columns.features]
+
+    def read(sources: Sequence[str]) -> np.ndarray:
+        return np.column_stack([standard_uncertainty(table, source) for source in sources])
+
+    return KnownUncertainties(
+        read(of_targets) if of_targets else None, read(sources) if stated else None, table.where
+    )
 
 
 def calibrate_on_features(model: Regressor | Classifier, table: Table) -> None:

@@ -1,5 +1,6 @@
 """Numbers from numeric features, with their uncertainty."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -12,15 +13,26 @@ from sklearn.utils.validation import check_is_fitted
 from jaxuq.core.errors import InputError
 from jaxuq.core.prediction import Prediction, stack_targets
 from jaxuq.data.storage import StoredModel
+from jaxuq.estimators.known_uncertainties import KnownUncertainties, warn_of_scatter
 from jaxuq.estimators.measured_rows import warn_of_trained_rows
 from jaxuq.estimators.tabular import TabularEstimator
 from jaxuq.methods.measurement.gp import ExactGP
+from jaxuq.methods.measurement.inversion import invert
+from jaxuq.methods.measurement.known_noise import ChiSquared
 from jaxuq.methods.measurement.method import Estimate, TrainingRows
 from jaxuq.methods.measurement.parametric import Coefficients, Parametric
-from jaxuq.methods.measurement.propagation import DISTRIBUTIONS, propagate
+from jaxuq.methods.measurement.propagation import propagate
 from jaxuq.methods.measurement.registry import REGRESSORS
 from jaxuq.methods.measurement.standardise import fit_standardised
+from jaxuq.methods.measurement.uncertain_inputs import (
+    Correlations,
+    check_distribution,
+    correlation_matrix,
+    standard_uncertainties,
+)
 from jaxuq.review.calibration import CalibrationSet
+
+logger = logging.getLogger(__name__)
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
@@ -33,7 +45,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
         epochs: Passes over the rows, for the methods that learn by gradient steps. None
             chooses from the table's size.
         calibration: The share of rows held out for conformal ranges. None is 0.2, or 0 for
-            a table of fewer than 45 rows, where a fifth would give no 90% range.
+            a table of fewer than 45 rows, where a fifth would give no 90% range. It is also 0
+            for `fisher` and `deming` with known uncertainties.
         seed: Decides every random choice.
         settings: The method's own settings, by name.
 
@@ -48,9 +61,24 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
     _methods = REGRESSORS
     _flat: bool
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Fit to `y` of `[row]` or `[row, target]`. Each target gets a model of its own."""
-        fit_in_place([self], [(X, y)])
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        target_uncertainty: ArrayLike | None = None,
+        feature_uncertainty: ArrayLike | None = None,
+    ) -> Self:
+        """Fit to `y` of `[row]` or `[row, target]`. Each target gets a model of its own.
+
+        Args:
+            target_uncertainty: Known standard uncertainties of `y`: one number, or one a row.
+                `fisher` weighs by them, and the GPs take them as their noise.
+            feature_uncertainty: Those of `X`. With both, `deming` is York's fit.
+        """
+        known = KnownUncertainties(target_uncertainty, feature_uncertainty)
+        fit_in_place([self], [(X, y)], known=known)
+        self._tell_of_held_rows()
         return self
 
     def calibrate(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -74,20 +102,28 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
         coverage: float | None = 0.9,
         input_uncertainty: ArrayLike | None = None,
         input_distribution: str | Sequence[str] = "normal",
+        input_correlation: Correlations | None = None,
     ) -> Prediction:
         """The mean, the parts of its variance and, with calibration rows, a conformal range.
 
         Args:
             coverage: The probability that a range holds its target; None skips the ranges.
             input_uncertainty: Standard uncertainties that broadcast against `X`.
-            input_distribution: "normal" or "rectangular", for all features or for each.
+            input_distribution: "normal", "rectangular" or "triangular", for all features or each.
+            input_correlation: By pairs of the features' names, such as `{("x1", "x2"): 0.5}`,
+                or a matrix.
         """
         x = self._checked(X, reset=False)
         if input_uncertainty is None:
+            if input_correlation is not None:
+                raise InputError("input_correlation needs input_uncertainty.")
             prediction = self._predict(x)
         else:
             inputs = _stated_inputs(x, input_uncertainty, input_distribution)
-            parts = [_prediction(*propagate(one.predict, x, *inputs)) for one in self._fitted]
+            matrix = correlation_matrix(self._feature_names(), input_correlation)
+            parts = [
+                _prediction(*propagate(one.predict, x, *inputs, matrix)) for one in self._fitted
+            ]
             prediction = stack_targets(parts)
         if coverage is not None and self.calibration_ is not None:
             prediction = self.calibration_.with_ranges(prediction, coverage)
@@ -108,17 +144,44 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
         """The coefficients of `fisher` or `deming`, with their covariance."""
         return self._curve().coefficients(self._fitted[target].state, self._feature_names())
 
+    def chi_squared(self, target: int = 0) -> ChiSquared | None:
+        """The scatter about the fit against `target_uncertainty`. None where none was given."""
+        check_is_fitted(self)
+        found = self._fitted[target].state.get("chi_squared")
+        return None if found is None else ChiSquared(*found.tolist())
+
     def invert(
         self, readings: ArrayLike, *, uncertainty: ArrayLike | None = None, target: int = 0
     ) -> Prediction:
-        """From readings of the target back to the feature, along a fitted straight line.
+        """From readings of the target back to a lone feature, along a monotonic curve.
 
         The aleatoric part comes from the readings' standard `uncertainty`, by default the
-        noise of the fit. The epistemic part comes from the line.
+        model's noise at that place. The epistemic part comes from the curve. A reading that the
+        curve never reaches gets NaN, and `extrapolates` tells which values leave the standards.
         """
-        readings = np.asarray(readings, float).ravel()
-        variances = None if uncertainty is None else _uncertainties(uncertainty, readings) ** 2
-        return _prediction(self._curve().invert(self._fitted[target].state, readings, variances))
+        check_is_fitted(self)
+        if self.n_features_in_ != 1:
+            raise InputError(
+                f"Only a curve in one feature can be inverted, and this has {self.n_features_in_}."
+            )
+        readings, variances = np.asarray(readings, float).ravel(), None
+        if uncertainty is not None:
+            variances = standard_uncertainties(uncertainty, readings.shape, "the readings'") ** 2
+        found = invert(self._fitted[target], *self._standards(target), readings, variances)
+        if self.feature_range_ is None:
+            logger.warning(
+                "This model was saved without its range, so no extrapolation is flagged."
+            )
+        elif outside := int((self.extrapolates(found.mean) & ~np.isnan(readings)).sum()):
+            least, most = self.feature_range_[:, 0]
+            lost = int((np.isnan(found.mean) & ~np.isnan(readings)).sum())
+            logger.warning(
+                f"Extrapolation: {outside:,} of {len(readings):,} readings lie outside the "
+                f"standards, which run from {least:.6g} to {most:.6g}."
+                + f" The curve never reaches {lost:,} of them, which get no value."
+                * (lost > 0)
+            )
+        return _prediction(found)
 
     def hyperparameters(self, target: int = 0) -> dict[str, Any]:
         """The kernel of `gp` or `sparse-gp` in standardised units, as `settings` takes it."""
@@ -127,6 +190,15 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
             raise InputError(f"Only gp and sparse-gp have one kernel, and this is {self.method}.")
         *lengths, signal, noise = np.exp(self._fitted[target].state["logs"]).tolist()
         return {"length_scale": lengths, "signal_variance": signal, "noise_variance": noise}
+
+    def _standards(self, target: int) -> tuple[float, float]:
+        if self.feature_range_ is not None:
+            return self.feature_range_[0, 0], self.feature_range_[1, 0]
+        state = self._fitted[target].state
+        if "centre" not in state or len(state["values"]) != 2:
+            raise InputError("This curve was saved without its standards' range. Train it again.")
+        # Any stretch of a straight line will do.
+        return state["centre"][0] - state["spread"][0], state["centre"][0] + state["spread"][0]
 
     def _curve(self) -> Parametric:
         check_is_fitted(self)
@@ -165,21 +237,33 @@ def fit_in_place(
     data: Sequence[tuple[Any, Any]],
     checkpoint: Path | None = None,
     resume: bool = False,
+    known: KnownUncertainties | None = None,
 ) -> None:
     """Fit regressors with equal parameters, saving to the folder `checkpoint` now and then."""
     method, options = models[0]._method(), models[0]._options(checkpoint, resume)
+    known = known or KnownUncertainties()
+    known.check_method(models[0].method, method, models[0].settings)
+    share = models[0].calibration
+    if share is None and known.target is not None and isinstance(method, Parametric):
+        share = 0  # The stated uncertainties give the intervals, and every standard counts.
     tables, held_out = [], []
     for model, (X, y) in zip(models, data, strict=True):
         x, y = model._checked(X, y, reset=True, multi_output=True, y_numeric=True)
         model._flat = y.ndim == 1
         y = np.asarray(y, float).reshape(len(x), -1)
-        rows, _, held = model._split(np.column_stack([x, y]), model.calibration)
-        tables += [TrainingRows(x[rows], target[rows]) for target in y.T]
+        of_y, of_x = known.of_cells(x, y)
+        rows, _, held = model._split(np.column_stack([x, y]), share)
+        for index, target in enumerate(y.T):
+            of_target = None if of_y is None else of_y[:, index]
+            tables.append(TrainingRows(x, target, 0, of_target, of_x).take(rows))
         held_out.append((x[held], y[held]))
     fitted = iter(fit_standardised(method, tables, options))
     for model, (x, y) in zip(models, held_out, strict=True):
         model._fitted = [next(fitted) for _ in y.T]
         model.calibration_ = CalibrationSet(model._predict(x), y) if len(x) else None
+        for index in range(y.shape[1]):
+            if scatter := model.chi_squared(index):
+                warn_of_scatter(scatter, f"target {index + 1}" if y.shape[1] > 1 else "the target")
 
 
 def _prediction(estimate: Estimate, from_inputs: np.ndarray | None = None) -> Prediction:
@@ -192,14 +276,7 @@ def _stated_inputs(
     x: np.ndarray, uncertainty: ArrayLike, distribution: str | Sequence[str]
 ) -> tuple[np.ndarray, list[str]]:
     names = [distribution] * x.shape[1] if isinstance(distribution, str) else list(distribution)
-    if len(names) != x.shape[1] or not set(names) <= set(DISTRIBUTIONS):
-        wanted = " or ".join(DISTRIBUTIONS)
-        raise InputError(f"Each feature's distribution is {wanted}, not {distribution!r}.")
-    return _uncertainties(uncertainty, x), names
-
-
-def _uncertainties(stated: ArrayLike, values: np.ndarray) -> np.ndarray:
-    uncertainties = np.broadcast_to(np.asarray(stated, float), values.shape)
-    if not np.all(np.isfinite(uncertainties) & (uncertainties >= 0)):
-        raise InputError("A standard uncertainty must be a finite number, 0 or more.")
-    return uncertainties
+    if len(names) != x.shape[1]:
+        raise InputError(f"Give one distribution, or one for each of {x.shape[1]} features.")
+    cells = standard_uncertainties(uncertainty, x.shape, "the inputs' uncertainty")
+    return cells, list(map(check_distribution, names))

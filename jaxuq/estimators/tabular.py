@@ -1,5 +1,7 @@
 """What `Regressor` and `Classifier` share: parameters, input checks, saving and loading."""
 
+import logging
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from os import PathLike
@@ -7,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -18,9 +21,12 @@ from jaxuq.data.storage import StoredModel, open_model, save_model
 from jaxuq.estimators.measured_rows import remember_rows, without_copies
 from jaxuq.estimators.trained_rows import TrainedRows
 from jaxuq.methods.measurement.method import FitOptions, Method
+from jaxuq.methods.measurement.parametric import Parametric
 from jaxuq.methods.measurement.standardise import Fitted
 from jaxuq.methods.registry import Registry
 from jaxuq.review.calibration import CalibrationSet
+
+logger = logging.getLogger(__name__)
 
 # A fifth of these is 9 rows, the fewest that give a 90% range.
 CALIBRATED_FROM_ROWS = 45
@@ -32,7 +38,10 @@ class TabularEstimator(BaseEstimator):
     _methods: ClassVar[Registry[type[Method]]]
     _fitted: list[Fitted]
     _trained_rows: TrainedRows | None = None
+    # `[(least, most), feature]` of the rows given to `fit`. Early models did not record it.
+    feature_range_: np.ndarray | None
     training_rows_: int
+    _given_rows: int
     columns_: Columns | None
     calibration_: CalibrationSet | None
 
@@ -55,6 +64,22 @@ class TabularEstimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
 
+    def extrapolates(self, X: ArrayLike) -> np.ndarray:
+        """Whether each row has a feature outside the range that `fit` saw, or a NaN.
+
+        For a model of one feature, `X` may be its plain values, such as those from `invert`.
+        """
+        check_is_fitted(self)
+        if self.feature_range_ is None:
+            raise InputError("This model was saved without its features' range. Train it again.")
+        if np.ndim(X) == 1 and self.n_features_in_ == 1:
+            x = np.asarray(X, float)[:, None]
+        else:
+            x = validate_data(self, X, reset=False, dtype=np.float64, ensure_all_finite=False)
+        least, most = self.feature_range_
+        rounding = 1e-9 * (most - least)
+        return ~((least - rounding <= x) & (x <= most + rounding)).all(1)
+
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model folder."""
         check_is_fitted(self)
@@ -72,6 +97,7 @@ class TabularEstimator(BaseEstimator):
             "columns": None if self.columns_ is None else asdict(self.columns_),
             "features": self.n_features_in_,
             "feature_names": list(getattr(self, "feature_names_in_", [])),
+            "feature_range": None if self.feature_range_ is None else self.feature_range_.tolist(),
             "training_rows": self.training_rows_,
             "targets": len(self._fitted),
         }
@@ -92,6 +118,8 @@ class TabularEstimator(BaseEstimator):
         model.columns_ = Columns(**described["columns"]) if described["columns"] else None
         model.n_features_in_ = described["features"]
         model.training_rows_ = described["training_rows"]
+        span = described.get("feature_range")
+        model.feature_range_ = None if span is None else np.array(span)
         if described["feature_names"]:
             model.feature_names_in_ = np.array(described["feature_names"], object)
         model._trained_rows = TrainedRows.stored_in(stored)
@@ -132,10 +160,27 @@ class TabularEstimator(BaseEstimator):
             raise InputError(
                 f"Fitting needs 2 training rows, and got {len(split.train)} sample(s)."
             )
-        self.training_rows_ = len(split.train)
+        self.training_rows_, self._given_rows = len(split.train), rows
+        x = values[:, : self.n_features_in_]
+        self.feature_range_ = np.array([x.min(0), x.max(0)])
         self.columns_ = self.calibration_ = None
         self._trained_rows = remember_rows(values, split.train)
         return split._replace(calibration=without_copies(values, split.calibration))
+
+    def _tell_of_held_rows(self) -> None:
+        """For `fit`. The command line has its own words."""
+        if self.calibration is not None or not (held := self._given_rows - self.training_rows_):
+            return
+        message = (
+            f"{self.method} was fitted to {self.training_rows_:,} rows. Another "
+            f"{held:,} are held out to calibrate its ranges. Give calibration=0 to fit to all, or "
+            "calibration=0.2 to keep this."
+        )
+        if isinstance(self._fitted[0].method, Parametric):
+            # Its coefficients will differ from those of any other program.
+            warnings.warn(message, stacklevel=3)
+        else:
+            logger.info(message)
 
     def _checked(self, X: Any, y: Any = "no_validation", *, reset: bool, **options: Any) -> Any:
         if not reset:

@@ -21,9 +21,14 @@ _ONE_THREAD_ROWS = 1000
 Objective = Callable[[Kernel], tuple[float, np.ndarray]]
 
 
-def condition(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> dict[str, np.ndarray]:
-    """What `posterior` needs from the training rows. The prior's mean is 0."""
-    factor = _noisy_factor(kernel(x, x), kernel.noise)
+def condition(
+    kernel: Kernel, x: np.ndarray, y: np.ndarray, relative_noise: np.ndarray | float = 1.0
+) -> dict[str, np.ndarray]:
+    """What `posterior` needs from the training rows. The prior's mean is 0.
+
+    Each row's noise variance is the kernel's times its `relative_noise`.
+    """
+    factor = _noisy_factor(kernel(x, x), kernel.noise * relative_noise)
     return {"x": x, "factor": factor, "weights": cho_solve((factor, True), y)}
 
 
@@ -37,16 +42,19 @@ def posterior(
     return cross @ conditioned["weights"], variance
 
 
-def log_evidence(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+def log_evidence(
+    kernel: Kernel, x: np.ndarray, y: np.ndarray, relative_noise: np.ndarray | float = 1.0
+) -> tuple[float, np.ndarray]:
     """The log marginal likelihood, and its gradient by `kernel.logs`."""
     covariance, slope = kernel.with_slope(x, x)
-    factor = _noisy_factor(covariance, kernel.noise)
+    noise = kernel.noise * relative_noise
+    factor = _noisy_factor(covariance, noise)
     weights = cho_solve((factor, True), y, check_finite=False)
     value = -0.5 * (y @ weights + len(y) * np.log(2 * np.pi)) - np.log(factor.diagonal()).sum()
     lower_inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
     pull = np.outer(weights, weights) - lower_inverse - np.tril(lower_inverse, -1).T
     lengths = kernel.length_gradient(x, x, pull * slope)
-    return value, 0.5 * np.r_[lengths, np.vdot(pull, covariance), kernel.noise * pull.trace()]
+    return value, 0.5 * np.r_[lengths, np.vdot(pull, covariance), (noise * pull.diagonal()).sum()]
 
 
 def maximise(
@@ -66,7 +74,7 @@ def maximise(
     return Kernel(start.shape, found.x)
 
 
-def _noisy_factor(covariance: np.ndarray, noise: float) -> np.ndarray:
+def _noisy_factor(covariance: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
     noisy = covariance.copy()
     noisy[np.diag_indices(len(noisy))] += noise
     try:

@@ -8,8 +8,10 @@ from jaxuq.data.terminal import printable
 from jaxuq.estimators.classifier import Classifier
 from jaxuq.estimators.regressor import Regressor
 from jaxuq.methods.measurement.gp import ExactGP
+from jaxuq.methods.measurement.known_noise import ChiSquared
 from jaxuq.methods.measurement.parametric import Coefficients, Parametric
 from jaxuq.methods.measurement.registry import METHODS
+from jaxuq.report.budget_table import aligned, root_mean_square
 
 _MOST_BUDGET_ROWS = 20
 
@@ -33,6 +35,8 @@ def training_summary(model: Regressor | Classifier, rows: int) -> str:
             )
             lengths = printable(", ".join(f"{name} {length:.3g}" for name, length in pairs))
             lines.append(f"Length scales for {target}, in standard deviations: {lengths}.")
+        if scatter := model.chi_squared(index):
+            lines.append(_scatter(scatter, target))
     return "\n".join(lines)
 
 
@@ -49,13 +53,21 @@ def budget(prediction: Prediction, quantity: str, coverage_factor: float, table:
     title = f"Uncertainty budget for {printable(quantity)}, as standard uncertainties"
     if len(prediction) > _MOST_BUDGET_ROWS:
         title += f" (root mean square of {len(prediction):,} rows from {table.where(0)})"
-        rows = [list(variances), [f"{np.sqrt(part.mean()):.4g}" for part in variances.values()]]
+        rows = [list(variances), [f"{root_mean_square(part):.4g}" for part in variances.values()]]
     else:
         rows = [["line", "value", *variances]]
         for row, line in enumerate(table.lines):
             parts = (f"{np.sqrt(part[row]):.4g}" for part in variances.values())
             rows.append([str(line), f"{prediction.mean[row]:.10g}", *parts])
-    return f"{title}:\n{_aligned(rows)}"
+    return f"{title}:\n{aligned(rows)}"
+
+
+def _scatter(found: ChiSquared, target: str) -> str:
+    return (
+        f"χ² = {found.value:.6g} on {round(found.degrees_of_freedom, 1):,g} degrees of freedom "
+        f"(p = {found.p_value:.3g}). The scatter of {target} is {found.birge_ratio:.3g} times "
+        "what was stated."
+    )
 
 
 def _coefficients(fit: Coefficients, target: str) -> str:
@@ -64,16 +76,13 @@ def _coefficients(fit: Coefficients, target: str) -> str:
 
     def listed(header: list[str], matrix: np.ndarray) -> str:
         cells = ([f"{value:.10g}" for value in row] for row in matrix)
-        return _aligned([header, *([name, *row] for name, row in zip(names, cells, strict=True))])
+        return aligned([header, *([name, *row] for name, row in zip(names, cells, strict=True))])
 
     noise = (
         f"The noise in {target} has the standard deviation {fit.noise_variance**0.5:.6g}, "
         f"on {fit.degrees_of_freedom:,} degrees of freedom."
     )
+    if np.isinf(fit.degrees_of_freedom):
+        noise = "The covariance follows from the stated uncertainties, and is not scaled by χ²."
     values = listed(["coefficient", "value", "standard uncertainty", "95% from", "to"], numbers)
     return "\n\n".join([values, listed(["covariance", *names], fit.covariance), noise])
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -112,7 +112,8 @@ def test_a_row_of_totals_is_not_fitted(train):
         ("load", "FEATURE=COL_OR_VALUE"),
         ("load=-1", "0 or more"),
         ("load=spread", "no column 'spread'"),
-        ("load=0.1:triangular", "normal or rectangular"),
+        ("load=0.1:trapezium", "triangular, normal or rectangular"),
+        ("load=2%", "plain number"),
     ],
 )
 def test_a_bad_input_uncertainty_writes_nothing(train, cli, tmp_path, option, message):
@@ -120,3 +121,67 @@ def test_a_bad_input_uncertainty_writes_nothing(train, cli, tmp_path, option, me
     outcome = cli("predict", "model", "data.csv", "--out", "out.csv", "--input-uncertainty", option)
     assert (outcome.status, message in outcome.err) == (2, True)
     assert not (tmp_path / "out.csv").exists()
+
+
+def test_a_coverage_factor_alone_gives_the_budget_and_far_rows_are_flagged(train, cli):
+    train("fisher")
+    Path("new.csv").write_text("load\n1\n10\n10.5\n")
+    outcome = cli("predict", "model", "new.csv", "--out", "out.csv", "--coverage-factor", 2)
+    out = pd.read_csv("out.csv")
+    np.testing.assert_allclose(out["volts_expanded"], 2 * out["volts_var"] ** 0.5)
+    assert "expanded (k = 2)" in outcome.out
+    assert out["volts_extrapolated"].tolist() == [False, False, True]
+    assert "first line 4 of new.csv" in outcome.err
+
+
+def test_stated_uncertainties_reach_the_fit_the_plot_and_invert(train, cli):
+    stated = ("--target-uncertainty", "0.01", "--feature-uncertainty", "load=u")
+    outcome = train("deming", "volts", *stated, "--plot", "fit.svg")
+    york = Regressor("deming")
+    york.fit(LOAD[:, None], VOLTS, target_uncertainty=0.01, feature_uncertainty=LOAD / 100)
+    assert f"χ² = {york.chi_squared().value:.6g} on 8 degrees" in outcome.out
+    assert "disagrees" in outcome.err
+    assert "residual" in Path("fit.svg").read_text("utf-8")
+    Path("new.csv").write_text("volts\n4\n40\n")
+    assert "1 of 2 readings" in cli("invert", "model", "new.csv", "--out", "out.csv").err
+    out = pd.read_csv("out.csv")
+    np.testing.assert_allclose(out["load_var"], york.invert([4, 40]).variance)
+    assert out["load_extrapolated"].tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "message"),
+    [
+        ("volts", ["--target-uncertainty", "on"], "line 2 of data.csv is 0"),
+        ("volts", ["--target-uncertainty", "1"] * 2, "once for each --target"),
+        ("volts", ["--plot", "fit.txt"], ".png, .svg or .pdf"),
+        ("kind", ["--plot", "fit.png"], "not of classes"),
+    ],
+)
+def test_bad_training_options_save_nothing(train, target, options, message):
+    outcome = train("fisher" if target == "volts" else "reliable", target, *options)
+    assert (outcome.status, message in outcome.err) == (2, True)
+    assert not Path("model").exists()
+
+
+def test_predict_takes_correlated_features(train, cli):
+    cli(
+        "train",
+        "data.csv",
+        *("--features", "load,on", "--target", "volts", "--method", "fisher"),
+        "--out",
+        "model",
+    )
+    stated = ("--input-uncertainty", "load=0.1:triangular", "--input-uncertainty", "on=0.2")
+    cli(
+        "predict",
+        "model",
+        "data.csv",
+        "--out",
+        "out.csv",
+        *stated,
+        "--input-correlation",
+        "On, load=-0.5",
+    )
+    a, b = Regressor.load("model").coefficients().values[1:] * [0.1, 0.2]
+    np.testing.assert_allclose(pd.read_csv("out.csv")["volts_var_input"], a**2 + b**2 - a * b)

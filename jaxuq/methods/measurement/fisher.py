@@ -2,26 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
-from scipy.optimize import least_squares
 
 from jaxuq.core.checks import check_type, count, refusal, setting
 from jaxuq.core.errors import InputError
+from jaxuq.methods.measurement.curve_search import ADVICE, check_determined, inverse_root, search
+from jaxuq.methods.measurement.derivatives import derivative
 from jaxuq.methods.measurement.formula import evaluate_formula
-from jaxuq.methods.measurement.method import State
+from jaxuq.methods.measurement.method import State, TrainingRows
 from jaxuq.methods.measurement.parametric import (
     Coefficients,
     Parametric,
     degrees_of_freedom,
     named,
     powers,
+    stated_noise,
 )
 from jaxuq.methods.measurement.standardise import centre_and_spread
-
-_COMPLEX_STEP = 1e-100
 
 
 def _check_function(name: str, given: Any) -> Any:
@@ -33,7 +33,7 @@ def _check_initial(name: str, given: Any) -> dict[str, float]:
         initial = {str(coefficient): float(value) for coefficient, value in dict(given).items()}
     except (TypeError, ValueError):
         initial = {}
-    if not initial:
+    if not initial or not np.isfinite(list(initial.values())).all():
         raise refusal(name, given, "names with starting values")
     return initial
 
@@ -46,6 +46,8 @@ class Fisher(Parametric):
     `[row, feature]` to `[row]`, in NumPy or `jax.numpy`.
     """
 
+    weighs_by: ClassVar = ("target",)
+
     degree: int = count(1)
     function: Any = setting(None, _check_function)
     initial: Any = setting(None, _check_initial)
@@ -55,36 +57,82 @@ class Fisher(Parametric):
             raise InputError("The settings function and initial (starting values) go together.")
 
     def fit(self, x: np.ndarray, y: np.ndarray, seed: int) -> State:
-        size = len(self.initial) if self.initial else 1 + self.degree * x.shape[1]
-        freedom = degrees_of_freedom(len(x), size)
-        if self.initial:
-            state = {"values": self._search(x, y, np.array(list(self.initial.values())))}
-        else:
-            centre, spread = centre_and_spread(x)
-            state = {"centre": centre, "spread": spread}
-            state["values"] = np.linalg.lstsq(powers(state, x, self.degree), y - y.mean())[0]
-            state["values"][0] += y.mean()
-        mean, gradient = self.curve(state, x)
+        state, squares, freedom = self._least_squares(x, y, np.ones(len(x)))
         # Dividing by the degrees of freedom, not the rows, gives the textbook intervals.
-        noise = ((y - mean) ** 2).sum() / freedom
-        root = np.sqrt(noise) * _inverse_root(gradient)
-        return {**state, "root": root, "noise": np.array(noise), "freedom": np.array(freedom)}
+        noise = squares / freedom
+        state["root"] = state["root"] * np.sqrt(noise)
+        self._check(state, x, np.ones(len(x)))
+        return state | {"noise": np.array(noise), "freedom": np.array(freedom)}
+
+    def fit_weighted(self, rows: TrainingRows, seed: int) -> State:
+        assert rows.y_uncertainty is not None
+        state, squares, freedom = self._least_squares(rows.x, rows.y, 1 / rows.y_uncertainty)
+        self._check(state, rows.x, 1 / rows.y_uncertainty)
+        return state | stated_noise(rows.y_uncertainty, squares, freedom)
 
     def curve(self, state: State, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.function is None:
             return super().curve(state, x)
-        values = state["values"]
-        # A complex step differentiates to full precision, whatever a coefficient's size.
-        steps = values + 1j * _COMPLEX_STEP * np.eye(len(values))
-        slopes = [self._evaluate(step, x).imag / _COMPLEX_STEP for step in steps]
-        return self._evaluate(values, x), np.column_stack(slopes)
+        return self._evaluate(state["values"], x), self._gradient(state["values"], x)
+
+    def slope(self, state: State, x: np.ndarray, span: float) -> np.ndarray:
+        if self.function is None:
+            return super().slope(state, x, span)
+        return self._derivative(lambda at: self._evaluate(state["values"], at[:, None]), x, span)
 
     def coefficients(self, state: State, features: list[str]) -> Coefficients:
         if self.initial is None:
             return super().coefficients(state, features)
         return named(list(self.initial), state["values"], state["root"], state)
 
-    def _evaluate(self, values: np.ndarray, x: np.ndarray) -> np.ndarray:
+    def _least_squares(
+        self, x: np.ndarray, y: np.ndarray, weights: np.ndarray
+    ) -> tuple[State, float, int]:
+        """The fit, its sum of squares and their degrees of freedom. A weight is 1 / uncertainty."""
+        size = len(self.initial) if self.initial else 1 + self.degree * x.shape[1]
+        freedom = degrees_of_freedom(len(x), size)
+        if self.initial:
+            values = search(
+                lambda values: weights * self._evaluate(values, x),
+                lambda values: weights[:, None] * self._gradient(values, x),
+                weights * y,
+                np.array(list(self.initial.values())),
+            )
+            state = {"values": values}
+        else:
+            centre, spread = centre_and_spread(x)
+            state = {"centre": centre, "spread": spread}
+            design = weights[:, None] * powers(state, x, self.degree)
+            state["values"] = np.linalg.lstsq(design, weights * (y - y.mean()))[0]
+            state["values"][0] += y.mean()
+        mean, gradient = self.curve(state, x)
+        state["root"] = inverse_root(weights[:, None] * gradient, ADVICE if self.initial else "")
+        return state, ((weights * (y - mean)) ** 2).sum(), freedom
+
+    def _check(self, state: State, x: np.ndarray, weights: np.ndarray) -> None:
+        if self.initial:
+            check_determined(
+                lambda values: weights * self._evaluate(values, x),
+                weights[:, None] * self._gradient(state["values"], x),
+                list(self.initial),
+                state["values"],
+                np.linalg.norm(state["root"], axis=1),
+            )
+
+    def _gradient(self, values: np.ndarray, x: np.ndarray) -> np.ndarray:
+        def by(index: int, start: float) -> np.ndarray:
+            def curve(moved: np.ndarray) -> np.ndarray:
+                return self._evaluate([*values[:index], moved[()], *values[index + 1 :]], x)
+
+            # A coefficient that ends near 0 has no size of its own.
+            return self._derivative(curve, values[index], max(abs(values[index]), abs(start) or 1))
+
+        return np.column_stack([by(*numbered) for numbered in enumerate(self.initial.values())])
+
+    def _derivative(self, function: Callable[..., np.ndarray], at: Any, scale: float) -> np.ndarray:
+        return derivative(function, at, scale, analytic=not callable(self.function))
+
+    def _evaluate(self, values: Any, x: np.ndarray) -> np.ndarray:
         coefficients = dict(zip(self.initial or {}, values, strict=True))
         # A function in `jax.numpy` stays on the CPU, because a TPU has no complex128.
         with np.errstate(all="ignore"), jax.enable_x64(True), jax.default_device("cpu"):
@@ -93,41 +141,7 @@ class Fisher(Parametric):
             features = {f"x{number}": column for number, column in enumerate(x.T, 1)}
             if x.shape[1] == 1:
                 features["x"] = x[:, 0]
-            return evaluate_formula(str(self.function), features | coefficients) + np.zeros(len(x))
-
-    def _search(self, x: np.ndarray, y: np.ndarray, start: np.ndarray) -> np.ndarray:
-        if not np.isfinite(self._evaluate(start, x)).all():
-            raise InputError("The function is not finite at every row for the `initial` values.")
-        spread = centre_and_spread(y)[1]
-        with np.errstate(all="ignore"):
-            found = least_squares(
-                lambda values: (self._evaluate(values, x) - y) / spread,
-                start,
-                lambda values: self.curve({"values": values}, x)[1] / spread,
-                x_scale="jac",
-                ftol=1e-14,
-                xtol=None,
-                gtol=1e-14,
-                max_nfev=2000,
+            advice = ", and any coefficient named in `initial`"
+            return evaluate_formula(self.function, features | coefficients, advice) + np.zeros(
+                len(x)
             )
-        if not (found.success or _is_at_minimum(found.jac, found.fun)):
-            raise InputError("The fit did not converge. Give `initial` values nearer the answer.")
-        return found.x
-
-
-def _is_at_minimum(gradient: np.ndarray, residuals: np.ndarray) -> bool:
-    """Rounding can stall the search at its goal, where no step explains any of the residuals."""
-    explained = np.linalg.qr(gradient)[0].T @ residuals
-    return bool(np.linalg.norm(explained) <= 1e-6 * np.linalg.norm(residuals))
-
-
-def _inverse_root(gradient: np.ndarray) -> np.ndarray:
-    """R such that R Rᵀ is the inverse of GᵀG, without squaring the condition number."""
-    norms = np.maximum(np.linalg.norm(gradient, axis=0), np.finfo(float).tiny)
-    _, singular, directions = np.linalg.svd(gradient / norms, full_matrices=False)
-    if singular[-1] <= 1e-10 * singular[0]:
-        raise InputError(
-            "The rows do not determine every coefficient: a feature is constant or follows from "
-            "the others, or the curve has more coefficients than the rows can tell apart."
-        )
-    return directions.T / singular / norms[:, None]

@@ -138,7 +138,8 @@ class _Training:
         ]
         picked = self.rows.take(orders)
         shape = (len(x) * self.members, ROUND_STEPS, size)
-        return {"x": x.take(picked, 1).reshape(*shape, -1), "y": y.take(picked, 1).reshape(shape)}
+        named = {"x": x, "y": y}.items()
+        return {name: part.take(picked, 1).reshape(*shape, *part.shape[2:]) for name, part in named}
 
     def _checkpoint(self, x: np.ndarray, y: np.ndarray, number: int) -> Checkpoint | None:
         if self.options.checkpoint is None:

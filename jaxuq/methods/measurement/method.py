@@ -12,14 +12,21 @@ State = dict[str, np.ndarray]
 
 
 class TrainingRows(NamedTuple):
-    """Rows to fit one target to. `y` holds class numbers where `classes` is above 0."""
+    """Rows to fit one target to. `y` holds class numbers where `classes` is above 0.
+
+    The last two are standard uncertainties in the shapes of `y` and `x`, where they are known.
+    """
 
     x: np.ndarray
     y: np.ndarray
     classes: int = 0
+    y_uncertainty: np.ndarray | None = None
+    x_uncertainty: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "TrainingRows":
-        return TrainingRows(self.x[rows], self.y[rows], self.classes)
+        stated = (self.y_uncertainty, self.x_uncertainty)
+        taken = (None if part is None else part[rows] for part in stated)
+        return TrainingRows(self.x[rows], self.y[rows], self.classes, *taken)
 
 
 @dataclass(frozen=True)
@@ -58,11 +65,19 @@ class Method:
 
     # False for a method whose coefficients must be in the user's own units.
     standardised: ClassVar[bool] = True
+    # Whose standard uncertainties `fit_weighted` needs: the "target", and perhaps the "feature".
+    weighs_by: ClassVar[tuple[str, ...]] = ()
 
     def fit_all(self, tables: Sequence[TrainingRows], options: FitOptions) -> list[State]:
+        if tables[0].y_uncertainty is not None:
+            return [self.fit_weighted(table, options.seed) for table in tables]
         return [self.fit(table.x, table.y, options.seed) for table in tables]
 
     def fit(self, x: np.ndarray, y: np.ndarray, seed: int) -> State:
+        raise NotImplementedError
+
+    def fit_weighted(self, rows: TrainingRows, seed: int) -> State:
+        """Fit to rows with known uncertainties. The state holds `chi_squared`: (value, freedom)."""
         raise NotImplementedError
 
     def predict(self, state: State, x: np.ndarray) -> Estimate:

@@ -1,4 +1,4 @@
-"""Curves with a few named coefficients: their covariance, the delta method and inversion."""
+"""Curves with a few named coefficients: their covariance, and the delta method."""
 
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -7,17 +7,23 @@ import numpy as np
 from scipy.special import stdtrit
 
 from jaxuq.core.errors import InputError
+from jaxuq.methods.measurement.derivatives import derivative
+from jaxuq.methods.measurement.known_noise import noise_at
 from jaxuq.methods.measurement.method import Estimate, Method, State
 
 
 class Coefficients(NamedTuple):
-    """A fitted curve's coefficients, in the units of the table."""
+    """A fitted curve's coefficients, in the units of the table.
+
+    With stated uncertainties, `noise_variance` is their mean square, and `degrees_of_freedom` is
+    infinite, since the covariance then owes nothing to the scatter.
+    """
 
     names: list[str]
     values: np.ndarray
     covariance: np.ndarray
     noise_variance: float
-    degrees_of_freedom: int
+    degrees_of_freedom: float
 
     @property
     def standard_uncertainties(self) -> np.ndarray:
@@ -44,10 +50,14 @@ class Parametric(Method):
         design = powers(state, x, (len(state["values"]) - 1) // x.shape[1])
         return design @ state["values"], design
 
+    def slope(self, state: State, x: np.ndarray, span: float) -> np.ndarray:
+        """The derivative by a lone feature, whose standards are `span` apart."""
+        return derivative(lambda at: self.curve(state, at[:, None])[0], x, span, analytic=True)
+
     def predict(self, state: State, x: np.ndarray) -> Estimate:
         mean, gradient = self.curve(state, x)
         epistemic = ((gradient @ state["root"]) ** 2).sum(1)
-        return Estimate(mean, np.full(len(x), state["noise"]), epistemic)
+        return Estimate(mean, noise_at(state, x, mean, state["noise"]), epistemic)
 
     def coefficients(self, state: State, features: list[str]) -> Coefficients:
         degree = (len(state["values"]) - 1) // len(features)
@@ -61,22 +71,6 @@ class Parametric(Method):
                 expand[rows, rows[-1]] = np.polynomial.polynomial.polypow(line, power)
         return named(names, expand @ state["values"], expand @ state["root"], state)
 
-    def invert(self, state: State, readings: np.ndarray, variances: np.ndarray | None) -> Estimate:
-        """The x that gives each reading on a straight line, by GUM's first-order law.
-
-        `variances` are those of the readings; None takes the noise of the fit.
-        """
-        if "centre" not in state or len(state["values"]) != 2:
-            raise InputError("Only a straight line in one feature can be inverted.")
-        (height, rise), spread = state["values"], state["spread"][0]
-        if abs(rise) <= stdtrit(state["freedom"], 0.975) * np.linalg.norm(state["root"][1]):
-            raise InputError("The line's slope does not differ from 0 at 95%: it has no inverse.")
-        values = state["centre"][0] + (readings - height) * spread / rise
-        _, noise, epistemic = self.predict(state, values[:, None])
-        gain = (spread / rise) ** 2
-        aleatoric = noise if variances is None else variances
-        return Estimate(values, gain * aleatoric, gain * epistemic)
-
 
 def powers(state: State, x: np.ndarray, degree: int) -> np.ndarray:
     """A column of ones, then powers 1 to `degree` of each centred feature."""
@@ -86,7 +80,15 @@ def powers(state: State, x: np.ndarray, degree: int) -> np.ndarray:
 
 
 def named(names: list[str], values: np.ndarray, root: np.ndarray, state: State) -> Coefficients:
-    return Coefficients(names, values, root @ root.T, float(state["noise"]), int(state["freedom"]))
+    return Coefficients(
+        names, values, root @ root.T, float(state["noise"]), state["freedom"].item()
+    )
+
+
+def stated_noise(uncertainty: np.ndarray, chi_squared: float, freedom: int) -> State:
+    """What a weighted fit keeps in place of a fitted noise."""
+    noise, scatter = np.array(np.mean(uncertainty**2)), np.array([chi_squared, freedom])
+    return {"noise": noise, "freedom": np.array(np.inf), "chi_squared": scatter}
 
 
 def degrees_of_freedom(rows: int, coefficients: int) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxuq.methods.measurement.known_noise import noise_profile
 from jaxuq.methods.measurement.method import (
     ClassEstimate,
     Estimate,
@@ -51,15 +52,14 @@ class Fitted:
         return ClassEstimate._make(joined)
 
     def _blocks(self, x: np.ndarray) -> list[np.ndarray]:
-        standard = (x - self.state["x_centre"]) / self.state["x_spread"]
-        return np.split(standard, range(_BLOCK_ROWS, len(x), _BLOCK_ROWS))
+        return _in_blocks((x - self.state["x_centre"]) / self.state["x_spread"])
 
 
 def fit_standardised(
     method: Method, tables: Sequence[TrainingRows], options: FitOptions
 ) -> list[Fitted]:
     units, standard = [], []
-    for x, y, classes in tables:
+    for x, y, classes, y_uncertainty, x_uncertainty in tables:
         unit = {"x_centre": np.zeros(x.shape[1]), "x_spread": np.ones(x.shape[1])}
         unit |= {"y_centre": np.array(0.0), "y_spread": np.array(1.0)}
         if method.standardised:
@@ -69,6 +69,21 @@ def fit_standardised(
             unit["y_centre"], unit["y_spread"] = centre_and_spread(y)
             y = (y - unit["y_centre"]) / unit["y_spread"]
         units.append(unit)
-        standard.append(TrainingRows(x, y, classes))
+        y_uncertainty = None if y_uncertainty is None else y_uncertainty / unit["y_spread"]
+        x_uncertainty = None if x_uncertainty is None else x_uncertainty / unit["x_spread"]
+        standard.append(TrainingRows(x, y, classes, y_uncertainty, x_uncertainty))
     states = method.fit_all(standard, options)
+    for state, rows in zip(states, standard, strict=True):
+        if rows.y_uncertainty is not None:
+            mean = predict_in_blocks(method, state, rows.x).mean
+            state |= noise_profile(rows.x, mean, rows.y_uncertainty)
     return [Fitted(method, state | unit) for state, unit in zip(states, units, strict=True)]
+
+
+def predict_in_blocks(method: Method, state: State, x: np.ndarray) -> Estimate:
+    parts = [method.predict(state, block) for block in _in_blocks(x)]
+    return Estimate(*np.concatenate(parts, axis=1, dtype=float))
+
+
+def _in_blocks(x: np.ndarray) -> list[np.ndarray]:
+    return np.split(x, range(_BLOCK_ROWS, len(x), _BLOCK_ROWS))

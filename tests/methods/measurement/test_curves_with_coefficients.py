@@ -1,3 +1,5 @@
+import math
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -110,8 +112,6 @@ def test_inversion_is_the_classical_calibration_formula():
 
 
 def test_only_a_sloping_line_inverts():
-    with pytest.raises(InputError, match="straight line"):
-        fitted("fisher", degree=2).invert([3.0])
     with pytest.raises(InputError, match="slope"):
         fitted("fisher", y=(-1) ** X).invert([3.0])
 
@@ -125,3 +125,66 @@ def test_nists_certified_values_for_misra1a(shared_data, start):
     np.testing.assert_allclose(found.values, [238.94212918, 5.5015643181e-4], rtol=1e-7)
     deviations = np.sqrt(np.diag(found.covariance))
     np.testing.assert_allclose(deviations, [2.7070075, 7.2668688e-6], rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_precise_line_fits_as_a_formula_in_any_unit(seed):
+    generator = np.random.default_rng(seed)
+    x, unit = X * 10.0 ** generator.integers(-6, 7), 10.0 ** generator.integers(-9, 10)
+    y = unit * (2 + 0.5 * X + generator.normal(0, 10.0 ** generator.integers(-16, -2), 10))
+    fit = fitted("fisher", x, y, function="a + b * x", initial={"a": seed % 2, "b": 1})
+    np.testing.assert_allclose(fit.coefficients().values, np.polyfit(x, y, 1)[::-1], rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("function", "initial"),
+    [
+        ("a * (1 - exp(-b * x))", {"a": 1, "b": 100}),
+        ("a * exp(-(x - c)^2)", {"a": 1, "c": 40}),
+        ("a * exp(-(x - c)^2)", {"a": 1, "c": 1000}),
+        ("c + a * exp(-x / tau)", {"c": 1, "a": 1, "tau": 1e-3}),
+        ("a * tanh(b * x)", {"a": 1, "b": 30}),
+    ],
+)
+def test_a_start_on_a_plateau_is_refused_with_advice(function, initial):
+    with pytest.raises(InputError, match="`initial`"):
+        fitted("fisher", function=function, initial=initial)
+
+
+def test_a_coefficient_that_may_be_zero_is_no_fault(caplog):
+    y = np.sin(X) + 0.01 * (-1) ** X
+    found = fitted("fisher", y=y, function="a * sin(x + phase)", initial={"a": 2, "phase": 0.3})
+    fit = found.coefficients()
+    assert abs(fit.values[1]) < fit.standard_uncertainties[1]
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        "a * abs(x - c) + b",
+        lambda x, a, b, c: a * np.abs(x[:, 0] - c) + b,
+        lambda x, a, b, c: a * np.hypot(x[:, 0] - c, 0) + b,
+        lambda x, a, b, c: np.array([math.fabs(at - c) * float(a) + b for at in x[:, 0]]),
+        lambda x, a, b, c: a * np.real(x[:, 0] - c) * np.sign(np.real(x[:, 0] - c)) + np.conj(b),
+    ],
+)
+def test_a_function_that_is_not_analytic_agrees_with_curve_fit(function):
+    y = 2 * np.abs(X - 4.4) + Y / 5
+    values, covariance = optimize.curve_fit(
+        lambda x, a, b, c: a * abs(x - c) + b, X, y, [1, 0, 5.5]
+    )
+    fit = fitted(
+        "fisher", y=y, function=function, initial={"a": 1, "b": 0, "c": 5.5}
+    ).coefficients()
+    np.testing.assert_allclose(fit.values, values, rtol=1e-6)
+    np.testing.assert_allclose(fit.covariance, covariance, rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["fisher", "deming"])
+def test_python_says_when_rows_are_held_out_unasked(method, recwarn):
+    x = np.arange(50.0)[:, None]
+    Regressor(method, calibration=0.2).fit(x, np.sqrt(x))
+    assert not recwarn
+    with pytest.warns(UserWarning, match="40 rows. Another 10 .* calibration=0"):
+        Regressor(method).fit(x, np.sqrt(x))
