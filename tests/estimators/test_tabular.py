@@ -5,6 +5,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from jaxuq import Classifier, InputError, Regressor
 
+pytestmark = pytest.mark.filterwarnings("ignore:fisher was fitted to")
+
 X = np.random.default_rng(0).normal(size=(60, 2))
 Y = np.sin(X[:, 0]) + X[:, 1] + np.random.default_rng(1).normal(0, 0.1, 60)
 

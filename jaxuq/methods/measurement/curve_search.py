@@ -1,6 +1,7 @@
 """Least squares for a user's curve, and whether the place where it ends can be trusted."""
 
 import logging
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -33,7 +34,9 @@ def search(
             raise InputError(f"The fit came to where the function has no finite slope. {ADVICE}")
         return slopes
 
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        # The gradient's size depends on units, so only one that vanishes ends the search.
+        warnings.filterwarnings("ignore", "Setting `gtol` below")
         found = least_squares(
             lambda scaled: (curve(scaled * size) - y) / spread,
             start / size,
@@ -41,7 +44,7 @@ def search(
             x_scale="jac",
             ftol=1e-15,
             xtol=1e-15,
-            gtol=None,
+            gtol=1e-100,
             max_nfev=_MOST_EVALUATIONS,
         )
         values, left = _polish(curve, gradient, y, found.x * size)

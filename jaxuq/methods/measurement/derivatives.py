@@ -32,7 +32,8 @@ def derivative(
         trusted = np.isfinite(slope)
         if not analytic:
             rough, _ = _by_difference(function, at, 1e-6 * scale)
-            trusted = trusted & (np.abs(slope - rough) <= 1e-6 * np.abs(rough))
+            # Two zeros prove nothing: the step may have leapt over a narrow peak.
+            trusted = trusted & (np.abs(slope - rough) < 1e-6 * np.abs(rough))
         if trusted.all():
             return slope
         return np.where(trusted, slope, _by_best_difference(function, at, scale))

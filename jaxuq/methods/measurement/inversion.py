@@ -81,7 +81,8 @@ def _within(rising: Curve, low: float, high: float) -> np.ndarray:
 
 def _beyond(rising: Curve, edge: float, outwards: float) -> np.ndarray:
     """Points from the edge of the standards outwards, as far as the curve keeps its direction."""
-    kept, points = [], edge + outwards * np.r_[0, np.geomspace(1e-4, 1e15, 500)]
+    kept: list[np.ndarray] = []
+    points = edge + outwards * np.r_[0, np.geomspace(1e-4, 1e15, 500)]
     # Each round looks more closely at where the last one stopped.
     for _ in range(6):
         steps = np.sign(outwards) * np.diff(rising(points))
