@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from flax import nnx
 from jax import Array
 
-from jaxuq.core.errors import InputError
-from jaxuq.encoders.protocol import Family, Tokens
+from jaxuq.encoders.protocol import Family, Tokens, check_options
 from jaxuq.nn.compute import Compute
 from jaxuq.nn.dropout import dropout
 from jaxuq.nn.layers import ACTIVATIONS, Dense, LayerNorm, attend, look_up, split_heads, unfilled
@@ -18,6 +17,9 @@ from jaxuq.nn.products import between_products
 @dataclass(frozen=True)
 class BertConfig:
     """A post-norm transformer. RoBERTa's positions start at an offset."""
+
+    causal: ClassVar[bool] = False
+    pre_norm: ClassVar[bool] = False
 
     vocabulary: int
     width: int
@@ -36,6 +38,10 @@ class BertConfig:
     @property
     def window(self) -> int:
         return self.positions - self.position_offset
+
+    @property
+    def vector_dropout(self) -> float:
+        return self.dropout
 
 
 class BertEmbeddings(nnx.Module):
@@ -91,14 +97,12 @@ class BertLayer(nnx.Module):
 def read_config(name: str, config: Mapping[str, Any]) -> BertConfig:
     """Refuses, by name, whatever these layers would compute differently."""
     ours = _distilbert(config) if config["model_type"] == "distilbert" else _bert(config)
-    positions = config.get("position_embedding_type", "absolute")
-    for option, value, known in (
-        ("activation", ours.activation, ACTIVATIONS),
-        ("position_embedding_type", positions, ["absolute"]),
-        ("is_decoder", config.get("is_decoder", False), [False]),
-    ):
-        if value not in known:
-            raise InputError(f"The encoder {name} has {option} {value!r}, which jaxuq lacks.")
+    check_options(
+        name,
+        activation=(ours.activation, ACTIVATIONS),
+        position_embedding_type=(config.get("position_embedding_type", "absolute"), ["absolute"]),
+        is_decoder=(config.get("is_decoder", False), [False]),
+    )
     return ours
 
 

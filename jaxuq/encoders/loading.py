@@ -1,6 +1,7 @@
 """Loading an encoder and its tokenizer. No PyTorch, no pickle, and no code from the hub."""
 
 import re
+from collections import Counter
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -24,12 +25,15 @@ _SUFFIXES = dict.fromkeys(("gamma", "scale", "kernel", "embedding"), "weight") |
 def load_encoder(name: str | PathLike[str]) -> tuple[Encoder, Any]:
     """The Flax module and the transformers tokenizer of a hub name or a folder.
 
-    BERT, RoBERTa, XLM-RoBERTa and DistilBERT checkpoints are read; others are refused.
+    BERT, RoBERTa, XLM-RoBERTa, DistilBERT, ModernBERT and Llama checkpoints are read; others are
+    refused.
     """
     source = locate(str(name))
     _, encoder = read_encoder(source)
     tokenizer = load_transformers_tokenizer(source.folder, source.name)
     check_vocabulary(source.name, len(tokenizer), encoder)
+    if tokenizer.pad_token is None:  # Llama's has none. The mask hides whichever token pads.
+        tokenizer.pad_token = tokenizer.eos_token
     return encoder, tokenizer
 
 
@@ -51,16 +55,20 @@ def read_encoder(source: Source) -> tuple[str, Encoder]:
 
     encoder = Encoder.unfilled(known[model_type], config)
     tensors, faults = _as_in_pytorch(_read_tensors(source)), []
-    for path, variable in variables_by_path(encoder).items():
+    variables = variables_by_path(encoder)
+    uses = Counter(family.checkpoint_name(path, model_type) for path in variables)
+    for path, variable in variables.items():
         theirs = family.checkpoint_name(path, model_type)
         if theirs not in tensors:
             faults.append(f"it lacks the tensor {theirs}")
             continue
-        tensor = tensors.pop(theirs).T if path.endswith("kernel") else tensors.pop(theirs)
+        uses[theirs] -= 1  # dropped after its last use, so that memory never holds two encoders
+        tensor = family.own_part(path, tensors[theirs] if uses[theirs] else tensors.pop(theirs))
+        tensor = tensor.T if path.endswith("kernel") else tensor
         if tensor.shape != variable.shape:
             faults.append(f"{theirs} has the shape {tensor.shape}, not {variable.shape}")
         variable.set_value(jax.device_put(np.ascontiguousarray(tensor, np.float32)))
-    if faults:
+    if faults := list(dict.fromkeys(faults)):
         more = f"; and {len(faults) - 3} more" if len(faults) > 3 else ""
         raise InputError(
             f"The encoder {source.name} cannot be used: {'; '.join(faults[:3])}{more}."

@@ -1,11 +1,13 @@
 """What a family of encoders provides. Packing, LoRA and frozen layers then follow."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, UInt32
 
+from jaxuq.core.errors import InputError
 from jaxuq.nn.compute import Compute
 from jaxuq.nn.layers import Dense
 
@@ -32,7 +34,21 @@ class EncoderConfig(Protocol):
     @property
     def heads(self) -> int: ...
     @property
-    def dropout(self) -> float: ...
+    def dropout(self) -> float:
+        """On the input of the layers that train."""
+
+    @property
+    def vector_dropout(self) -> float:
+        """On a window's pooled vector."""
+
+    @property
+    def causal(self) -> bool:
+        """Whether a token sees only those before it, so that only the last has seen them all."""
+
+    @property
+    def pre_norm(self) -> bool:
+        """Whether layers hand on vectors that are not normalised. A few are then very long."""
+
     @property
     def window(self) -> int:
         """The most tokens that it can read at once."""
@@ -70,6 +86,7 @@ class Family(NamedTuple):
         layer: The same, for the layer with a given number.
         checkpoint_name: From a weight's path, such as "layers/0/query/kernel", and the model
             type, to transformers' name for it, without the model's prefix.
+        fused: Groups of a layer's parts that a checkpoint holds as one tensor, in their order.
     """
 
     model_types: tuple[str, ...]
@@ -78,3 +95,17 @@ class Family(NamedTuple):
     embeddings: Callable[[Any], Embeddings]
     layer: Callable[[Any, int], Layer]
     checkpoint_name: Callable[[str, str], str]
+    fused: tuple[tuple[str, ...], ...] = ()
+
+    def own_part(self, path: str, tensor: np.ndarray) -> np.ndarray:
+        """What the weight with this path takes of the checkpoint's tensor for it."""
+        part = path.split("/")[-2]
+        group = next((group for group in self.fused if part in group), (part,))
+        return np.array_split(tensor, len(group))[group.index(part)]
+
+
+def check_options(name: str, **options: tuple[Any, Container[Any]]) -> None:
+    """Each is a value from config.json, and the values that a family computes rightly."""
+    for option, (value, known) in options.items():
+        if value not in known:
+            raise InputError(f"The encoder {name} has {option} {value!r}, which jaxuq lacks.")

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +10,10 @@ from typing import Any, Self
 import tokenizers
 
 from jaxuq.core.errors import InputError
+
+# The roles of the tokens that may serve as start, end and unknown, best first. A decoder has no
+# CLS or SEP, and a vocabulary of bytes needs no token for unknown words.
+_ROLES = (("cls", "bos", "eos"), ("sep", "eos"), ("unk", "sep", "eos"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,16 +47,15 @@ class Tokenizer:
         files = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
         if "tokenizer.json" not in files:
             slow = load_transformers_tokenizer(folder, name)
-            special = (slow.cls_token_id, slow.sep_token_id, slow.unk_token_id)
-            separator = _separator(slow("a", "b")["input_ids"], slow.sep_token_id)
-            return cls(slow, files, len(slow), *special, separator)
+            special = _special_tokens(slow.special_tokens_map)
+            start, end, unknown = slow.convert_tokens_to_ids(special)
+            separator = _separator(slow("a", "b")["input_ids"], end)
+            return cls(slow, files, len(slow), start, end, unknown, separator)
         fast: Any = tokenizers.Tokenizer.from_buffer(files["tokenizer.json"])
         fast.no_truncation()
         fast.no_padding()
         settings = json.loads(files["tokenizer_config.json"])
-        start, end, unknown = (
-            fast.token_to_id(settings[f"{role}_token"]) for role in ("cls", "sep", "unk")
-        )
+        start, end, unknown = map(fast.token_to_id, _special_tokens(settings))
         separator = _separator(fast.encode("a", "b").ids, end)
         return cls(fast, files, fast.get_vocab_size(), start, end, unknown, separator)
 
@@ -89,7 +92,8 @@ def load_transformers_tokenizer(folder: Path, name: str) -> Any:
         ) from None
     except Exception as error:
         raise InputError(f"The tokenizer of {name} cannot be read: {error!r}") from None
-    if len(tokenizer) <= len(tokenizer.all_special_ids) or tokenizer.cls_token_id is None:
+    has_words = len(tokenizer) > len(tokenizer.all_special_ids)
+    if not has_words or None in _special_tokens(tokenizer.special_tokens_map):
         raise InputError(f"The encoder {name} has no tokenizer files that jaxuq can use.")
     return tokenizer
 
@@ -104,6 +108,12 @@ def _tokenizer_class(transformers: Any, folder: Path) -> Any:
     if (splits_words or splits_pieces) and not settings.get("tokenizer_class"):
         return transformers.BertJapaneseTokenizer
     return transformers.AutoTokenizer
+
+
+def _special_tokens(settings: Mapping[str, Any]) -> list[Any]:
+    """The start, end and unknown tokens; None for one that nothing can stand for."""
+    named = [[settings.get(f"{role}_token") for role in roles] for roles in _ROLES]
+    return [next(filter(None, tokens), None) for tokens in named]
 
 
 def _separator(pair: list[int], end: int) -> list[int]:

@@ -15,6 +15,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
     "gelu_new": jax.nn.gelu,
     "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
 }
 # Members that start this far apart keep what the encoder knows, and still learn differently.
 _FACTOR_SPREAD = 0.05
@@ -32,8 +33,9 @@ def look_up(table: Array, index: Array, outside: float = jnp.nan) -> Array:
 class Dense(nnx.Module):
     """`x @ kernel + bias`, which a member may adapt with a few weights of its own."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
-        self.kernel, self.bias = unfilled(inputs, outputs), unfilled(outputs)
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        self.kernel = unfilled(inputs, outputs)
+        self.bias = unfilled(outputs) if bias else None
 
     def add_lora(self, rank: int, key: Array) -> None:
         """Add `x @ down @ up` (Hu et al. 2022), which starts at 0."""
@@ -54,21 +56,30 @@ class Dense(nnx.Module):
             y *= self.output_factors[...]
         else:
             y = project(x, self.kernel[...], compute.bfloat16)
-        y += self.bias[...]
+        if self.bias is not None:
+            y += self.bias[...]
         if hasattr(self, "down"):
             y += project(project(x, self.down[...], False), self.up[...], False)
         return y
 
 
-class LayerNorm(nnx.Module):
+class RMSNorm(nnx.Module):
     def __init__(self, width: int, epsilon: float) -> None:
-        self.scale, self.bias = unfilled(width), unfilled(width)
-        self.epsilon = epsilon
+        self.scale, self.epsilon = unfilled(width), epsilon
 
     def __call__(self, x: Array) -> Array:
-        centred = x - x.mean(-1, keepdims=True)
-        variance = jnp.square(centred).mean(-1, keepdims=True)
-        return centred * jax.lax.rsqrt(variance + self.epsilon) * self.scale[...] + self.bias[...]
+        mean_square = jnp.square(x).mean(-1, keepdims=True)
+        return x * jax.lax.rsqrt(mean_square + self.epsilon) * self.scale[...]
+
+
+class LayerNorm(RMSNorm):
+    def __init__(self, width: int, epsilon: float, bias: bool = True) -> None:
+        super().__init__(width, epsilon)
+        self.bias = unfilled(width) if bias else None
+
+    def __call__(self, x: Array) -> Array:
+        scaled = super().__call__(x - x.mean(-1, keepdims=True))
+        return scaled if self.bias is None else scaled + self.bias[...]
 
 
 def attend(

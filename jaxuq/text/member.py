@@ -17,6 +17,7 @@ from jaxuq.nn.dropout import dropout
 from jaxuq.nn.layers import Dense, look_up
 from jaxuq.nn.variables import Shared, Tied
 from jaxuq.text.batch import Batch
+from jaxuq.text.pooling import QUERIES, pooled
 
 MakeHead = Callable[[int, nnx.Rngs], nnx.Module]
 Loss = Callable[[Any, Any], Any]
@@ -94,21 +95,22 @@ class Member(nnx.Module):
         self, batch: Batch, key: Array | None, compute: Compute
     ) -> Float[Array, "row slot width"]:
         """One vector for each window."""
-        encoder, pooling, rate = self.encoder, self.design.pooling, self.encoder.config.dropout
+        encoder, pooling, config = self.encoder, self.design.pooling, self.encoder.config
         seeds = encoder.draw_seeds(key)
         input_seed, output_seed = (None, None) if seeds is None else seeds[-1, :2]
         hidden = self._embed(batch) if batch.hidden is None else batch.hidden
-        tokens = Tokens(dropout(hidden, rate, input_seed), batch.segments, batch.positions)
+        hidden = dropout(hidden, config.dropout, input_seed)
+        tokens, shape = Tokens(hidden, batch.segments, batch.positions), batch.shares.shape
         if pooling == "mean":
             tokens = encoder.run_layers(encoder.numbers, tokens, compute, seeds)
-            vectors = _pool(tokens, batch.shares.shape, first_only=False).hidden
+            vectors = pooled(tokens, shape).hidden
         else:
             *lower, last = encoder.numbers
             tokens = encoder.run_layers(lower, tokens, compute, seeds)
             # Only the pooled vector is read, so the last layer skips five sixths of its work.
-            queries = _pool(tokens, batch.shares.shape, first_only=pooling == "cls")
+            queries = QUERIES[pooling](tokens, shape, config)
             vectors = encoder.run_layer(last, queries, tokens, compute, seeds)
-        return dropout(vectors, rate, output_seed)
+        return dropout(vectors, config.vector_dropout, output_seed)
 
     def run_head(self, vectors: Float[Array, "answer width"], lengths: Array) -> Any:
         if self.design.with_length:
@@ -146,14 +148,3 @@ class BatchLoss:
         """Scaled so that the mean over all places is the mean over the real answers."""
         values = self.loss(member(batch, key, self.compute), batch.targets)
         return jnp.where(batch.real, values, 0) * len(batch.real) / batch.real.sum().clip(min=1)
-
-
-def _pool(tokens: Tokens, shape: tuple[int, ...], first_only: bool) -> Tokens:
-    """For each of the `[row, slot]` windows, the mean of its tokens, or its first token."""
-    slots = jnp.broadcast_to(jnp.arange(shape[1]) + 1, shape)
-    chosen = slots[:, :, None] == tokens.segments[:, None, :]
-    if first_only:
-        chosen &= tokens.positions[:, None, :] == 0
-    weights = chosen / jnp.maximum(chosen.sum(-1, keepdims=True), 1)
-    last_position = (chosen * tokens.positions[:, None, :]).max(-1)
-    return Tokens(jnp.matmul(weights, tokens.hidden, precision="highest"), slots, last_position)

@@ -1,6 +1,7 @@
 """A run before its first step: the plan, the batches, and members built where they train."""
 
 import logging
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from jaxuq.nn.compute import Compute
 from jaxuq.text.arguments import INDEPENDENT, Coupling
 from jaxuq.text.backbone import Backbone
 from jaxuq.text.encoding import EncodedAnswers
+from jaxuq.text.ensemble import with_backbone, without_backbone
 from jaxuq.text.member import BatchLoss, Design, Loss, MakeHead, Member, Vocabulary
 from jaxuq.text.member_batches import MemberBatches
 from jaxuq.text.packing import bucket
@@ -108,14 +110,17 @@ def _start_members(
         make_head = jax.tree_util.Partial(make_head)
     word_rows, words = (None, 0) if vocabulary is None else vocabulary
     make_program = _kept_program if keep_program else _program
+    weights, word_rows = layout.place((weights, word_rows))
     state = make_program(graph, backbone.design, words, optimizer, layout)(
-        *layout.place((weights, word_rows)),
+        weights,
+        word_rows,
         make_head,
         (seed[with_spares] if seed.ndim else seed).astype(np.uint32),
         steps[with_spares].astype(np.int32),
         np.broadcast_to(learning_rate, members)[with_spares].astype(np.float32),
     )
-    return state.replace(spares=layout.spares(members))
+    shared = with_backbone(state.shared, replace(backbone, upper=nnx.merge(graph, weights)))
+    return state.replace(shared=shared, spares=layout.spares(members))
 
 
 def _program(
@@ -136,6 +141,8 @@ def _program(
         key = jax.vmap(jax.random.key)(seed) if seed.ndim else jax.random.key(seed)
         state = init_ensemble(make_member, optimizer, key, len(steps))
         state = with_schedule(state, steps=steps, learning_rate=rate)
+        # Returning the frozen weights would copy them, and they can be most of the memory.
+        state = state.replace(shared=without_backbone(state.shared))
         return state.with_stacked(layout.pin(state.stacked(), MEMBERS))
 
     return start

@@ -29,6 +29,9 @@ run = nnx.jit(lambda encoder, *arguments: encoder(*arguments))
         ("FacebookAI/roberta-base", "float32"),
         # On one of these tokens PyTorch's float32 result is itself 3e-3 from its float64 one.
         ("FacebookAI/xlm-roberta-base", "float64"),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "float32"),
+        # And here up to 2e-4, in a few numbers that are twenty times the usual size.
+        ("answerdotai/ModernBERT-base", "float64"),
     ],
 )
 def test_real_checkpoints_give_pytorchs_hidden_states_packed_or_not(name, dtype):
@@ -56,10 +59,15 @@ def test_real_checkpoints_give_pytorchs_hidden_states_packed_or_not(name, dtype)
     ours = Tokenizer.of_checkpoint(locate(name).folder, name)
     assert (ours.size, ours.unknown) == (len(tokenizer), tokenizer.unk_token_id)
     framed = cut_windows(tokenize(ours, TEXTS, ["It dries."] * 3), 128)
-    assert framed.tokens.tolist() == ids[real].tolist()
-    long, special = tokenize(ours, ["water " * 700, tokenizer.sep_token], None).answers
+    start, end = tokenizer.bos_token, tokenizer.sep_token or tokenizer.eos_token
+    if tokenizer.sep_token is None:  # a decoder's tokenizer frames nothing itself
+        by_hand = "".join(f"{start}{text}{end}It dries.{end}" for text in TEXTS)
+        assert framed.tokens.tolist() == tokenizer.encode(by_hand)
+    else:
+        assert framed.tokens.tolist() == ids[real].tolist()
+    long, special = tokenize(ours, ["water " * 700, end], None).answers
     assert len(long) >= 700
-    assert tokenizer.sep_token_id not in special
+    assert tokenizer.convert_tokens_to_ids(end) not in special
 
 
 @pytest.mark.parametrize("kind", ["bert", "roberta", "distilbert"])
