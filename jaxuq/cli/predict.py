@@ -67,10 +67,7 @@ def predict(
     from jaxuq.core.checks import check_choice
     from jaxuq.estimators.answer_columns import AnswerColumns
     from jaxuq.estimators.batch import check_output, model_columns, predict_file
-    from jaxuq.estimators.feature_columns import FeatureColumns
     from jaxuq.estimators.loading import load_model
-    from jaxuq.estimators.regressor import Regressor
-    from jaxuq.report.measurement_text import budget
     from jaxuq.review.policy import Policy
     from jaxuq.text.planning import PRECISIONS
 
@@ -78,15 +75,18 @@ def predict(
     check_output(out, coverage, overwrite=overwrite)
     check_choice("--precision", precision, PRECISIONS)
     estimator = load_model(model)
-    if coverage_factor is not None and not isinstance(estimator, Regressor):
-        logger.warning(f"--coverage-factor has no effect, since {model} predicts no measurement.")
     maker: ColumnMaker
     if model_columns(estimator).text is not None:
         if input_uncertainty or input_correlation:
             flag = "--input-uncertainty" if input_uncertainty else "--input-correlation"
             raise InputError(f"{flag} is for numeric features, and {model} reads text.")
+        if coverage_factor is not None:
+            logger.warning(f"--coverage-factor has no effect, since {model} reads text.")
         maker = AnswerColumns(estimator, policy, coverage, precision)
     else:
+        from jaxuq.estimators.feature_columns import FeatureColumns
+        from jaxuq.report.measurement_text import budget
+
         if policy.given:
             raise InputError(f"Review policies are for text, and {model} reads numeric features.")
         maker = FeatureColumns(

@@ -36,8 +36,8 @@ def propagate(
     from jaxuq.data.tables import read_table
     from jaxuq.data.writing import check_table_path, write_table
     from jaxuq.estimators.formula_columns import formula_arguments, result_columns
-    from jaxuq.methods.measurement import formula_propagation
-    from jaxuq.methods.measurement.formula import CONSTANTS, formula_names
+    from jaxuq.methods.formulas import formula_propagation
+    from jaxuq.methods.formulas.formula import CONSTANTS, formula_names
     from jaxuq.report.formula_text import formula_budget
 
     check_table_path(out, overwrite=overwrite)

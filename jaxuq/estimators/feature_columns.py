@@ -51,6 +51,8 @@ class FeatureColumns(ColumnMaker):
         check_coverage_factor(self._coverage_factor)
         if input_uncertainty and isinstance(model, Classifier):
             raise InputError("--input-uncertainty is for a model of numbers, not of classes.")
+        if coverage_factor is not None and isinstance(model, Classifier):
+            logger.warning("--coverage-factor has no effect on a model of classes.")
         self._options, self._correlations = input_uncertainty, input_correlation
         self._outside, self._first_outside = 0, ""
         self._show_budget = show_budget

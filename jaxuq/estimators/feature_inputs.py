@@ -10,7 +10,7 @@ from jaxuq.core.errors import InputError
 from jaxuq.data.header import name_key
 from jaxuq.data.numerals import readings
 from jaxuq.data.tables import Table
-from jaxuq.methods.measurement.uncertain_inputs import check_distribution, correlation_matrix
+from jaxuq.methods.formulas.uncertain_inputs import check_distribution, correlation_matrix
 
 
 class StatedUncertainty(NamedTuple):

@@ -13,8 +13,8 @@ from jaxuq.estimators.feature_inputs import (
     stated_correlations,
     stated_uncertainties,
 )
-from jaxuq.methods.measurement.formula import CONSTANTS, formula_names
-from jaxuq.methods.measurement.formula_propagation import Propagated
+from jaxuq.methods.formulas.formula import CONSTANTS, formula_names
+from jaxuq.methods.formulas.formula_propagation import Propagated
 
 
 def formula_arguments(

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxuq.core.errors import InputError
+from jaxuq.methods.formulas.uncertain_inputs import standard_uncertainties
 from jaxuq.methods.measurement.known_noise import ChiSquared
 from jaxuq.methods.measurement.method import Method
-from jaxuq.methods.measurement.uncertain_inputs import standard_uncertainties
 
 logger = logging.getLogger(__name__)
 
@@ -30,8 +30,9 @@ class KnownUncertainties(NamedTuple):
         given = {part for part in ("target", "feature") if getattr(self, part) is not None}
         if given and given != set(method.weighs_by):
             stated = " and ".join(f"the {part}'s" for part in sorted(given, reverse=True))
+            alone = " alone" if len(given) == 1 and method.weighs_by else ""
             raise InputError(
-                f"{name} cannot be fitted with {stated} uncertainty{' alone' * (len(given) < 2)}. "
+                f"{name} cannot be fitted with {stated} uncertainty{alone}. "
                 "fisher, gp, sparse-gp and deep-gp take the target's, with exact features. "
                 "deming takes the target's and the feature's together."
             )

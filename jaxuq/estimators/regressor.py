@@ -16,6 +16,12 @@ from jaxuq.data.storage import StoredModel
 from jaxuq.estimators.known_uncertainties import KnownUncertainties, warn_of_scatter
 from jaxuq.estimators.measured_rows import warn_of_trained_rows
 from jaxuq.estimators.tabular import TabularEstimator
+from jaxuq.methods.formulas.uncertain_inputs import (
+    Correlations,
+    check_distribution,
+    correlation_matrix,
+    standard_uncertainties,
+)
 from jaxuq.methods.measurement.gp import ExactGP
 from jaxuq.methods.measurement.inversion import invert
 from jaxuq.methods.measurement.known_noise import ChiSquared
@@ -24,12 +30,6 @@ from jaxuq.methods.measurement.parametric import Coefficients, Parametric
 from jaxuq.methods.measurement.propagation import propagate
 from jaxuq.methods.measurement.registry import REGRESSORS
 from jaxuq.methods.measurement.standardise import fit_standardised
-from jaxuq.methods.measurement.uncertain_inputs import (
-    Correlations,
-    check_distribution,
-    correlation_matrix,
-    standard_uncertainties,
-)
 from jaxuq.review.calibration import CalibrationSet
 
 logger = logging.getLogger(__name__)

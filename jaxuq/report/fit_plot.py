@@ -61,6 +61,8 @@ def plot_fit(
         residuals = measured - fitted[:, index]
         _draw(bottom, steps, 0 * steps, deviations, along, residuals, bars, is_curve)
         _label(top, bottom, model, index)
+    entries = panels[0, 0].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside lower center", ncols=4, frameon=False, fontsize="small")
     return figure
 
 
@@ -103,7 +105,7 @@ def _draw(
 ) -> None:
     band = axes.fill_between if is_curve else axes.vlines
     for half, alpha, name in zip(half_widths, (0.15, 0.4), ("a new row", "the fit"), strict=True):
-        style: dict[str, Any] = {"color": _BAND, "alpha": alpha, "lw": 0 if is_curve else 1.5}
+        style: dict[str, Any] = {"color": _BAND, "alpha": alpha, "lw": 0 if is_curve else 4}
         band(steps, mean - half, mean + half, label=f"95% for {name}", **style)
     order = np.argsort(steps)
     axes.plot(steps[order], mean[order], color="black", linewidth=1, label="fit")
@@ -122,7 +124,6 @@ def _label(top: Axes, bottom: Axes, model: Regressor, index: int) -> None:
         )
     top.set_title(title, parse_math=False)
     top.set_ylabel(target, parse_math=False)
-    top.legend(frameon=False, fontsize="small")
     along = printable(features[0]) if len(features) == 1 else f"fitted {target}"
     bottom.set_xlabel(along, parse_math=False)
     bottom.set_ylabel("residual")

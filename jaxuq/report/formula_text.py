@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxuq.data.tables import Table
 from jaxuq.data.terminal import listed, printable
-from jaxuq.methods.measurement.formula_propagation import Propagated
-from jaxuq.report.budget_table import aligned
+from jaxuq.methods.formulas.formula_propagation import Propagated
+from jaxuq.report.budget_table import aligned, cell
 
 _MOST_ROWS = 3
 
@@ -41,9 +41,9 @@ def _inputs(found: Propagated, stated: dict[str, Any], row: int) -> str:
                 f"{stated['values'][name][row]:.10g}",
                 f"{stated['input_uncertainty'][name][row]:.4g}",
                 stated["input_distribution"][name],
-                _cell(found.sensitivities[name][row], "z.6g"),
-                _cell(found.contributions[name][row], "z.4g"),
-                _cell(shares[row], "z.1%"),
+                cell(found.sensitivities[name][row], "z.6g"),
+                cell(found.contributions[name][row], "z.4g"),
+                cell(shares[row], "z.1%"),
             ]
         )
     return aligned(rows)
@@ -58,7 +58,7 @@ def _results(found: Propagated, row: int, coverage: float, factor: float) -> str
     ):
         deviation = np.sqrt(variance[row])
         centre, low, high = (_to_precision(number, deviation) for number in (value[row], *ends))
-        sizes = (_cell(size, ".4g") for size in (deviation, factor * deviation))
+        sizes = (cell(size, ".4g") for size in (deviation, factor * deviation))
         rows.append([name, centre, *sizes, low, high])
     return aligned(rows)
 
@@ -66,10 +66,6 @@ def _results(found: Propagated, row: int, coverage: float, factor: float) -> str
 def _to_precision(value: float, deviation: float) -> str:
     """With as many digits as reach the fourth of its uncertainty."""
     if not (deviation > 0 and abs(value) > 0):
-        return _cell(value, "z.10g")
+        return cell(value, "z.10g")
     digits = np.floor(np.log10(abs(value))) - np.floor(np.log10(deviation)) + 4
     return f"{value:.{int(min(digits, 16))}g}" if digits > 0 else "0"
-
-
-def _cell(value: float, form: str) -> str:
-    return "-" if np.isnan(value) else format(value, form)

@@ -11,7 +11,7 @@ from jaxuq.methods.measurement.gp import ExactGP
 from jaxuq.methods.measurement.known_noise import ChiSquared
 from jaxuq.methods.measurement.parametric import Coefficients, Parametric
 from jaxuq.methods.measurement.registry import METHODS
-from jaxuq.report.budget_table import aligned, root_mean_square
+from jaxuq.report.budget_table import aligned, cell, root_mean_square
 
 _MOST_BUDGET_ROWS = 20
 
@@ -57,8 +57,8 @@ def budget(prediction: Prediction, quantity: str, coverage_factor: float, table:
     else:
         rows = [["line", "value", *variances]]
         for row, line in enumerate(table.lines):
-            parts = (f"{np.sqrt(part[row]):.4g}" for part in variances.values())
-            rows.append([str(line), f"{prediction.mean[row]:.10g}", *parts])
+            parts = (cell(np.sqrt(part[row]), ".4g") for part in variances.values())
+            rows.append([str(line), cell(prediction.mean[row], ".10g"), *parts])
     return f"{title}:\n{aligned(rows)}"
 
 

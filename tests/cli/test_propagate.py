@@ -1,3 +1,5 @@
+import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +31,15 @@ def test_gums_example_h2(propagate):
     assert row.result_low < row.result_mean < row.result_high
     assert row.result_sensitivity_V == pytest.approx(np.cos(1.04446) / 0.019661)
     assert f"{row.result_share_phi:.1%}" in outcome.out
+
+
+def test_the_guides_example_prints_what_it_shows(cli, tmp_path, monkeypatch):
+    guide = (Path(__file__).parents[2] / "docs" / "propagation.md").read_text("utf-8")
+    command, shown = re.findall(r"```\w*\n(.*?)```", guide, re.S)[:2]
+    monkeypatch.chdir(tmp_path)
+    Path("readings.csv").write_text("V,I,phi\n4.9990,0.019661,1.04446\n")
+    # Monte Carlo's last digits depend on SciPy's scrambling.
+    assert shown.split("Monte")[0] in cli(*shlex.split(command.replace("\\\n", ""))[1:]).out
 
 
 def test_an_input_without_an_uncertainty_is_said_to_be_exact(propagate):

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.optimize import least_squares, minimize
 
 from jaxuq.core.errors import InputError
 
@@ -49,13 +49,13 @@ def search(
         )
         values, left = _polish(curve, gradient, y, found.x * size)
         scatter = np.linalg.norm(y - curve(values)) / np.sqrt(len(y) - len(values))
-        rounding = (
-            100 * _EPSILON * np.linalg.norm(np.abs(y) + np.abs(gradient(values)) @ abs(values))
-        )
-    # At a kink the solver stops by itself, though the slopes on either side still promise a little.
-    if not left <= (0.5 if found.success else 1e-3) * scatter + rounding:
-        raise InputError(f"The fit did not converge. {ADVICE}")
-    return values
+        terms = np.abs(y) + np.abs(gradient(values)) @ np.abs(values)
+        if left <= 1e-3 * scatter + 100 * _EPSILON * np.linalg.norm(terms):
+            return values
+        # At a kink the solver stops by itself, near the answer but not on it.
+        if found.success and left <= 2 * scatter:
+            return _simplex(curve, y, values, inverse_root(gradient(values), ADVICE), scatter)
+    raise InputError(f"The fit did not converge. {ADVICE}")
 
 
 def check_determined(
@@ -87,6 +87,8 @@ def check_determined(
 
 def inverse_root(gradient: np.ndarray, advice: str = "") -> np.ndarray:
     """R such that R Rᵀ is the inverse of GᵀG, without squaring the condition number."""
+    if not np.isfinite(gradient).all():
+        raise InputError(f"The curve has no finite slope where the fit ended. {advice}".strip())
     norms = np.maximum(np.linalg.norm(gradient, axis=0), np.finfo(float).tiny)
     _, singular, directions = np.linalg.svd(gradient / norms, full_matrices=False)
     if singular[-1] <= 1e-10 * singular[0] or norms.min() < 1e-140:
@@ -95,6 +97,24 @@ def inverse_root(gradient: np.ndarray, advice: str = "") -> np.ndarray:
             f"the others, or the rows cannot tell the coefficients apart. {advice}".strip()
         )
     return directions.T / singular / norms[:, None]
+
+
+def _simplex(
+    curve: OfCoefficients, y: np.ndarray, values: np.ndarray, root: np.ndarray, scatter: float
+) -> np.ndarray:
+    """A search that needs no slopes. It counts its steps in standard uncertainties."""
+
+    def squares(steps: np.ndarray) -> float:
+        residuals = (y - curve(values + scatter * root @ steps)) / scatter
+        return np.nan_to_num(residuals @ residuals, nan=np.inf)
+
+    corners = np.eye(len(values) + 1, len(values), -1)
+    options = {"initial_simplex": corners, "xatol": 1e-6, "maxfev": _MOST_EVALUATIONS}
+    found = minimize(squares, corners[0], method="Nelder-Mead", options=options)
+    # Further off, it is running down an endless valley.
+    if not (found.success and np.linalg.norm(found.x) < 3):
+        raise InputError(f"The fit did not converge. {ADVICE}")
+    return values + scatter * root @ found.x
 
 
 def _polish(

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import jax
 import numpy as np
 
 from jaxuq.core.checks import check_type, count, refusal, setting
 from jaxuq.core.errors import InputError
+from jaxuq.methods.formulas.derivatives import derivative
+from jaxuq.methods.formulas.formula import call_function, evaluate_formula
 from jaxuq.methods.measurement.curve_search import ADVICE, check_determined, inverse_root, search
-from jaxuq.methods.measurement.derivatives import derivative
-from jaxuq.methods.measurement.formula import evaluate_formula
 from jaxuq.methods.measurement.method import State, TrainingRows
 from jaxuq.methods.measurement.parametric import (
     Coefficients,
@@ -134,10 +133,9 @@ class Fisher(Parametric):
 
     def _evaluate(self, values: Any, x: np.ndarray) -> np.ndarray:
         coefficients = dict(zip(self.initial or {}, values, strict=True))
-        # A function in `jax.numpy` stays on the CPU, because a TPU has no complex128.
-        with np.errstate(all="ignore"), jax.enable_x64(True), jax.default_device("cpu"):
+        with np.errstate(all="ignore"):
             if callable(self.function):
-                return np.asarray(self.function(x, **coefficients)).reshape(len(x))
+                return call_function(self.function, x, **coefficients).reshape(len(x))
             features = {f"x{number}": column for number, column in enumerate(x.T, 1)}
             if x.shape[1] == 1:
                 features["x"] = x[:, 0]

@@ -66,8 +66,8 @@ def _within(rising: Curve, low: float, high: float) -> np.ndarray:
     if low > 0:  # Standards often span decades.
         grid = np.union1d(grid, np.geomspace(low, high, _GRID_POINTS))
     heights = rising(grid)
-    # The allowance is for rounding where a curve levels off.
-    steady = heights >= np.maximum.accumulate(heights) - 1e-9 * (heights[-1] - heights[0])
+    # The allowance is for rounding, also in a network's float32.
+    steady = heights >= np.maximum.accumulate(heights) - 1e-6 * (heights[-1] - heights[0])
     for index in np.flatnonzero(~(steady & np.isfinite(heights)))[:1]:
         # A curve that sets off the wrong way turns where it is lowest.
         turn = grid[index - 1] if heights[index - 1] > heights[0] else grid[heights.argmin()]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from jaxuq.methods.formulas.uncertain_inputs import unit_draws
 from jaxuq.methods.measurement.method import Estimate
-from jaxuq.methods.measurement.uncertain_inputs import unit_draws
 
 DRAWS = 1024
 _BLOCK_ROWS = 64

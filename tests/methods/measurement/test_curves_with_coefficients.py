@@ -181,6 +181,23 @@ def test_a_function_that_is_not_analytic_agrees_with_curve_fit(function):
     np.testing.assert_allclose(fit.covariance, covariance, rtol=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_minimum_that_lies_on_a_kink_is_found(seed):
+    y = 2 * np.abs(X - 5) + np.random.default_rng(seed).normal(0, 0.1, 10) - (X == 5)
+    fit = fitted("fisher", y=y, function="a * abs(x - c) + b", initial={"a": 1, "b": 0, "c": 4.2})
+    peer = min(np.polyfit(np.abs(X - c), y, 1, full=True)[1][0] for c in np.linspace(4.9, 5.1, 41))
+    assert 7 * fit.coefficients().noise_variance <= peer + 1e-6
+
+
+def test_a_callable_finds_a_narrow_peak_far_from_zero():
+    x, y = 1e9 + X, np.exp(-((X - 5) ** 2) / 4) + DECAY / 100
+    formula, function = (
+        fitted("fisher", x, y, function=peak, initial={"c": 1e9 + 4, "w": 3}).coefficients()
+        for peak in ("exp(-(x - c)^2 / w)", lambda x, c, w: np.exp(-(abs(x[:, 0] - c) ** 2) / w))
+    )
+    np.testing.assert_allclose(function.values - [1e9, 0], formula.values - [1e9, 0], rtol=1e-5)
+
+
 @pytest.mark.parametrize("method", ["fisher", "deming"])
 def test_python_says_when_rows_are_held_out_unasked(method, recwarn):
     x = np.arange(50.0)[:, None]

@@ -5,17 +5,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
+from scipy.stats import norm
 
 from jaxuq.core.checks import check_number
 from jaxuq.core.errors import InputError
 from jaxuq.data.terminal import listed
-from jaxuq.methods.measurement.derivatives import derivative
-from jaxuq.methods.measurement.formula import as_parsed, evaluate_formula, formula_names
-from jaxuq.methods.measurement.uncertain_inputs import (
+from jaxuq.methods.formulas.derivatives import derivative
+from jaxuq.methods.formulas.formula import as_parsed, call_function, evaluate_formula, formula_names
+from jaxuq.methods.formulas.uncertain_inputs import (
     Correlations,
     check_distribution,
     correlation_matrix,
@@ -31,7 +30,7 @@ DRAWS = 8192
 _LEAST_DRAWS, _MOST_DRAWS = 1024, 2**22
 # Values of one input that are drawn at once. So few stay in the processor's cache.
 _BLOCK_VALUES = 2**15
-# How far the two results may differ, in standard uncertainties. Both are above sampling error.
+# How far the two results may differ, in standard uncertainties.
 _DEVIATION_TOLERANCE, _POSITION_TOLERANCE = 0.05, 0.1
 
 
@@ -108,11 +107,12 @@ def propagate(
     offsets = unit_draws(_distributions(names, input_distribution), correlation, draws)
 
     def measure(at: Inputs) -> np.ndarray:
-        result = formula(**at) if callable(formula) else evaluate_formula(formula, at)
+        result = (
+            call_function(formula, **at) if callable(formula) else evaluate_formula(formula, at)
+        )
         return np.broadcast_to(result, np.broadcast_shapes(*map(np.shape, at.values())))
 
-    # A function in `jax.numpy` stays on the CPU, because a TPU has no complex128.
-    with np.errstate(all="ignore"), jax.enable_x64(True), jax.default_device("cpu"):
+    with np.errstate(all="ignore"):
         value = _finite(measure(inputs))
         slopes = _sensitivities(measure, inputs, uncertainties, analytic=not callable(formula))
         slopes = {name: np.where(np.isnan(value), np.nan, slope) for name, slope in slopes.items()}
@@ -137,7 +137,7 @@ def propagate(
         sensitivities=slopes,
         contributions=parts,
         shares=dict(zip(names, shares, strict=True)),
-        disagrees=_compare(value, stacked, first_variance, sampled, coverage, where),
+        disagrees=_compare(value, stacked, first_variance, sampled, coverage, draws, where),
     )
 
 
@@ -225,18 +225,21 @@ def _compare(
     first_variance: np.ndarray,
     sampled: np.ndarray,
     coverage: float,
+    draws: int,
     where: Callable[[int], str],
 ) -> np.ndarray:
     """Where first order misses the Monte Carlo result. Each kind of miss gets one warning."""
     shift, variance, low, high = sampled
     deviation, first = np.sqrt(variance), np.sqrt(first_variance)
     rounding = 1e-15 * np.abs(value) + 1e-7 * np.abs(contributions).sum(0)
-    reach, half_width = (
-        _POSITION_TOLERANCE * deviation + rounding,
-        ndtri((1 + coverage) / 2) * first,
+    tail = (1 - coverage) / 2
+    half_width, sampling_error = (
+        norm.isf(tail) * first,
+        np.sqrt(tail / draws) / norm.pdf(norm.isf(tail)),
     )
+    reach = max(_POSITION_TOLERANCE, 3 * sampling_error) * deviation + rounding
     same_size = np.abs(first - deviation) <= _DEVIATION_TOLERANCE * deviation + rounding
-    same_moments = same_size & (np.abs(shift) <= reach)
+    same_moments = same_size & (np.abs(shift) <= _POSITION_TOLERANCE * deviation + rounding)
     same_ends = np.maximum(np.abs(low + half_width), np.abs(high - half_width)) <= reach
     defined, drawn = ~np.isnan(value), ~np.isnan(variance)
     for rows, message in (

@@ -6,7 +6,7 @@ import operator
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -41,28 +41,19 @@ def evaluate_formula(formula: str, names: Mapping[str, Any], advice: str = "") -
     13.0
     """
     names = CONSTANTS | {as_parsed(name): value for name, value in names.items()}
-
-    def value(node: ast.expr) -> Any:
-        match node:
-            case ast.Constant(int() | float() as constant):
-                return np.float64(constant)
-            case ast.Name(name) if name in names:
-                return np.asarray(names[name])
-            case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
-                return _OPERATORS[type(sign)](value(operand))
-            case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-                return _OPERATORS[type(sign)](value(left), value(right))
-            case ast.Call(ast.Name(name), [argument], []) if name in _FUNCTIONS:
-                return _FUNCTIONS[name](value(argument))
-        raise InputError(
-            f"The formula cannot use {ast.unparse(node).replace(_DISGUISE, '')!r}. It may use "
-            f"+ - * / ^, {', '.join([*_FUNCTIONS, *names])}{advice}."
-        )
-
     try:
-        return value(_parse(formula))
+        return _value(_parse(formula), names, advice)
     except (RecursionError, OverflowError):
         raise InputError(f"The formula {formula!r} is not arithmetic.") from None
+
+
+def call_function(function: Callable[..., Any], /, *arguments: Any, **names: Any) -> np.ndarray:
+    """The value of a Python function that stands for a formula. It may use `jax.numpy`."""
+    import jax
+
+    # It stays on the CPU, because a TPU has no complex128.
+    with jax.enable_x64(True), jax.default_device("cpu"):
+        return np.asarray(function(*arguments, **names))
 
 
 def formula_names(formula: str) -> list[str]:
@@ -80,6 +71,26 @@ def formula_names(formula: str) -> list[str]:
 def as_parsed(name: str) -> str:
     """A name as the parser spells it, which makes the micro sign a Greek mu."""
     return unicodedata.normalize("NFKC", name)
+
+
+def _value(node: ast.expr, names: Mapping[str, Any], advice: str) -> Any:
+    # Not a closure: one that calls itself would keep every block of draws until a collection.
+    value = partial(_value, names=names, advice=advice)
+    match node:
+        case ast.Constant(int() | float() as constant):
+            return np.float64(constant)
+        case ast.Name(name) if name in names:
+            return np.asarray(names[name])
+        case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
+            return _OPERATORS[type(sign)](value(operand))
+        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
+            return _OPERATORS[type(sign)](value(left), value(right))
+        case ast.Call(ast.Name(name), [argument], []) if name in _FUNCTIONS:
+            return _FUNCTIONS[name](value(argument))
+    raise InputError(
+        f"The formula cannot use {ast.unparse(node).replace(_DISGUISE, '')!r}. It may use "
+        f"+ - * / ^, {', '.join([*_FUNCTIONS, *names])}{advice}."
+    )
 
 
 @lru_cache(maxsize=16)

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from jaxuq import InputError, Regressor
-from jaxuq.methods.measurement.formula_propagation import propagate
-from jaxuq.methods.measurement.uncertain_inputs import DISTRIBUTIONS, unit_draws
+from jaxuq.methods.formulas.formula_propagation import propagate
+from jaxuq.methods.formulas.uncertain_inputs import DISTRIBUTIONS, unit_draws
 
 # GUM, example H.2.
 VALUES = {"V": 4.9990, "I": 0.019661, "phi": 1.04446}
@@ -79,6 +79,10 @@ def test_first_order_fails_for_a_square_near_zero_and_says_so(caplog):
     assert found.first_order_variance == pytest.approx([40_000, 0, 0])
     sampled = [part[1] for part in (found.mean, found.variance, found.low, found.high)]
     np.testing.assert_allclose(sampled, [1, 2, *stats.chi2.interval(0.95, 1)], rtol=0.01)
+
+
+def test_an_infinite_sensitivity_is_no_number():
+    assert np.isnan(propagate("sqrt(x)", {"x": 0}, {"x": 0.1}).sensitivities["x"][0])
 
 
 def test_rows_outside_the_formulas_domain_spoil_no_other(caplog):

@@ -28,9 +28,13 @@ def derivative(
     """
     at, scale = np.asarray(at, float), np.asarray(scale, float)
     with np.errstate(all="ignore"):
-        slope = _by_complex_step(function, at)
+        slope = _by_complex_step(function, at, _COMPLEX_STEP)
         trusted = np.isfinite(slope)
-        if not analytic:
+        if analytic:
+            # A slope that grows as the step shrinks is infinite, like that of a root at 0.
+            longer = _by_complex_step(function, at, 1e10 * _COMPLEX_STEP)
+            trusted = trusted & (np.abs(slope) <= 1.001 * np.abs(longer) + _COMPLEX_STEP)
+        else:
             rough, _ = _by_difference(function, at, 1e-6 * scale)
             # Two zeros prove nothing: the step may have leapt over a narrow peak.
             trusted = trusted & (np.abs(slope - rough) < 1e-6 * np.abs(rough))
@@ -39,11 +43,11 @@ def derivative(
         return np.where(trusted, slope, _by_best_difference(function, at, scale))
 
 
-def _by_complex_step(function: Function, at: np.ndarray) -> np.ndarray:
+def _by_complex_step(function: Function, at: np.ndarray, step: float) -> np.ndarray:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of imaginary parts that the function drops.
         try:
-            return np.imag(function(at + 1j * _COMPLEX_STEP)) / _COMPLEX_STEP
+            return np.imag(function(at + 1j * step)) / step
         except (TypeError, ValueError, NotImplementedError):
             return np.array(np.nan)
 

@@ -1,0 +1,1 @@
+"""Formulas, their slopes and their uncertain inputs. It loads no JAX, and so starts quickly."""
