@@ -70,7 +70,7 @@ def _within(rising: Curve, low: float, high: float) -> np.ndarray:
     steady = heights >= np.maximum.accumulate(heights) - 1e-6 * (heights[-1] - heights[0])
     for index in np.flatnonzero(~(steady & np.isfinite(heights)))[:1]:
         # A curve that sets off the wrong way turns where it is lowest.
-        turn = grid[index - 1] if heights[index - 1] > heights[0] else grid[heights.argmin()]
+        turn = grid[heights[: index + 1].argmax() or heights.argmin()]
         raise InputError(
             f"The curve is not monotonic over its standards, {low:.6g} to {high:.6g}: it turns or "
             f"breaks near {turn:.4g}, so one reading could stand for two values. Fit the "
