@@ -1,5 +1,137 @@
-"""`jaxuq mark`."""
+"""`jaxuq mark start`, `jaxuq mark next` and `jaxuq mark status`."""
 
-import typer
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-app = typer.Typer(no_args_is_help=True, help="Mark a batch of answers, starting with no marks.")
+from typer import Argument, Option, Typer
+
+from jaxuq.cli.options import Encoding, Sheet
+from jaxuq.core.errors import InputError
+from jaxuq.data.terminal import printable
+
+if TYPE_CHECKING:
+    from jaxuq.marking import Status
+
+app = Typer(
+    help="Mark a batch of answers, starting with no marks.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+ExamFolder = Annotated[Path, Argument(metavar="DIR", help="The folder that `start` made.")]
+AsJson = Annotated[bool, Option("--json", help="Print the status as JSON.")]
+
+
+@app.command()
+def start(
+    data: Annotated[Path, Argument(help="A table with one answer a row.")],
+    text: Annotated[str, Option(metavar="COL", help="The column of answers.")],
+    target: Annotated[list[str], Option(metavar="NAME", help="What to call the score.")],
+    scale: Annotated[
+        list[str],
+        Option(
+            metavar="[QUESTION=]SCALE",
+            help="MIN:MAX:STEP, or words from the lowest up, such as wrong,right. May repeat.",
+        ),
+    ],
+    max_error_rate: Annotated[
+        float, Option(metavar="A", help="The share of all final scores that may be wrong.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the whole marking.")],
+    per: Annotated[str | None, Option(metavar="COL", help="The question column.")] = None,
+    reference: Annotated[str | None, Option(metavar="COL", help="A reference answer.")] = None,
+    confidence: Annotated[float, Option(metavar="C", help="How sure the promise is.")] = 0.9,
+    markers: Annotated[int, Option(metavar="N", help="Share each round among N people.")] = 1,
+    student: Annotated[str | None, Option(metavar="COL", help="Add up scores by this.")] = None,
+    pass_mark: Annotated[
+        float | None, Option(metavar="TOTAL", help="The lowest total that passes.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="S", help="Default: a random one.")] = None,
+    encoder: Annotated[
+        str | None, Option(metavar="NAME_OR_DIR", help="A Hugging Face name or a folder.")
+    ] = None,
+    ignore_scores: Annotated[
+        bool, Option("--ignore-scores", help="Set aside the scores that the table has already.")
+    ] = False,
+    no_model: Annotated[
+        bool, Option("--no-model", help="Do not train a model for next time at the end.")
+    ] = False,
+    encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the first workbook to mark."""
+    from jaxuq import marking
+
+    if len(target) > 1:
+        raise InputError("`jaxuq mark` gives each answer one score. Give --target once.")
+    started = marking.start(
+        data,
+        out,
+        text=text,
+        target=target[0],
+        scale=scale,
+        max_error_rate=max_error_rate,
+        confidence=confidence,
+        per=per,
+        reference=reference,
+        student=student,
+        pass_mark=pass_mark,
+        markers=markers,
+        seed=seed,
+        encoder=encoder,
+        ignore_scores=ignore_scores,
+        save_model=not no_model,
+        encoding=encoding,
+        sheet=sheet,
+    )
+    _show(started, as_json)
+
+
+@app.command("next")
+def advance(
+    folder: ExamFolder,
+    queues: Annotated[
+        list[Path] | None,
+        Argument(metavar="[FILLED_QUEUE]...", help="Workbooks that were saved somewhere else."),
+    ] = None,
+    correct: Annotated[
+        bool, Option("--correct", help="The named files' marks overrule all earlier ones.")
+    ] = False,
+    skip_blanks: Annotated[
+        bool, Option("--skip-blanks", help="Go on, and count answers left blank as wrong.")
+    ] = False,
+    passes_first: Annotated[
+        bool, Option("--passes-first", help="Ask next for the answers that could change a pass.")
+    ] = False,
+    encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
+    as_json: AsJson = False,
+) -> None:
+    """Take in the marks and learn from them. Then write another workbook, or finish."""
+    from jaxuq import marking
+
+    advanced = marking.advance(
+        folder,
+        queues or (),
+        correct=correct,
+        skip_blanks=skip_blanks,
+        passes_first=passes_first,
+        encoding=encoding,
+        sheet=sheet,
+    )
+    _show(advanced, as_json)
+
+
+@app.command()
+def status(folder: ExamFolder, as_json: AsJson = False) -> None:
+    """Say how much is marked, what remains, and what can be claimed. It changes nothing."""
+    from jaxuq import marking
+
+    _show(marking.status(folder), as_json)
+
+
+def _show(status: "Status", as_json: bool) -> None:
+    lines = map(printable, status.message.split("\n"))
+    print(json.dumps(status.as_json()) if as_json else "\n".join(lines))

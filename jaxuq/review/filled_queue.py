@@ -1,6 +1,7 @@
 """Reading a queue that comes back from a marker."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +18,18 @@ from jaxuq.review.predictions import Predictions
 from jaxuq.review.queue_table import exported_names
 
 
-def take_in_queue(marking: Marking, path: Path, *, encoding: str, sheet: str | None) -> None:
-    """Add a queue's marks, notes and audit to `marking`."""
-    run = marking.run
+class FilledQueue(NamedTuple):
+    """`scores` is `[line, item]`. A note is a row, a marker's own column, and a text."""
+
+    keys: list[Key]
+    scores: np.ndarray
+    notes: list[tuple[int, str, str]]
+
+
+def read_queue(
+    run: Predictions, path: Path, *, encoding: str = "utf-8", sheet: str | None = None
+) -> FilledQueue:
+    """Refuses a queue that does not fit `run`."""
     queue = read_table(path, encoding=encoding, sheet=sheet, columns=[KEY, *run.targets])
     keys = [_checked_key(run, queue, line, text) for line, text in enumerate(queue.texts(KEY))]
     rows = np.array([key.row for key in keys], int)
@@ -27,14 +37,25 @@ def take_in_queue(marking: Marking, path: Path, *, encoding: str, sheet: str | N
         _check_alignment(queue, name, run.table.texts(name), rows)
 
     scores = score_columns(queue, run.targets, run.questions[rows], run.scales)
-    for line, item in np.argwhere(~np.isnan(scores)).tolist():
-        marking.add_mark(rows[line], item, Mark(scores[line, item], keys[line].settles))
     ours = set(map(name_key, exported_names(run)))
-    for name, cells in zip(queue.header, queue.cells, strict=True):
-        if name_key(name) not in ours:
-            for row, text in zip(rows, map(cell_text, cells), strict=True):
-                if text.strip():
-                    marking.add_note(row, name or "note", text)
+    notes = [
+        (key.row, name or "note", text)
+        for name, cells in zip(queue.header, queue.cells, strict=True)
+        if name_key(name) not in ours
+        for key, text in zip(keys, map(cell_text, cells), strict=True)
+        if text.strip()
+    ]
+    return FilledQueue(keys, scores, notes)
+
+
+def take_in_queue(marking: Marking, path: Path, *, encoding: str, sheet: str | None) -> None:
+    """Add a queue's marks, notes and audit to `marking`."""
+    run = marking.run
+    keys, scores, notes = read_queue(run, path, encoding=encoding, sheet=sheet)
+    for line, item in np.argwhere(~np.isnan(scores)).tolist():
+        marking.add_mark(keys[line].row, item, Mark(scores[line, item], keys[line].settles))
+    for note in notes:
+        marking.add_note(*note)
 
     marking.ignores_scores |= any(key.ignores_scores for key in keys)
     marking.audited[run.audit_order[: max((key.audit for key in keys), default=0)]] = True
@@ -50,8 +71,8 @@ def _checked_key(run: Predictions, queue: Table, line: int, text: str) -> Key:
         raise queue.fault(line, KEY, "is from a newer jaxuq. Upgrade to merge it")
     if key.run != run.record.run:
         raise InputError(
-            f"The answer in {queue.where(line)} is from another run of `jaxuq predict` than "
-            f"{source}. Merge it with the predictions that it was exported from."
+            f"The answer in {queue.where(line)} is from another run of `jaxuq predict` or "
+            f"`jaxuq mark` than {source}. Give it back to the one that it came from."
         )
     if not 0 <= key.row < len(run.table) or run.key(key.row).check != key.check:
         raise InputError(

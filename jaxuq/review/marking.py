@@ -118,7 +118,7 @@ class Marking:
         ]
         table = run.table.with_columns({"review_reason": reasons}, overwrite=True)
         table = table.without(self._own_columns[1:])
-        added = dict(self._score_columns(outcome)) | self.note_columns()
+        added = dict(self.score_columns(outcome)) | self.note_columns()
         record = replace(
             run.record,
             merged=True,
@@ -127,7 +127,8 @@ class Marking:
         )
         return table.with_columns(added, overwrite=overwrite), record
 
-    def _score_columns(self, outcome: Outcome) -> Iterator[tuple[str, np.ndarray | list[str]]]:
+    def score_columns(self, outcome: Outcome) -> Iterator[tuple[str, np.ndarray | list[str]]]:
+        """`T_final`, `T_source` and `T_marks` for each target `T`."""
         run = self.run
         for item, target in enumerate(run.targets):
             ledger = [""] * len(run.table)

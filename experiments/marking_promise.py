@@ -1,0 +1,65 @@
+"""How often `jaxuq mark` breaks its promise, in 1,000 simulated exams.
+
+    python experiments/marking_promise.py
+
+Each exam has 600 different answers with three levels, some written by many students. The model
+improves with the marks. The limit is 2, 5 or 10%, and the confidence 90%.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from jaxuq.marking.rehearsal import play
+from jaxuq.marking.rounds import UNMARKED, Progress
+from jaxuq.marking.similarity import Group
+
+ANSWERS, LEVELS, EXAMS_A_MODEL = 600, 3, 250
+MODELS = ("honest", "overconfident", "blind spot", "useless")
+
+
+def make_model(kind, truth, generator):
+    noise = generator.normal(size=(ANSWERS, LEVELS))
+    # In a blind spot the model is sure of a wrong level, and no stated risk gives that away.
+    misread = (generator.random(ANSWERS) < 0.08) & (kind == "blind spot")
+    seen = np.eye(LEVELS)[(truth + misread) % LEVELS]
+
+    def chances(marks):
+        skill = 1 + 1.6 * np.mean(marks != UNMARKED) ** 0.3
+        if kind == "useless":
+            return softmax(6 * noise, axis=1)
+        return softmax((6 if kind == "overconfident" else 1) * skill * (skill * seen + noise), 1)
+
+    return chances
+
+
+def one_exam(kind, seed):
+    generator = np.random.default_rng([MODELS.index(kind), seed])
+    weights = np.minimum(generator.zipf(2.5, ANSWERS), 100)
+    truth, limit = generator.integers(LEVELS, size=ANSWERS), (0.02, 0.05, 0.1)[seed % 3]
+    start = Progress(weights, int(limit * weights.sum()), 0.9, np.full(ANSWERS, UNMARKED))
+    unrelated = [Group(np.arange(ANSWERS), np.eye(ANSWERS, dtype=np.float32), None, None)]
+    end, final = play(start, unrelated, make_model(kind, truth, generator), truth, generator)
+    wrong = weights[final != truth].sum()
+    return {
+        "model": kind,
+        "over_the_limit": wrong > end.allowed,
+        "over_the_claim": wrong > end.most_wrong(),
+        "marked": np.mean(end.marks != UNMARKED),
+        "rounds": len(end.rounds),
+        "over_eight_rounds": len(end.rounds) > 8,
+    }
+
+
+def main():
+    exams = pd.DataFrame([one_exam(kind, seed) for kind in MODELS for seed in range(EXAMS_A_MODEL)])
+    table = exams.groupby("model", sort=False).mean()
+    table.loc["all"] = table.mean()
+    table.round(3).to_csv(Path(__file__).parent / "results" / "marking-promise.csv")
+    print(table.round(3))
+
+
+if __name__ == "__main__":
+    main()

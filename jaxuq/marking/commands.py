@@ -1,0 +1,204 @@
+"""`start`, `advance` and `status`."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from jaxuq.core.errors import InputError
+from jaxuq.data.files import atomic_folder, check_writable
+from jaxuq.data.tables import read_table
+from jaxuq.estimators import presets
+from jaxuq.marking.audit_plan import plan_audit
+from jaxuq.marking.choosing import asking, first_round, next_round
+from jaxuq.marking.exam import Exam, Request
+from jaxuq.marking.folder import Folder
+from jaxuq.marking.learner import Learner
+from jaxuq.marking.ledger import Ledger
+from jaxuq.marking.opinion import Opinion, form_opinion
+from jaxuq.marking.page import write_page
+from jaxuq.marking.results import write_final, write_model, write_students
+from jaxuq.marking.rounds import PASSES, Round
+from jaxuq.marking.similarity import group_answers
+from jaxuq.marking.standing import Status, describe, is_done
+from jaxuq.marking.state import State
+from jaxuq.marking.students import Students, add_up, could_change_a_pass
+from jaxuq.marking.vectors import exam_vectors
+from jaxuq.marking.workbooks import open_workbooks, read_workbooks, write_workbooks
+from jaxuq.review.filled_queue import read_queue
+from jaxuq.review.wording import counted
+
+
+def start(
+    data: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    text: str,
+    target: str,
+    scale: str | Sequence[str],
+    max_error_rate: float,
+    confidence: float = 0.9,
+    per: str | None = None,
+    reference: str | None = None,
+    student: str | None = None,
+    pass_mark: float | None = None,
+    markers: int = 1,
+    seed: int | None = None,
+    encoder: str | PathLike[str] | None = None,
+    ignore_scores: bool = False,
+    save_model: bool = True,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+) -> Status:
+    """Make the folder `out` for the table `data`, with the first workbook in it.
+
+    The arguments are the options of `jaxuq mark start`, and `scale` is one `--scale` or several.
+    """
+    request = Request(
+        text=text,
+        target=target.strip(),
+        scales=[scale] if isinstance(scale, str) else list(scale),
+        max_error_rate=max_error_rate,
+        confidence=confidence,
+        per=per,
+        reference=reference,
+        student=student,
+        pass_mark=pass_mark,
+        markers=markers,
+        seed=secrets.randbits(32) if seed is None else seed,
+        encoder=encoder and str(Path(encoder).resolve() if Path(encoder).is_dir() else encoder),
+        ignore_scores=ignore_scores,
+        save_model=save_model,
+    )
+    out = Path(out)
+    if out.is_dir() and any(out.iterdir()):
+        raise InputError(
+            f"{out} is not empty, and marks are never replaced. Go on there with `jaxuq mark "
+            "next`, or choose another --out."
+        )
+    check_writable(out, overwrite=False, folder=True)
+    table = read_table(Path(data), encoding=encoding, sheet=sheet, columns=request.named)
+    exam = Exam(request, table)
+    exam.check()
+    name = request.encoder or presets.default_encoder(exam.texts)
+    vectors = exam_vectors(name, exam.texts, exam.references)
+    with atomic_folder(out, overwrite=False) as draft:
+        Folder(draft).create(Exam(replace(request, encoder=name), table), vectors)
+        advance(draft)
+    return status(out)
+
+
+def status(folder: str | PathLike[str]) -> Status:
+    """Where the marking stands. It changes nothing, and takes in no marks."""
+    state = State(Folder(Path(folder)))
+    if is_done(state):
+        return describe(state, [])
+    return describe(state, open_workbooks(state, read_workbooks(state.folder))[0])
+
+
+def advance(
+    folder: str | PathLike[str],
+    queues: Sequence[str | PathLike[str]] = (),
+    *,
+    correct: bool = False,
+    skip_blanks: bool = False,
+    passes_first: bool = False,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+) -> Status:
+    """Take in the marks of the folder's workbooks and of `queues`. Then ask for more, or finish.
+
+    The arguments are the options of `jaxuq mark next`.
+    """
+    opened = Folder(Path(folder))
+    exam = opened.exam
+    if passes_first and exam.request.pass_mark is None:
+        raise InputError("--passes-first needs an exam that was started with --pass-mark.")
+    if correct and not queues:
+        raise InputError("--correct needs the name of the file that holds the right marks.")
+    with opened.lock():
+        # Every file is checked before any is taken in.
+        named = {
+            Path(path): read_queue(exam.run, Path(path), encoding=encoding, sheet=sheet)
+            for path in queues
+        }
+        workbooks, ledger = read_workbooks(opened), Ledger(opened)
+        corrected = sum(ledger.add(*file, corrects=False) for file in workbooks.items())
+        corrected += sum(ledger.add(*file, corrects=correct) for file in named.items())
+        remarks = [f"Took in {counted(corrected, 'correction')}."] if corrected else []
+        remarks += _move_on(State(opened), skip_blanks, passes_first)
+
+        state = State(opened)
+        if is_done(state):
+            return describe(state, [], remarks)
+        paths, missing = open_workbooks(state, workbooks)
+        return describe(state, paths + write_workbooks(state, missing), remarks)
+
+
+def _move_on(state: State, skip_blanks: bool, passes_first: bool) -> list[str]:
+    """Add a round or finish, if the marks allow either. Returns remarks for the user."""
+    folder, progress = state.folder, state.progress
+    finished, remarks = is_done(state) or state.is_finished(skip_blanks), []
+    if (is_done(state) and not passes_first) or (len(state.conflicts) and progress.rounds):
+        return []
+    if state.is_waiting and not finished:
+        if not skip_blanks:
+            return ["This round has answers without a mark. --skip-blanks counts them as wrong."]
+        if progress.allowed_in_pool < 0:
+            return ["Too many answers are blank: counted as wrong, they alone pass the limit."]
+
+    learner = _learner(folder)
+    opinion = form_opinion(progress, learner.chances(progress.marks))
+    new = _round_for_passes(state, opinion) if passes_first else None
+    if passes_first and not new:
+        remarks.append("No answer that is left to ask is likely to change a pass.")
+    students = write_students(state, opinion)
+    if new or not finished:
+        new = new or _usual_round(state, learner, opinion)
+        folder.add_round(new, progress.with_round(new, opinion.scores).fixed_scores)
+        _note_results(folder, students, done=False, has_model=False)
+    elif not is_done(state):
+        write_final(state, opinion)
+        write_page(state, opinion, students)
+        has_model = False
+        try:
+            has_model = folder.exam.request.save_model and write_model(state)
+        except InputError as error:  # The scores do not depend on it.
+            remarks.append(f"No model was saved. {error}")
+        _note_results(folder, students, done=True, has_model=has_model)
+    return remarks
+
+
+def _learner(folder: Folder) -> Learner:
+    exam, vectors = folder.exam, folder.vectors()
+    groups = group_answers(
+        exam.questions, exam.texts, vectors["answers"], vectors.get("references")
+    )
+    return Learner(groups, np.array([exam.scales[question].count for question in exam.questions]))
+
+
+def _usual_round(state: State, learner: Learner, opinion: Opinion) -> Round:
+    exam, progress = state.folder.exam, state.progress
+    if progress.rounds:
+        generator = np.random.default_rng([exam.request.seed, len(progress.rounds)])
+        return next_round(progress, learner.groups, opinion, generator)
+    empty = np.flatnonzero(progress.in_pool & [not text for text in exam.texts])
+    return first_round(progress, learner.groups, opinion, [*empty, *state.conflicts])
+
+
+def _round_for_passes(state: State, opinion: Opinion) -> Round | None:
+    students = add_up(state.folder.exam, state.outcome.human[:, 0], opinion)
+    asked = could_change_a_pass(students, state.progress, opinion.risks)
+    if not len(asked):
+        return None
+    later = 0 if state.is_finished(True) else plan_audit(state.progress, opinion.risks, 0).cost
+    return asking(PASSES, asked, opinion, max(later - len(asked), 0))
+
+
+def _note_results(folder: Folder, students: Students | None, **results: bool) -> None:
+    has_doubts = students is not None and folder.exam.request.pass_mark is not None
+    in_doubt = len(students.in_doubt) if students and has_doubts else None
+    folder.note_results(**results, has_students=students is not None, students_in_doubt=in_doubt)

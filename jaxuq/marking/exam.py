@@ -1,0 +1,175 @@
+"""The answers of one exam and what was asked of their marking. Neither ever changes."""
+
+import math
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from jaxuq.core.checks import check_number
+from jaxuq.core.columns import Columns
+from jaxuq.core.errors import InputError
+from jaxuq.core.scale import Scale
+from jaxuq.core.scale_book import given_scale, parse_scales, resolve_scales
+from jaxuq.data.markup import without_markup
+from jaxuq.data.run_record import RunRecord
+from jaxuq.data.scores import question_column, written_scores
+from jaxuq.data.tables import Table
+from jaxuq.review.marking import Marking
+from jaxuq.review.predictions import Predictions
+from jaxuq.review.queue import MAX_MARKERS
+
+_ADDED_ENDINGS = ("final", "source", "marks", "how", "p_error", "pred")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `start`. `run` ties a queue to this exam."""
+
+    text: str
+    target: str
+    scales: Sequence[str]
+    max_error_rate: float
+    confidence: float
+    per: str | None
+    reference: str | None
+    student: str | None
+    pass_mark: float | None
+    markers: int
+    seed: int
+    encoder: str | None
+    ignore_scores: bool
+    save_model: bool
+    run: str = field(default_factory=lambda: secrets.token_hex(4))
+
+    def __post_init__(self) -> None:
+        for name, share in (
+            ("max-error-rate", self.max_error_rate),
+            ("confidence", self.confidence),
+        ):
+            if not 0 < share < 1:
+                raise InputError(f"--{name} is a share between 0 and 1, not {share:g}. 10% is 0.1.")
+        check_number("--markers", self.markers, 1, MAX_MARKERS)
+        check_number("--seed", self.seed, 0, 2**32 - 1)
+        if self.pass_mark is not None and not (self.student and math.isfinite(self.pass_mark)):
+            raise InputError("--pass-mark is a number, and needs --student to add scores up by.")
+        if not self.target.strip():
+            raise InputError("--target is the name for the column of scores, and cannot be empty.")
+
+    @property
+    def columns(self) -> Columns:
+        return Columns([self.target], self.text, self.reference, self.per)
+
+    @property
+    def named(self) -> list[str]:
+        """The columns that the table must have."""
+        return [*self.columns.inputs, *filter(None, [self.student])]
+
+
+@dataclass(frozen=True, eq=False)
+class Exam:
+    """Identical rows are one answer, and answers are numbered in the order of their first rows."""
+
+    request: Request
+    table: Table
+
+    def check(self) -> None:
+        """Refuse now whatever would stop a later round."""
+        request, table = self.request, self.table
+        if not any(text.strip() for text in self.texts):
+            raise InputError(f"{table.source} has no answers in {request.text!r}. Check --text.")
+        found = [table.find(name) for name in (*request.named, request.target)]
+        if twice := [name for name in found if name and found.count(name) > 1]:
+            raise InputError(f"The column {twice[0]!r} is given twice. Each can play one part.")
+        for name in ("review_reason", *(f"{request.target}_{end}" for end in _ADDED_ENDINGS)):
+            if table.find(name):
+                raise InputError(f"{table.source} has a column {name!r}, as results do. Rename it.")
+        for column, kind in ((request.per, "question"), (request.student, "student")):
+            if column:
+                for row in np.flatnonzero(table.labels(column) == "").tolist():
+                    raise table.fault(row, column, f"names no {kind}")
+        self.marking()
+
+    @cached_property
+    def run(self) -> Predictions:
+        """As review sees the exam before the machine has scored anything."""
+        return self._as_predictions(np.full(len(self.table), np.nan))
+
+    def marking(self, scores: np.ndarray | None = None) -> Marking:
+        """With the table's own marks only. `scores` are the machine's levels, by answer."""
+        run = self.run
+        if scores is not None:
+            run = self._as_predictions(self.points(scores)[run.answer])
+        marking = Marking(run, ignore_scores=self.request.ignore_scores)
+        marking.add_table_scores()
+        return marking
+
+    @cached_property
+    def first_rows(self) -> np.ndarray:
+        return np.unique(self.run.answer, return_index=True)[1]
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return np.bincount(self.run.answer)
+
+    @property
+    def allowed(self) -> int:
+        """How many rows may end with a wrong score."""
+        return math.floor(self.request.max_error_rate * len(self.table) + 1e-9)
+
+    @cached_property
+    def questions(self) -> np.ndarray:
+        return self.run.questions[self.first_rows]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [without_markup(self.run.texts[row]).strip() for row in self.first_rows]
+
+    @cached_property
+    def references(self) -> list[str] | None:
+        name = self.request.reference
+        return (
+            list(map(without_markup, self.table.take(self.first_rows).texts(name)))
+            if name
+            else None
+        )
+
+    @cached_property
+    def scales(self) -> dict[str, Scale]:
+        """By question."""
+        given, target = parse_scales(self.request.scales), self.request.target
+        questions = np.unique(question_column(self.table, self.request.per))
+        for question in questions.tolist():
+            if not given_scale(given, question, target):
+                which = f" for question {question!r}" if question else ""
+                raise InputError(f"There is no scale{which}. Give one, as in --scale 0:3:1.")
+        book = resolve_scales(np.full((len(questions), 1), np.nan), questions, [target], given)
+        return {question: scale for question, (scale,) in book.items()}
+
+    def points(self, levels: np.ndarray) -> np.ndarray:
+        """Each answer's score, from the number of its level."""
+        points = np.empty(len(levels))
+        for question, scale in self.scales.items():
+            points[self.questions == question] = scale.levels[levels[self.questions == question]]
+        return points
+
+    def levels(self, points: np.ndarray) -> np.ndarray:
+        """The reverse of `points`."""
+        levels = np.empty(len(points), int)
+        for question, scale in self.scales.items():
+            levels[self.questions == question] = scale.index(points[self.questions == question])
+        return levels
+
+    def _as_predictions(self, points: np.ndarray) -> Predictions:
+        request, table = self.request, self.table
+        book = {question: [scale] for question, scale in self.scales.items()}
+        record = RunRecord(request.columns, book, "mark", run=request.run)
+        questions = question_column(table, request.per)
+        added = {
+            f"{request.target}_pred": written_scores(points, questions, self.scales.get),
+            "review_reason": [""] * len(table),
+        }
+        table = table.with_columns(added, overwrite=True)
+        return Predictions(table, record, np.isnan(points), table.texts(request.text), questions)
