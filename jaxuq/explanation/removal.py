@@ -3,7 +3,9 @@
 The model is only asked for predictions, so this holds for every method and encoder.
 """
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,8 @@ TOKENS_AN_ANSWER = 3000
 _SCREENING_SHARE = 1 / 3
 _LEAST_TESTED = 3
 _SPECIAL_TOKENS = 2
+# The most texts that packing puts in one row of a batch.
+_TEXTS_A_ROW = 24
 # Where dropout stays on: how often an answer is read again, and the deviations that are no chance.
 _REPEATS, _BEYOND_NOISE = 5, 3
 
@@ -46,6 +50,7 @@ def remove_words(
     model: ScoringModel, answers: Answers, prediction: Prediction, effort: float
 ) -> list[Removals]:
     """`prediction` is `[row, target]`, of the answers as they are."""
+    model = _for_altered_answers(model)
     scored = ~np.isnan(prediction.mean).all(axis=1)
     words = [find_words(text) if ok else {} for text, ok in zip(answers.texts, scored, strict=True)]
     tested = _choose_words(model, answers, words, effort * TOKENS_AN_ANSWER)
@@ -62,6 +67,16 @@ def remove_words(
     ]
 
 
+def _for_altered_answers(model: ScoringModel) -> ScoringModel:
+    """It gives the same scores sooner: it packs single words closely, and looks for no gaming."""
+    roomy = replace(model.geometry, slots=max(model.geometry.slots, _TEXTS_A_ROW))
+    groups = [replace(group, defence=None) for group in model.groups]
+    # A copy shares the ensembles that are loaded, which `replace` would load again.
+    quick = copy.copy(model)
+    vars(quick).update(geometry=roomy, groups=groups)
+    return quick
+
+
 def _choose_words(
     model: ScoringModel, answers: Answers, words: list[Words], budget: float
 ) -> list[list[str]]:
@@ -72,12 +87,13 @@ def _choose_words(
     texts, references = answers.lists()
     frames = _SPECIAL_TOKENS + _token_counts(model, references or [""] * len(texts))
     readings = frames + _token_counts(model, texts)
+    least_room = model.geometry.length / model.geometry.slots
     longest_first, screened, counts = [], [], []
     for own, frame, reading in zip(words, frames, readings, strict=True):
         ordered = sorted(own, key=lambda word: -len(word) * len(own[word]))
         left, alone = budget - reading, []
         if len(ordered) * reading > left:
-            spent = np.cumsum(frame + _token_counts(model, ordered))
+            spent = np.cumsum(np.maximum(frame + _token_counts(model, ordered), least_room))
             spent = spent[spent <= _SCREENING_SHARE * budget]
             left, alone = left - spent.max(initial=0), ordered[: len(spent)]
         longest_first.append(ordered)

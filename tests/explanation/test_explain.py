@@ -144,3 +144,12 @@ def test_a_long_reference_is_reported_once(caplog):
 def test_mistakes_are_named(scorer, arguments, message):
     with pytest.raises(InputError, match=message):
         explain(scorer, ["sun"], **{"questions": ["a"]} | arguments)
+
+
+def test_the_guides_python_runs(capsys):
+    guide = (Path(__file__).parents[2] / "docs" / "explaining.md").read_text("utf-8")
+    code = guide.split("```python")[1].split("```")[0].replace("jaxuq.explain", "explain")
+    texts, scores = answers(20)
+    names = {"scorer": Scorer.load(RELEASED / "ensemble"), "new": texts[:1], "explain": explain}
+    exec(code, names | {"texts": texts, "scores": scores})
+    assert f"{texts[0]} {{'score': {scores[0]}}} 1.0" in capsys.readouterr().out
