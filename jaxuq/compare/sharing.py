@@ -53,4 +53,4 @@ class SharingScorer(Scorer):
 
 
 def _first(load: Callable[[], TextEnsemble]) -> TextEnsemble:
-    return load().take([0])
+    return load().living().take([0])

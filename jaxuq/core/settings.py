@@ -4,7 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from jaxuq.core.checks import check_choice, check_number, choice, count, flag, number, read_settings
+from jaxuq.core.checks import (
+    check_choice,
+    check_number,
+    choice,
+    count,
+    flag,
+    number,
+    read_settings,
+    refusal,
+)
 
 __all__ = ["Settings", "check_choice", "check_number"]
 
@@ -19,6 +28,7 @@ class Settings:
     lora_rank: int = count(0, 0, 256)
     pooling: str = choice("summary", ("cls", "summary", "mean"))
     window: int | None = count(None, 16, 8192)
+    folds: int = count(5, 0, 64)
     validation: float = number(0.1, 0.02, 0.5)
     member_share: float = number(0.9, 0.1, 1.0)
     rows_per_ensemble: int = count(200, least=20)
@@ -33,4 +43,10 @@ class Settings:
     @classmethod
     def read(cls, given: Mapping[str, Any] | None) -> Self:
         """Check names, types and ranges."""
-        return read_settings(cls, given or {}, "A scorer")
+        given = {name: value for name, value in (given or {}).items() if value is not None}
+        # These two describe one validation set for all members, so naming either asks for that.
+        implied = {"folds": 0} if given.keys() & {"validation", "member_share"} else {}
+        settings = read_settings(cls, implied | given, "A scorer")
+        if settings.folds == 1:
+            raise refusal("folds", 1, "at least 2, or 0 for one validation set")
+        return settings

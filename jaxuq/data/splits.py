@@ -1,5 +1,6 @@
 """Which rows train, validate and calibrate."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +53,15 @@ def split_records(
         role[rows[split.validation]], role[rows[split.calibration]] = 1, 2
     train, held, aside = (np.flatnonzero(role[records.originals] == n) for n in range(3))
     return Split(train, held, records.one_of_each(aside, seed))
+
+
+def deal_folds(
+    rows: np.ndarray, strata: Sequence[np.ndarray], records: Records, count: int, seed: int
+) -> list[np.ndarray]:
+    """`rows` in `count` folds that are alike in each of `strata`. Copies share a fold."""
+    originals = np.random.default_rng(seed).permutation(np.unique(records.originals[rows]))
+    originals = originals[np.lexsort([values[originals] for values in strata])]
+    return [rows[np.isin(records.originals[rows], originals[n::count])] for n in range(count)]
 
 
 def split_rows(strata: np.ndarray, *, calibration: float, validation: float, seed: int) -> Split:

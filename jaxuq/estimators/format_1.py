@@ -136,6 +136,7 @@ def training_identity(plan: ScorerPlan, number: int) -> str:
         *(request.settings.validation, plan.precision == "bfloat16", number),
         np.asarray(words)[:1000],
         *([] if plain_members else [request.method]),
+        *([plan.consensus] if "rater_scores" in plan.origin["rows"] else []),
     )
 
 

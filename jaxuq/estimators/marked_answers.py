@@ -1,15 +1,19 @@
 """The rows that a Scorer trains or calibrates on, and which of them are independent evidence."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from jaxuq.core.errors import InputError
 from jaxuq.data.copies import find_originals
+from jaxuq.data.scores import ScaleOf
 from jaxuq.data.splits import Records
-from jaxuq.estimators.answers import Answers
+from jaxuq.estimators.answers import Answers, read_students, read_train_only, score_values
+from jaxuq.estimators.raters import read_raters
 from jaxuq.estimators.trained_rows import TrainedRows
 
 logger = logging.getLogger(__name__)
@@ -17,17 +21,37 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class MarkedAnswers:
-    """`scores` is `[row, target]`. The other arrays have one value a row."""
+    """`scores` is `[row, target]`, and `raters` `[row, target, rater]`. The rest are `[row]`."""
 
     answers: Answers
     scores: np.ndarray
     students: np.ndarray | None
     train_only: np.ndarray
+    raters: np.ndarray
+
+    @classmethod
+    def read(
+        cls,
+        answers: Answers,
+        scores: Any,
+        targets: Sequence[str],
+        scale_of: Sequence[ScaleOf],
+        *,
+        students: Any = None,
+        train_only: Any = None,
+        raters: Any = None,
+    ) -> "MarkedAnswers":
+        values = score_values(scores, answers.questions, targets, scale_of)
+        # A row that only a further rater scored can teach, but tells nothing about the target.
+        only_trains = read_train_only(train_only, len(answers)) | np.isnan(values).all(axis=1)
+        further = read_raters(raters, answers.questions, targets, scale_of)
+        return cls(answers, values, read_students(students, len(answers)), only_trains, further)
 
     def take(self, rows: np.ndarray) -> "MarkedAnswers":
         students = None if self.students is None else self.students[rows]
         answers = self.answers.take(rows)
-        return MarkedAnswers(answers, self.scores[rows], students, self.train_only[rows])
+        scores, raters = self.scores[rows], self.raters[rows]
+        return MarkedAnswers(answers, scores, students, self.train_only[rows], raters)
 
     @cached_property
     def records(self) -> Records:

@@ -11,7 +11,7 @@ from jaxuq.data.header import name_key
 from jaxuq.data.scores import ScaleOf, question_column, read_scores
 from jaxuq.data.tables import Table
 from jaxuq.estimators.answer_columns import text_inputs
-from jaxuq.estimators.answers import Answers, read_students
+from jaxuq.estimators.answers import Answers
 from jaxuq.estimators.marked_answers import MarkedAnswers
 from jaxuq.review.provenance import human_scores_only
 
@@ -38,5 +38,6 @@ def students_of(table: Table, columns: Columns) -> list[str] | None:
 def marked_originals(table: Table, columns: Columns, scores: np.ndarray) -> np.ndarray:
     """For each row, the first row of which it is a copy, or itself."""
     answers = Answers.read(**text_inputs(table, columns))
-    students = read_students(students_of(table, columns), len(table))
-    return MarkedAnswers(answers, scores, students, np.zeros(len(table), bool)).records.originals
+    students = students_of(table, columns)
+    marked = MarkedAnswers.read(answers, scores, columns.targets, [], students=students)
+    return marked.records.originals

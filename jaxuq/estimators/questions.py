@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxuq.core.errors import InputError
-from jaxuq.data.splits import Records, Split, split_records
+from jaxuq.data.splits import Records, Split, deal_folds, split_records
 from jaxuq.estimators.answers import Answers
 
 LEAST_ROWS = 20
@@ -13,11 +13,17 @@ LEAST_ROWS = 20
 
 @dataclass(frozen=True, eq=False)
 class GroupRows:
-    """The questions that share one ensemble, and their rows. The split counts within `rows`."""
+    """The questions that share one ensemble, and their rows.
+
+    Attributes:
+        split: Counted within `rows`. With folds it has no validation rows.
+        folds: The training rows that each member in turn is kept from, counted so too.
+    """
 
     questions: list[str]
     rows: np.ndarray
     split: Split
+    folds: list[np.ndarray]
 
     @property
     def training_rows(self) -> np.ndarray:
@@ -34,8 +40,11 @@ def divide_rows(
     rows_per_ensemble: int,
     calibration: float,
     validation: float,
+    folds: int,
+    members: int,
     seed: int,
 ) -> list[GroupRows]:
+    """With `folds`, the share for `validation` is not held out."""
     groups = []
     for questions in group_questions(answers.questions, rows_per_ensemble):
         rows = np.flatnonzero(np.isin(answers.questions, questions))
@@ -43,10 +52,12 @@ def divide_rows(
             answers.questions[rows],
             records.take(rows),
             calibration=calibration,
-            validation=validation,
+            validation=0.0 if folds else validation,
             seed=seed,
         )
-        groups.append(GroupRows(questions, rows, split))
+        strata = [*scores[rows].T, answers.questions[rows]]
+        held = deal_folds(split.train, strata, records.take(rows), folds, seed) if folds else []
+        groups.append(GroupRows(questions, rows, split, held[:members]))
         _check_enough_scores(groups[-1], scores, targets)
     return groups
 
@@ -66,10 +77,11 @@ def group_questions(questions: np.ndarray, rows_per_ensemble: int) -> list[list[
 def _check_enough_scores(group: GroupRows, scores: np.ndarray, targets: list[str]) -> None:
     named = len(group.questions) == 1 and group.questions[0]
     where = f" in question {group.questions[0]}" if named else ""
+    train, validation, _ = group.split
+    parts = [np.setdiff1d(train, fold) for fold in group.folds]
+    parts += [train, np.concatenate([validation, *group.folds])]
     for target, column in zip(targets, scores[group.rows].T, strict=True):
-        if any(
-            np.isnan(column[part]).all() for part in (group.split.train, group.split.validation)
-        ):
+        if any(np.isnan(column[part]).all() for part in parts):
             raise InputError(
                 f"{target!r} has too few scores{where} ({np.isfinite(column).sum()}) to train on "
                 "some and validate on others."

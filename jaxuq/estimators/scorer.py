@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -22,17 +22,15 @@ from jaxuq.core.settings import Settings, check_choice, check_number
 from jaxuq.data.scores import ScaleOf, scales_given, scales_saved, written_scores
 from jaxuq.data.splits import Records
 from jaxuq.data.storage import open_model, save_model
-from jaxuq.estimators import scorer_files
+from jaxuq.estimators import format_1, scorer_files
 from jaxuq.estimators.answers import (
     Answers,
-    read_students,
-    read_train_only,
     score_shape,
-    score_values,
 )
 from jaxuq.estimators.marked_answers import MarkedAnswers
 from jaxuq.estimators.presets import PRESETS
 from jaxuq.estimators.questions import LEAST_ROWS
+from jaxuq.estimators.raters import check_raters_on_scales
 from jaxuq.estimators.scorer_fitting import fit_model
 from jaxuq.estimators.scorer_members import TrainedMembers, train_members
 from jaxuq.estimators.scorer_plan import Request, ScorerPlan, plan_scorer
@@ -108,6 +106,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         checkpoint: str | PathLike[str] | None = None,
         students: Strings | None = None,
         train_only: ArrayLike | None = None,
+        raters: ArrayLike | None = None,
         reuse: object = None,
     ) -> Self:
         """Train on `scores`, which are `[row]` or `[row, target]` with NaN for a missing one.
@@ -120,6 +119,8 @@ class Scorer(RegressorMixin, BaseEstimator):
             students: Whose each answer is. It tells copies of a short answer from alike ones.
             train_only: True for a row that is no random draw, such as a review queue's, and so
                 may not calibrate.
+            raters: Further raters' scores, `[row]` or `[row, rater]`, with NaN for a missing one.
+                With several targets, one rater for each. They teach; `scores` stay the reference.
             reuse: Has no effect, and is accepted so that older programs run.
         """
         started = time.perf_counter()
@@ -130,17 +131,33 @@ class Scorer(RegressorMixin, BaseEstimator):
         self.targets_ = _target_names(targets, scores, 1 if self._one_dimensional else shape[1])
         given = self._given_scales()
         scale_of = [scales_given(given, target) for target in self.targets_]
-        marked = self._marked(answers, scores, scale_of, students, train_only)
+        marked = MarkedAnswers.read(
+            answers,
+            scores,
+            self.targets_,
+            scale_of,
+            students=students,
+            train_only=train_only,
+            raters=raters,
+        )
         scored = ~np.isnan(marked.scores).all(axis=1)
         if scored.sum() < LEAST_ROWS:
             raise InputError(
                 f"Training needs at least {LEAST_ROWS} scored answers, not {scored.sum()}."
             )
+        known = np.isin(answers.questions, answers.questions[scored])
+        scored |= known & np.isfinite(marked.raters).any(axis=(1, 2))
         marked = marked.take(scored)
         scales = resolve_scales(marked.scores, marked.answers.questions, self.targets_, given)
+        check_raters_on_scales(marked.raters, marked.answers.questions, self.targets_, scales)
+        folder = None if checkpoint is None else Path(checkpoint)
+        if folder is not None and format_1.has_checkpoint(folder):
+            request = replace(request, settings=replace(request.settings, folds=0))
 
         def plan_for(answers: Answers, records: Records) -> ScorerPlan:
-            return plan_scorer(request, answers, marked.scores, self.targets_, scales, records)
+            return plan_scorer(
+                request, answers, marked.scores, marked.raters, self.targets_, scales, records
+            )
 
         self._removes_markup = not request.settings.keep_html
         read = marked.answers.without_markup() if self._removes_markup else marked.answers
@@ -152,7 +169,6 @@ class Scorer(RegressorMixin, BaseEstimator):
                 "Using %d rows; left out %d with no score.", scored.sum(), (~scored).sum()
             )
         _log_scales(scales, self.targets_)
-        folder = None if checkpoint is None else Path(checkpoint)
         try:
             self._fit_plan(plan, marked, folder)
         except AnotherRun:
@@ -259,7 +275,9 @@ class Scorer(RegressorMixin, BaseEstimator):
             raise InputError(
                 f"The model has {len(self.targets_)} target(s); give a score for each."
             )
-        marked = self._marked(answers, scores, self._scale_of, students, None)
+        marked = MarkedAnswers.read(
+            answers, scores, self.targets_, self._scale_of, students=students
+        )
         usable = ~np.isnan(marked.scores).all(axis=1)
         usable &= np.isin(answers.questions, list(self.scales_))
         if not usable.any():
@@ -322,15 +340,6 @@ class Scorer(RegressorMixin, BaseEstimator):
     @property
     def _scale_of(self) -> list[ScaleOf]:
         return [scales_saved(self.scales_, item) for item in range(len(self.targets_))]
-
-    def _marked(
-        self, answers: Answers, scores: Any, scale_of: list[ScaleOf], students: Any, train_only: Any
-    ) -> MarkedAnswers:
-        values = score_values(scores, answers.questions, self.targets_, scale_of)
-        rows = len(answers)
-        return MarkedAnswers(
-            answers, values, read_students(students, rows), read_train_only(train_only, rows)
-        )
 
     def _fit_plan(self, plan: ScorerPlan, marked: MarkedAnswers, checkpoints: Path | None) -> None:
         self.model_, prediction, rows = fit_model(plan, self._train_members(plan, checkpoints))

@@ -1,18 +1,24 @@
 """From trained members to a model: what a method fits afterwards, and the calibration rows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from jaxuq import text
 from jaxuq.core.prediction import Prediction
+from jaxuq.estimators.answers import Answers
 from jaxuq.estimators.scorer_defence import with_defence
 from jaxuq.estimators.scorer_members import TrainedMembers
 from jaxuq.estimators.scorer_plan import ScorerPlan
 from jaxuq.estimators.scoring_model import Group, ScoringModel, in_row_order
 from jaxuq.methods.scoring.hybrid import HYBRID
 from jaxuq.methods.scoring.levels import SharedLevels
+from jaxuq.methods.scoring.method import MemberOutputs
 from jaxuq.methods.scoring.novelty import fit_novelty
+
+Load = Callable[[], text.TextEnsemble]
 
 
 def fit_model(
@@ -36,13 +42,22 @@ def fit_model(
         train, validation, calibration = rows.split
         levels = SharedLevels([plan.scales[question] for question in rows.questions])
         word_rarity = fit_novelty(encoded.windows, train, plan.backbone.tokenizer)
-        group = Group(rows.questions, levels, load, [], word_rarity)
+        group = Group(rows.questions, levels, partial(_living, load), [], word_rarity)
 
         readers = plan.method.reads_training
         if began_in_format_1 and plan.method is HYBRID:
             readers = 0
-        of_training = model.member_outputs(group, answers, encoded, train, scores, members=readers)
-        of_validation = model.member_outputs(group, answers, encoded, validation, scores)
+        read = partial(_marked_outputs, model, answers, encoded, plan.consensus[rows.rows])
+        of_training = read(group, train, plan.consensus[rows.rows], members=readers)
+        if began_in_format_1:  # it ends as it would have, with none of the newer inputs
+            of_training = [[_as_in_format_1(one) for one in each] for each in of_training]
+        of_validation = [[] for _ in of_training] if rows.folds else read(group, validation, scores)
+        for fold, member in _fold_members(rows.folds, load):
+            alone = replace(group, load=member)
+            for each, more in zip(
+                of_validation, read(alone, rows.folds[fold], scores), strict=True
+            ):
+                each += [replace(outputs, fold=fold) for outputs in more]
         group = replace(group, fitted=list(map(plan.method.fit, of_training, of_validation)))
         if not began_in_format_1:
             learnt = np.concatenate([train, validation])
@@ -55,3 +70,44 @@ def fit_model(
     if not predictions:
         return model, None, np.array([], int)
     return model, in_row_order(predictions, held_out), np.sort(np.concatenate(held_out))
+
+
+def _marked_outputs(
+    model: ScoringModel,
+    answers: Answers,
+    encoded: text.EncodedAnswers,
+    consensus: np.ndarray,
+    group: Group,
+    rows: np.ndarray,
+    scores: np.ndarray,
+    members: int | None = None,
+) -> list[list[MemberOutputs]]:
+    """`[target][question]`, with what only `fit` is told."""
+
+    def marked(outputs: MemberOutputs) -> MemberOutputs:
+        numbers, scale = rows[outputs.rows], outputs.unit_scale
+        agreed = scale.level_shares(consensus[numbers, outputs.target]) @ scale.units
+        return replace(outputs, numbers=numbers, consensus=agreed)
+
+    by_target = model.member_outputs(group, answers, encoded, rows, scores, members=members)
+    return [list(map(marked, by_question)) for by_question in by_target]
+
+
+def _fold_members(folds: list[np.ndarray], load: Load) -> Iterator[tuple[int, Load]]:
+    """Each fold's number, and one living member that was kept from it."""
+    if not folds:
+        return
+    ensemble = load()
+    members = {member % len(folds): member for member in np.flatnonzero(ensemble.history.alive)}
+    for fold, member in members.items():
+        if len(folds[fold]):
+            yield int(fold), partial(ensemble.take, [member])
+
+
+def _living(load: Load) -> text.TextEnsemble:
+    ensemble = load()
+    return ensemble if ensemble.history.alive.all() else ensemble.living()
+
+
+def _as_in_format_1(outputs: MemberOutputs) -> MemberOutputs:
+    return replace(outputs, references=None, read_tokens=None)

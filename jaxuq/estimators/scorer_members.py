@@ -14,6 +14,7 @@ import numpy as np
 from jaxuq import text
 from jaxuq.core.errors import InputError
 from jaxuq.estimators import format_1
+from jaxuq.estimators.questions import GroupRows
 from jaxuq.estimators.scorer_files import restore_ensemble
 from jaxuq.estimators.scorer_plan import ScorerPlan
 from jaxuq.methods.scoring.levels import SharedLevels
@@ -30,7 +31,10 @@ _LEAST_EPOCHS, _MOST_EPOCHS, _WANTED_STEPS = 4, 20, 160
 
 
 class TrainedMembers(NamedTuple):
-    """One group's encoded answers, and a way to get its ensemble, which may lie on disk."""
+    """One group's encoded answers, and a way to get its ensemble, which may lie on disk.
+
+    Members that diverged keep their places in it, so that each of the others keeps its fold.
+    """
 
     encoded: text.EncodedAnswers
     load: Callable[[], text.TextEnsemble]
@@ -97,14 +101,13 @@ def _train(
     settings, train = request.settings, group.split.train
     question = np.searchsorted(group.questions, plan.answers.questions[group.rows])
     levels = SharedLevels([plan.scales[name] for name in group.questions])
-    targets = levels.targets(plan.scores[group.rows], question, plan.classes)
-    bias = starting_bias(targets, train, plan.classes)
+    targets = levels.targets(plan.consensus[group.rows], question, plan.classes)
+    bias = starting_bias(targets, train)
 
     # Every member gets its own share of the rows, and the same number of steps.
-    own_rows = math.ceil(settings.member_share * len(train))
-    generators = (np.random.default_rng([request.seed, member]) for member in range(plan.members))
-    rows = [generator.permutation(train)[:own_rows] for generator in generators]
-    steps = math.ceil(settings.member_share * steps_to_read(encoded, train))
+    share = 1 - 1 / settings.folds if group.folds else settings.member_share
+    rows = [_own_rows(group, share, request.seed, member) for member in range(plan.members)]
+    steps = math.ceil(share * steps_to_read(encoded, train))
     enough_epochs = min(max(math.ceil(_WANTED_STEPS / steps), _LEAST_EPOCHS), _MOST_EPOCHS)
     epochs = request.epochs or enough_epochs
     label = "Training" if len(plan.groups) == 1 else f"Ensemble {number + 1} of {len(plan.groups)}"
@@ -121,7 +124,8 @@ def _train(
         learning_rate=plan.learning_rate,
         seed=request.seed,
         rows=rows,
-        validation_rows=[group.split.validation] * plan.members,
+        # A fold chooses no epoch, so that its predictions are as honest as new answers'.
+        validation_rows=None if group.folds else [group.split.validation] * plan.members,
         validation_loss=objective.validation_error,
         checkpoint=checkpoint,
         options=text.Options(
@@ -137,14 +141,20 @@ def _train(
     return _usable(ensemble, steps)
 
 
+def _own_rows(group: GroupRows, share: float, seed: int, member: int) -> np.ndarray:
+    train = group.split.train
+    if group.folds:
+        return np.setdiff1d(train, group.folds[member % len(group.folds)])
+    return np.random.default_rng([seed, member]).permutation(train)[: math.ceil(share * len(train))]
+
+
 def _usable(ensemble: text.TextEnsemble, steps_per_epoch: int) -> text.TextEnsemble:
-    """A member that diverged after a good epoch still has that epoch's weights."""
+    """Marks as alive those that can be used. One that diverged may have a validated epoch."""
     history = ensemble.history
-    usable = np.isfinite(history.validation_loss) & (history.steps >= steps_per_epoch)
+    has_weights = history.alive | np.isfinite(history.validation_loss)
+    usable = has_weights & (history.steps >= steps_per_epoch)
     if not usable.any():
-        raise InputError("No member finished an epoch with a finite loss. Lower the learning_rate.")
-    ensemble = replace(ensemble, history=history._replace(alive=usable))
-    if usable.all():
-        return ensemble
-    logger.warning("%d members did not finish an epoch, and are left out.", (~usable).sum())
-    return ensemble.living()
+        raise InputError("No member finished with a finite loss. Lower the learning_rate.")
+    if not usable.all():
+        logger.warning("%d members did not finish, and are left out.", (~usable).sum())
+    return replace(ensemble, history=history._replace(alive=usable))

@@ -14,6 +14,7 @@ from jaxuq.data.splits import Records, Split
 from jaxuq.estimators import presets
 from jaxuq.estimators.answers import Answers
 from jaxuq.estimators.questions import GroupRows, divide_rows
+from jaxuq.estimators.raters import consensus
 from jaxuq.methods.scoring.levels import SharedLevels
 from jaxuq.methods.scoring.method import Method
 from jaxuq.methods.scoring.registry import METHODS
@@ -45,6 +46,7 @@ class ScorerPlan:
 
     Attributes:
         scores: `[answer, target]`.
+        consensus: The scores that are learnt, which differ where there are further raters.
         origin: The encoder's name and revision, the preset, and the numbers of rows.
         words: For each group, the tokens of its training answers.
         word_table_rows: The size of the table of trained words; 0 where none train.
@@ -54,6 +56,7 @@ class ScorerPlan:
     request: Request
     answers: Answers
     scores: np.ndarray
+    consensus: np.ndarray
     scales: ScaleBook
     groups: list[GroupRows]
     backbone: text.Backbone
@@ -75,11 +78,14 @@ def plan_scorer(
     request: Request,
     answers: Answers,
     scores: np.ndarray,
+    raters: np.ndarray,
     targets: list[str],
     scales: ScaleBook,
     records: Records,
 ) -> ScorerPlan:
     settings, method = request.settings, METHODS[request.method]
+    members = 1 if method.single else request.members
+    folds = settings.folds if method.folds else 0
     groups = divide_rows(
         answers,
         scores,
@@ -88,6 +94,8 @@ def plan_scorer(
         rows_per_ensemble=settings.rows_per_ensemble,
         calibration=request.calibration,
         validation=settings.validation,
+        folds=folds,
+        members=members,
         seed=request.seed,
     )
     training = np.concatenate([group.training_rows for group in groups])
@@ -113,18 +121,19 @@ def plan_scorer(
     table_rows = bucket(max(map(len, words)), least=256) if backbone.design.trains_words else 0
     levels = max(SharedLevels([scales[q] for q in group.questions]).classes for group in groups)
 
-    members = 1 if method.single else request.members
     options = text.Options(settings.precision, settings.chunk, settings.remat)
     on_devices = plan_training(backbone, geometry, members, table_rows, options)
     rows = {role: sum(len(getattr(g.split, role)) for g in groups) for role in Split._fields}
     # Where there are any, they tell this run's checkpoints from those of another split.
     others = {"copies": (~records.is_original).sum(), "train_only": records.train_only.sum()}
+    others |= {"folds": folds, "rater_scores": np.isfinite(raters[training]).sum()}
     rows |= {name: int(count) for name, count in others.items() if count}
     default_rate = presets.default_learning_rate(preset, backbone.config, settings)
     plan = ScorerPlan(
         request,
         answers,
         scores,
+        consensus(scores, raters, answers.questions, scales, training),
         scales,
         groups,
         backbone,
@@ -156,11 +165,14 @@ def _announce(plan: ScorerPlan, on_devices: Plan, longer: int) -> None:
         layout.member_shards * layout.row_shards,
         "cpu" if this_device().is_host else this_device().name,
     )
-    logger.info(
-        "Rows: %(train)d to train, %(validation)d to validate, %(calibration)d to calibrate.",
-        plan.origin["rows"],
-    )
-    if copies := plan.origin["rows"].get("copies"):
+    rows = plan.origin["rows"]
+    checking = " in {folds} folds" if "folds" in rows else ", {validation} to validate"
+    logger.info(f"Rows: {{train}} to train{checking}, {{calibration}} to calibrate.".format(**rows))
+    if further := rows.get("rater_scores"):
+        logger.info(
+            "%d scores of further raters teach too. Promises are about the target.", further
+        )
+    if copies := rows.get("copies"):
         logger.info(
             "%d rows repeat another row's record, as a copy or for a further rater. Each stays "
             "with its original, and a record calibrates only once.",

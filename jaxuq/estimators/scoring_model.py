@@ -160,6 +160,7 @@ class ScoringModel:
         questions, texts = answers.questions[rows], answers.texts[rows]
         unusual = novelty(group.word_rarity, encoded.windows, self.backbone.tokenizer)[rows]
         similar = similar_rows(group.word_rarity, unusual)
+        vectors = self.token_vectors(group, answers, encoded)
         by_target: list[list[MemberOutputs]] = []
         for target, unit_scales in enumerate(group.levels.unit_scales):
             human = np.zeros(len(rows)) if scores is None else scores[rows, target]
@@ -175,6 +176,8 @@ class ScoringModel:
                         texts[own].tolist(),
                         unit_scale.scale.index(human[own]),
                         similar[own],
+                        answers.take(rows[own]).lists()[1],
+                        None if encoded.hidden is None else partial(vectors.marked, rows[own]),
                     )
                     by_target[-1].append(outputs)
         return by_target

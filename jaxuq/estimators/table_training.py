@@ -16,6 +16,7 @@ from jaxuq.data.scores import ScaleOf, question_column, scales_given, scales_sav
 from jaxuq.data.tables import Table
 from jaxuq.estimators.answer_columns import text_inputs
 from jaxuq.estimators.marked_table import human_scores, students_of
+from jaxuq.estimators.raters import check_rater_count
 from jaxuq.estimators.scorer import Scorer
 from jaxuq.review.provenance import picked_for_review
 from jaxuq.review.wording import counted
@@ -36,7 +37,13 @@ def train_on_texts(
     if "scale" in given:
         given["scale"] = _scale_options(given["scale"])
     scales = [scales_given(given.get("scale", {}), target) for target in columns.targets]
-    inputs, picked = _marked_answers(table, columns, scales)
+    inputs, picked = _marked_answers(table.without(list(map(table.name, raters))), columns, scales)
+    if raters:
+        check_rater_count(len(raters), len(scales))
+        of_raters = scales * (len(raters) // len(scales))
+        inputs["raters"] = human_scores(
+            table, raters, question_column(table, columns.per), of_raters
+        )
     if len(table) and not any(without_markup(text).strip() for text in inputs["texts"]):
         raise InputError(f"Every answer in {table.source} is empty. Check --text.")
     scored = ~np.isnan(inputs["scores"]).all(axis=1)

@@ -1,4 +1,4 @@
-"""`hybrid`: members with both heads, pooled with a lexical model, and a rule fitted for QWK."""
+"""`hybrid`: members with both heads, pooled with two side models, and a rule fitted for QWK."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,15 +11,16 @@ from jaxuq.core.prediction import Prediction
 from jaxuq.functional.levels import level_probabilities_of
 from jaxuq.methods.scoring.classifier import discrete_moments, level_moments
 from jaxuq.methods.scoring.laplace import fit_last_layer, posterior
-from jaxuq.methods.scoring.lexical import fit_lexical, lexical_means
 from jaxuq.methods.scoring.method import MemberOutputs, Method, State, gather
 from jaxuq.methods.scoring.objective import Objective
+from jaxuq.methods.scoring.side_models import SideOutputs, fit_side_models, side_outputs
 
 # β = ½ multiplies the Gaussian loss by a deviation of about a quarter, which the 4 undoes.
 OBJECTIVE = Objective(gaussian=4.0, softmax=1.0, beta=0.5)
-# The exponents of the Gaussian head, the softmax head and the lexical model, before any data.
-PRIOR_EXPONENTS = np.array([0.25, 0.25, 0.55])
-# A hundred or so validation rows move them only a little.
+# The exponents before any data, of the Gaussian head, the softmax head and the trees. Where frozen
+# layers allow a ridge, its mean and its shares of the levels follow.
+_PRIOR, _PRIOR_WITH_RIDGE = np.array([0.25, 0.25, 0.55]), np.array([0.15, 0.2, 0.24, 0.3, 0.25])
+# A hundred or so rows move them only a little.
 _PRIOR_WEIGHT = 4
 _MOST_STRETCH, _SURE = 1.5, 2 / 3
 
@@ -28,20 +29,22 @@ def fit(
     train: Sequence[MemberOutputs],
     validation: Sequence[MemberOutputs],
     *,
-    prior: np.ndarray = PRIOR_EXPONENTS,
+    prior: np.ndarray | None = None,
     most_stretch: float = _MOST_STRETCH,
 ) -> State:
     """A `prior` of 0 leaves that source out, and a `most_stretch` of 1 the rule."""
-    state = _fit_lexical(train)
+    state, unseen = fit_side_models(train, validation)
+    start = prior if prior is not None else _PRIOR_WITH_RIDGE if "meanings" in state else _PRIOR
     human = gather(validation, lambda one: one.human_units)
-    residuals = human - gather(validation, lambda one: lexical_means(state, one.texts))
-    state["lexical_variance"] = np.array([np.mean(residuals**2) + 1e-3])
+    missed = human - np.hstack([side.means for side in unseen])
+    # One for each side model, under the name that format 1 gave its only one.
+    state["lexical_variance"] = np.mean(missed**2, axis=1) + 1e-3
     # Even n rows without a miss leave it a chance of 1 in 2n (Jeffreys), so no answer is surer.
     state["slip"] = np.array([max(0.5 / (len(human) + 1), 0.002)])
-    opinions = [_opinions(state, outputs) for outputs in validation]
+    opinions = [_opinions(state, *both) for both in zip(validation, unseen, strict=True)]
 
     def pooled(logs: np.ndarray) -> list[tuple[np.ndarray, MemberOutputs]]:
-        exponents = prior * np.exp(logs)
+        exponents = start * np.exp(logs)
         each = (_pool(one, exponents, state["slip"]).mean(0) for one in opinions)
         return list(zip(each, validation, strict=True))
 
@@ -49,20 +52,18 @@ def fit(
         chances = [p[np.arange(len(p)), outputs.human] for p, outputs in pooled(logs)]
         return float(_PRIOR_WEIGHT * logs @ logs - np.log(np.concatenate(chances) + 1e-12).sum())
 
-    logs = minimize(loss, np.zeros(3), method="L-BFGS-B", bounds=[(-5, 3)] * 3).x
+    logs = minimize(loss, 0 * start, method="L-BFGS-B", bounds=[(-5, 3)] * len(start)).x
     means = np.concatenate([p @ outputs.units for p, outputs in pooled(logs)])
     # Expected scores huddle towards the middle, and QWK is highest at the humans' own spread.
     stretch = np.clip(np.sqrt((human.var() + 1e-9) / (means.var() + 1e-9)), 1, most_stretch)
     rule = np.array([means.mean(), stretch])
     if len(train[0].heads.features):  # else the run began in format 1, and ends as it would have
         state |= fit_last_layer(train, human - means)
-    # The validation rows have done their work, and the trees are cheap to grow again with them.
-    state |= _fit_lexical([*train, *validation])
-    return state | {"exponents": prior * np.exp(logs), "rule": rule}
+    return state | {"exponents": start * np.exp(logs), "rule": rule}
 
 
 def predict(state: State, outputs: MemberOutputs) -> Prediction:
-    each = _pool(_opinions(state, outputs), state["exponents"], state["slip"])
+    each = _member_probabilities(state, outputs)
     moments, (centre, stretch) = discrete_moments(each, outputs.units), state["rule"]
     probabilities, stretched = each.mean(0), centre + stretch * (moments.mean - centre)
     level = np.abs(stretched[:, None] - outputs.units).argmin(-1)
@@ -80,27 +81,28 @@ def predict(state: State, outputs: MemberOutputs) -> Prediction:
 
 
 def members(state: State, outputs: MemberOutputs) -> tuple[np.ndarray, np.ndarray]:
-    each = _pool(_opinions(state, outputs), state["exponents"], state["slip"])
-    return level_moments(each, outputs.units)
+    return level_moments(_member_probabilities(state, outputs), outputs.units)
 
 
-def _fit_lexical(each: Sequence[MemberOutputs]) -> State:
-    texts = [text for outputs in each for text in outputs.texts]
-    return fit_lexical(texts, gather(each, lambda one: one.human_units))
+def _member_probabilities(state: State, outputs: MemberOutputs) -> np.ndarray:
+    opinions = _opinions(state, outputs, side_outputs(state, outputs))
+    return _pool(opinions, state["exponents"], state["slip"])
 
 
-def _opinions(state: State, outputs: MemberOutputs) -> np.ndarray:
+def _opinions(state: State, outputs: MemberOutputs, side: SideOutputs) -> np.ndarray:
     """Log probabilities, `[member, row, level, source]`."""
     heads, units = outputs.heads, outputs.units
     rounding = (units[1] - units[0]) ** 2 / 20
     gaussian = level_probabilities_of(
         heads.mean[None], np.exp(heads.log_variance)[None] + rounding, units
     )
-    means = lexical_means(state, outputs.texts)[None]
-    lexical = level_probabilities_of(
-        means, np.full_like(means, state["lexical_variance"][0]), units
-    )
-    sources = np.broadcast_arrays(gaussian, softmax(heads.logits, axis=-1), lexical)
+    variances = np.broadcast_to(state["lexical_variance"][:, None], side.means.shape)
+    beside = list(level_probabilities_of(side.means[None], variances[None], units))
+    if side.shares is not None:
+        # A linear estimate can be negative, and is noisier the more levels share the answers.
+        shares = side.shares[:, outputs.unit_scale.classes].clip(min=0.1 / len(units))
+        beside.append(shares ** min(1, 4 / len(units)))
+    sources = np.broadcast_arrays(gaussian, softmax(heads.logits, axis=-1), *beside)
     # The floor keeps any one source from vetoing a level.
     return np.log(np.stack(sources, -1) + 4e-4 / len(units))
 
@@ -115,4 +117,4 @@ def _pool(opinions: np.ndarray, exponents: np.ndarray, slip: np.ndarray) -> np.n
     return (1 - slip) * product + slip * slipped
 
 
-HYBRID = Method(OBJECTIVE, fit, predict, members, reads_training=1)
+HYBRID = Method(OBJECTIVE, fit, predict, members, reads_training=1, folds=True)

@@ -16,16 +16,25 @@ class UnitScale(NamedTuple):
         origin: The score that 0 stands for. Full marks are 1.
         units: Each level's place from 0 to 1.
         classes: Each level's softmax output.
+        all_classes: How many of those the ensemble's questions use between them.
     """
 
     scale: Scale
     origin: float
     units: np.ndarray
     classes: np.ndarray
+    all_classes: int
 
     @property
     def span(self) -> float:
         return self.scale.high - self.origin
+
+    def level_shares(self, scores: np.ndarray) -> np.ndarray:
+        """`[score, level]`: 1 for a score's level, or its share of the two that it lies between."""
+        levels = np.arange(self.scale.count)
+        between = np.interp(scores, self.scale.levels, levels)
+        place = np.where(self.scale.holds(scores), self.scale.index(scores), between)
+        return (1 - np.abs(place[:, None] - levels)).clip(min=0)
 
 
 class SharedLevels:
@@ -49,7 +58,10 @@ class SharedLevels:
             self.class_units.append(distinct)
             pairs = zip(of_target, units, strict=True)
             self.unit_scales.append(
-                [UnitScale(scale, origin, own, distinct.searchsorted(own)) for scale, own in pairs]
+                [
+                    UnitScale(scale, origin, own, distinct.searchsorted(own), len(distinct))
+                    for scale, own in pairs
+                ]
             )
 
     @property
@@ -62,16 +74,15 @@ class SharedLevels:
         With 0, for no such head, the arrays by class are empty, so that their shape never varies.
         """
         unit = np.full(scores.shape, np.nan)
-        chosen = np.zeros(scores.shape, np.int32)
         allowed = np.zeros((*scores.shape, max(classes, self.classes)), bool)
-        class_units = np.zeros(allowed.shape, np.float32)
+        shares, class_units = np.zeros((2, *allowed.shape), np.float32)
         for target, unit_scales in enumerate(self.unit_scales):
             class_units[:, target, : len(self.class_units[target])] = self.class_units[target]
             for number, unit_scale in enumerate(unit_scales):
                 own = np.flatnonzero(question == number)
                 allowed[own[:, None], target, unit_scale.classes] = True
                 scored = own[~np.isnan(scores[own, target])]
-                level = unit_scale.scale.index(scores[scored, target])
-                unit[scored, target] = unit_scale.units[level]
-                chosen[scored, target] = unit_scale.classes[level]
-        return Targets(unit, chosen, allowed[..., :classes], class_units[..., :classes])
+                weights = unit_scale.level_shares(scores[scored, target])
+                unit[scored, target] = weights @ unit_scale.units
+                shares[scored[:, None], target, unit_scale.classes] = weights
+        return Targets(unit, *(part[..., :classes] for part in (shares, allowed, class_units)))

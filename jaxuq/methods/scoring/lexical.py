@@ -1,4 +1,4 @@
-"""Boosted trees on an answer's length and character n-grams.
+"""Boosted trees on an answer's length, its character n-grams, and those it shares with a reference.
 
 They read misspellings, find a rubric's key phrases, and err differently from the encoder.
 """
@@ -17,10 +17,12 @@ _MOST_GRAMS, _LEAST_ANSWERS, _LENGTHS = 6000, 3, 32
 _MOST_ANSWERS = 20_000
 _MOST_TREES, _DEPTH = 600, 4
 # The features tried for each level of a tree. So few make the trees differ.
-_TRIED_GRAMS, _TRIED_LENGTHS = 120, 3
+_TRIED_GRAMS, _TRIED_LENGTHS, _TRIED_OVERLAPS = 120, 3, 8
 
 
-def fit_lexical(texts: Sequence[str], targets: np.ndarray) -> State:
+def fit_lexical(
+    texts: Sequence[str], targets: np.ndarray, references: Sequence[str] | None = None
+) -> State:
     generator = np.random.default_rng(0)
     sample = generator.permutation(len(texts))[:_MOST_ANSWERS]
     texts, targets = [texts[row] for row in sample], targets[sample]
@@ -29,16 +31,23 @@ def fit_lexical(texts: Sequence[str], targets: np.ndarray) -> State:
     common = np.argsort(-counts, kind="stable")[:_MOST_GRAMS]
     # The last entry matches nothing, and keeps the table from being empty.
     kept = np.r_[np.sort(distinct[common[counts[common] >= _LEAST_ANSWERS]]), 1 << _BITS]
-    lengths = np.quantile(_lengths(texts), np.arange(_LENGTHS) / _LENGTHS)
+    steps = np.arange(_LENGTHS) / _LENGTHS
+    lengths = np.quantile(_lengths(texts), steps)
     state = {"grams": kept.astype(np.int32), "lengths": lengths}
 
     shape = (min(100 + len(texts), _MOST_TREES), _DEPTH)
     tried_grams = generator.integers(len(kept), size=(*shape, _TRIED_GRAMS))
     tried_lengths = len(kept) + generator.integers(_LENGTHS, size=(*shape, _TRIED_LENGTHS))
+    tried = [tried_grams, tried_lengths]
+    if references is not None:
+        references = [references[row] for row in sample]
+        state["overlaps"] = np.quantile(_overlaps(references, rows, grams), steps, axis=1).T
+        choices = generator.integers(state["overlaps"].size, size=(*shape, _TRIED_OVERLAPS))
+        tried.append(len(kept) + _LENGTHS + choices)
     forest = fit_forest(
-        _features(state, texts, rows, grams),
+        _features(state, texts, references, rows, grams),
         targets,
-        np.concatenate([tried_grams, tried_lengths], -1),
+        np.concatenate(tried, -1),
         rate=0.04,
         penalty=8,
         row_share=0.6,
@@ -47,8 +56,10 @@ def fit_lexical(texts: Sequence[str], targets: np.ndarray) -> State:
     return state | forest._asdict()
 
 
-def lexical_means(state: State, texts: Sequence[str]) -> np.ndarray:
-    features = _features(state, texts, *_distinct_grams(texts))
+def lexical_means(
+    state: State, texts: Sequence[str], references: Sequence[str] | None = None
+) -> np.ndarray:
+    features = _features(state, texts, references, *_distinct_grams(texts))
     return Forest(state["asked"], state["leaves"]).predict(features)
 
 
@@ -73,14 +84,31 @@ def _lengths(texts: Sequence[str]) -> np.ndarray:
     return np.array([len("".join(text.split())) for text in texts])
 
 
+def _overlaps(references: Sequence[str], rows: np.ndarray, grams: np.ndarray) -> np.ndarray:
+    """`[2, row]`: the n-grams in both texts, as a share of the answer's and of the reference's."""
+    their_rows, their_grams = _distinct_grams(references)
+    shared = np.isin(rows << _BITS | grams, their_rows << _BITS | their_grams)
+    both, own, theirs = (
+        np.bincount(each, minlength=len(references)) for each in (rows[shared], rows, their_rows)
+    )
+    return both / np.maximum([own, theirs], 1)
+
+
 def _features(
-    state: State, texts: Sequence[str], rows: np.ndarray, grams: np.ndarray
+    state: State,
+    texts: Sequence[str],
+    references: Sequence[str] | None,
+    rows: np.ndarray,
+    grams: np.ndarray,
 ) -> np.ndarray:
-    """`[feature, row]`: whether the answer has each kept n-gram, then passes each length."""
+    """`[feature, row]`: whether the answer has each n-gram, and passes each length and overlap."""
     kept = state["grams"]
     places = kept.searchsorted(grams)
     known = kept[places] == grams
     features = np.zeros((len(kept) + len(state["lengths"]), len(texts)), bool)
     features[places[known], rows[known]] = True
     features[len(kept) :] = _lengths(texts) > state["lengths"][:, None]
-    return features
+    if references is None or "overlaps" not in state:
+        return features
+    passed = _overlaps(references, rows, grams)[:, None] > state["overlaps"][..., None]
+    return np.concatenate([features, *passed])

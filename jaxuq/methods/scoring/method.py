@@ -1,6 +1,6 @@
 """What a scoring method is given, and what it must provide."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -27,6 +27,11 @@ class MemberOutputs:
         rows: These answers' places among all that were read.
         human: Their human scores' level numbers, where known.
         similar_rows: How many training answers use words like each one's.
+        references: Each answer's reference, where the model reads one.
+        read_tokens: Gives the frozen layers' `[token, width]` vectors of each answer, if any.
+        numbers: In `fit`, these answers' places among all that the ensemble was given.
+        fold: In `fit`, the member that these validation answers were kept from, with `folds`.
+        consensus: In `fit`, the raters' weighted mean score, which may lie between levels.
     """
 
     heads: Heads
@@ -36,6 +41,11 @@ class MemberOutputs:
     texts: list[str]
     human: np.ndarray
     similar_rows: np.ndarray
+    references: list[str] | None = None
+    read_tokens: Callable[[], Iterator[np.ndarray]] | None = None
+    numbers: np.ndarray | None = None
+    fold: int = 0
+    consensus: np.ndarray | None = None
 
     @property
     def vectors(self) -> np.ndarray:
@@ -101,6 +111,9 @@ class Method(NamedTuple):
         samples_dropout: Whether samples of one member under dropout stand in for members.
         batch_ensemble: Whether the members share their large weights; see `text.load_backbone`.
         make_head: `make_head(bias, width, rngs)` gives a module that returns `Heads`.
+        folds: Whether each member holds out a fold of its own, and no rows are kept from all.
+            `fit` then gets every row as a training row, and again as a validation row with only
+            the member that did not see it.
     """
 
     objective: Objective
@@ -112,6 +125,7 @@ class Method(NamedTuple):
     samples_dropout: bool = False
     batch_ensemble: bool = False
     make_head: Callable[[Any, int, nnx.Rngs], nnx.Module] = LinearHead
+    folds: bool = False
 
     def member_moments(self, state: State, outputs: MemberOutputs) -> tuple[np.ndarray, np.ndarray]:
         """Each member's means and variances, on the user's scale."""

@@ -19,13 +19,14 @@ class Targets(NamedTuple):
 
     Attributes:
         unit: `[answer, target]`, from 0 to 1; NaN where missing.
-        classes: `[answer, target]`: the softmax output of each score.
+        shares: `[answer, target, class]`: 1 for the score's class. A score between two levels, as
+            several raters give, is divided between them.
         allowed: `[answer, target, class]`: whether the class is a level of that answer's scale.
         class_units: `[answer, target, class]`: each class's place from 0 to 1.
     """
 
     unit: np.ndarray
-    classes: np.ndarray
+    shares: np.ndarray
     allowed: np.ndarray
     class_units: np.ndarray
 
@@ -54,8 +55,7 @@ class Objective:
             loss += self.gaussian * weight * nll
         if self.softmax:
             logs = jax.nn.log_softmax(jnp.where(targets.allowed, heads.logits, _IMPOSSIBLE))
-            chosen = jnp.take_along_axis(logs, targets.classes[..., None], -1)[..., 0]
-            loss -= self.softmax * chosen
+            loss -= self.softmax * (targets.shares * logs).sum(-1)
         return jnp.where(present, loss, 0).mean(-1)
 
     def validation_error(self, heads: Heads, targets: Targets) -> np.ndarray:
@@ -71,12 +71,12 @@ class Objective:
         return np.where(np.isnan(targets.unit), 0, errors).mean(-1)
 
 
-def starting_bias(targets: Targets, rows: np.ndarray, classes: int) -> np.ndarray:
+def starting_bias(targets: Targets, rows: np.ndarray) -> np.ndarray:
     """Head biases that predict the training scores' own distribution, `[target, 2 + classes]`."""
     biases = []
-    for unit, chosen in zip(targets.unit[rows].T, targets.classes[rows].T, strict=True):
+    tallies = targets.shares[rows].sum(0, dtype=float) + 0.5
+    for unit, counts in zip(targets.unit[rows].T, tallies, strict=True):
         present = ~np.isnan(unit)
-        counts = np.bincount(chosen[present], minlength=classes) + 0.5
         mean, variance = unit[present].mean().clip(0.02, 0.98), unit[present].var() + 1e-4
-        biases.append([logit(mean), np.log(variance), *np.log(counts / counts.sum())[:classes]])
+        biases.append([logit(mean), np.log(variance), *np.log(counts / counts.sum())])
     return np.array(biases, np.float32)
