@@ -18,13 +18,14 @@ from jaxuq import register_method
 from jaxuq.compare.experiment import run_comparison
 from jaxuq.methods.scoring import hybrid
 
-# The prior exponents of the Gaussian head, the softmax head and the trees, and the most stretch.
+# The prior exponents of the two heads, the trees and the ridge's two outputs, and the most stretch.
 VARIANTS = {
-    "gaussian-head": {"prior": np.array([1.0, 0, 0]), "most_stretch": 1},
-    "both-heads": {"prior": np.array([0.5, 0.5, 0]), "most_stretch": 1},
+    "gaussian-head": {"prior": np.array([1.0, 0, 0, 0, 0]), "most_stretch": 1},
+    "both-heads": {"prior": np.array([0.5, 0.5, 0, 0, 0]), "most_stretch": 1},
     "no-rule": {"most_stretch": 1},
-    "no-trees": {"prior": np.array([0.5, 0.5, 0])},
-    "only-trees": {"prior": np.array([0, 0, 1.0])},
+    "no-trees": {"prior": np.array([0.2, 0.25, 0, 0.4, 0.3])},
+    "no-ridge": {"prior": np.array([0.25, 0.25, 0.55, 0, 0])},
+    "no-members": {"prior": np.array([0, 0, 0.35, 0.45, 0.35])},
 }
 
 

@@ -96,6 +96,8 @@ def _fit_scorer(
     train, test = job.fold
     scales = dict(zip(data.targets, data.scales, strict=True))
     model = _estimator(SharingScorer, job.entry, scale=scales)
+    # The check changes no score, and would add the same cost to every method.
+    model.settings = {"check_gaming": False} | (model.settings or {})
     scores = data.truth[train]
     took = model.fit_sharing(trainings, **_texts(data, train), scores=scores, targets=data.targets)
     prediction = model.predict_distribution(**_texts(data, test), coverage=coverage)

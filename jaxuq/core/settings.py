@@ -39,6 +39,7 @@ class Settings:
     cache_megabytes: int = count(2048, least=0)
     checkpoint_seconds: float = number(120.0)
     keep_html: bool = flag(False)
+    check_gaming: bool = flag(True)
 
     @classmethod
     def read(cls, given: Mapping[str, Any] | None) -> Self:

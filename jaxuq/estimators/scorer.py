@@ -16,8 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxuq.core.columns import Columns
 from jaxuq.core.errors import InputError
 from jaxuq.core.prediction import Prediction
-from jaxuq.core.scale import Scale, WordScale
-from jaxuq.core.scale_book import ScaleBook, check_on_scales, parse_scales, resolve_scales
+from jaxuq.core.scale_book import ScaleBook, check_on_scales, resolve_scales
 from jaxuq.core.settings import Settings, check_choice, check_number
 from jaxuq.data.scores import ScaleOf, scales_given, scales_saved, written_scores
 from jaxuq.data.splits import Records
@@ -34,17 +33,16 @@ from jaxuq.estimators.raters import check_raters_on_scales
 from jaxuq.estimators.scorer_fitting import fit_model
 from jaxuq.estimators.scorer_members import TrainedMembers, train_members
 from jaxuq.estimators.scorer_plan import Request, ScorerPlan, plan_scorer
+from jaxuq.estimators.scorer_targets import GivenScale, given_scales, log_scales, target_names
 from jaxuq.estimators.trained_rows import TrainedRows
 from jaxuq.methods.scoring.registry import DEFAULT_METHOD, METHODS
 from jaxuq.review.calibration import CalibrationSet
 from jaxuq.review.policy import Review, decide
-from jaxuq.review.wording import listed
 from jaxuq.text.planning import PRECISIONS
 from jaxuq.training.single_file import AnotherRun
 
 logger = logging.getLogger(__name__)
 Strings = Sequence[str] | ArrayLike
-GivenScale = Scale | str | Sequence[str]
 
 
 class Scorer(RegressorMixin, BaseEstimator):
@@ -128,8 +126,8 @@ class Scorer(RegressorMixin, BaseEstimator):
         answers = Answers.read(texts, questions, references)
         shape = score_shape(scores, len(answers))
         self._one_dimensional = len(shape) == 1
-        self.targets_ = _target_names(targets, scores, 1 if self._one_dimensional else shape[1])
-        given = self._given_scales()
+        self.targets_ = target_names(targets, scores, 1 if self._one_dimensional else shape[1])
+        given = given_scales(self.scale)
         scale_of = [scales_given(given, target) for target in self.targets_]
         marked = MarkedAnswers.read(
             answers,
@@ -168,7 +166,7 @@ class Scorer(RegressorMixin, BaseEstimator):
             logger.warning(
                 "Using %d rows; left out %d with no score.", scored.sum(), (~scored).sum()
             )
-        _log_scales(scales, self.targets_)
+        log_scales(scales, self.targets_)
         try:
             self._fit_plan(plan, marked, folder)
         except AnotherRun:
@@ -295,7 +293,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         """Write a model folder, whole or not at all."""
         check_is_fitted(self, "model_")
         request = asdict(self._request()) | {
-            "scale": {n: str(s) for n, s in self._given_scales().items()}
+            "scale": {n: str(s) for n, s in given_scales(self.scale).items()}
         }
         description = scorer_files.describe(self.model_) | {
             "arguments": {name: value for name, value in request.items() if name != "settings"},
@@ -377,14 +375,6 @@ class Scorer(RegressorMixin, BaseEstimator):
             settings=Settings.read(self.settings),
         )
 
-    def _given_scales(self) -> dict[str, Scale]:
-        if self.scale is None:
-            return {}
-        if isinstance(self.scale, str):
-            return parse_scales([self.scale])
-        named = self.scale if isinstance(self.scale, Mapping) else {"": self.scale}
-        return {str(name): _as_scale(scale) for name, scale in named.items()}
-
     def _answers(
         self, texts: Strings, questions: Strings | None, references: Strings | None
     ) -> Answers:
@@ -395,27 +385,3 @@ class Scorer(RegressorMixin, BaseEstimator):
             raise InputError("The model was trained by question, so give each answer's question.")
         answers = Answers.read(texts, questions, references)
         return answers.without_markup() if self._removes_markup else answers
-
-
-def _as_scale(given: GivenScale) -> Scale:
-    if isinstance(given, list | tuple):
-        return WordScale.of(map(str, given))
-    return Scale.parse(str(given))
-
-
-def _target_names(given: Sequence[str] | None, scores: Any, count: int) -> list[str]:
-    plain = ["score"] if count == 1 else [f"score{number + 1}" for number in range(count)]
-    names = list(map(str, getattr(scores, "columns", plain) if given is None else given))
-    if len(set(names)) != count or len(names) != count:
-        raise InputError(f"The {count} target(s) need as many different names, not {names}.")
-    return names
-
-
-def _log_scales(scales: ScaleBook, targets: list[str]) -> None:
-    for number, target in enumerate(targets):
-        questions: dict[Scale, list[str]] = {}
-        for question, of_question in scales.items():
-            questions.setdefault(of_question[number], []).append(question)
-        for scale, names in questions.items():
-            where = f" in {listed(names)}" if len(questions) > 1 else ""
-            logger.info("Scale of %s%s: %s.", target, where, scale.described.removeprefix("from "))

@@ -1,6 +1,6 @@
 """From trained members to a model: what a method fits afterwards, and the calibration rows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -18,7 +18,8 @@ from jaxuq.methods.scoring.levels import SharedLevels
 from jaxuq.methods.scoring.method import MemberOutputs
 from jaxuq.methods.scoring.novelty import fit_novelty
 
-Load = Callable[[], text.TextEnsemble]
+# For each target, the outputs for each question.
+ByTarget = list[list[MemberOutputs]]
 
 
 def fit_model(
@@ -44,24 +45,21 @@ def fit_model(
         word_rarity = fit_novelty(encoded.windows, train, plan.backbone.tokenizer)
         group = Group(rows.questions, levels, partial(_living, load), [], word_rarity)
 
-        readers = plan.method.reads_training
+        agreed = plan.consensus[rows.rows]
+        read = partial(_marked_outputs, model, answers, encoded, agreed)
         if began_in_format_1 and plan.method is HYBRID:
-            readers = 0
-        read = partial(_marked_outputs, model, answers, encoded, plan.consensus[rows.rows])
-        of_training = read(group, train, plan.consensus[rows.rows], members=readers)
-        if began_in_format_1:  # it ends as it would have, with none of the newer inputs
-            of_training = [[_as_in_format_1(one) for one in each] for each in of_training]
-        of_validation = [[] for _ in of_training] if rows.folds else read(group, validation, scores)
-        for fold, member in _fold_members(rows.folds, load):
-            alone = replace(group, load=member)
-            for each, more in zip(
-                of_validation, read(alone, rows.folds[fold], scores), strict=True
-            ):
-                each += [replace(outputs, fold=fold) for outputs in more]
+            of_training = _as_in_format_1(read(group, train, agreed, members=0))
+        else:
+            of_training = read(group, train, agreed, members=plan.method.reads_training)
+        if rows.folds:
+            of_validation = _out_of_fold(read, group, load(), rows.folds, scores)
+        else:
+            of_validation = read(group, validation, scores)
         group = replace(group, fitted=list(map(plan.method.fit, of_training, of_validation)))
-        if not began_in_format_1:
+        if plan.request.settings.check_gaming and not began_in_format_1:
             learnt = np.concatenate([train, validation])
-            group = with_defence(model, group, answers, scores, encoded, learnt, plan.request.seed)
+            learnt = learnt[~np.isnan(agreed[learnt]).all(axis=1)]
+            group = with_defence(model, group, answers, agreed, encoded, learnt, plan.request.seed)
         groups.append(group)
         if len(calibration):
             predictions.append(model.predict_encoded(group, answers, encoded, calibration))
@@ -81,8 +79,8 @@ def _marked_outputs(
     rows: np.ndarray,
     scores: np.ndarray,
     members: int | None = None,
-) -> list[list[MemberOutputs]]:
-    """`[target][question]`, with what only `fit` is told."""
+) -> ByTarget:
+    """The members' outputs, with what only `fit` is told."""
 
     def marked(outputs: MemberOutputs) -> MemberOutputs:
         numbers, scale = rows[outputs.rows], outputs.unit_scale
@@ -93,21 +91,29 @@ def _marked_outputs(
     return [list(map(marked, by_question)) for by_question in by_target]
 
 
-def _fold_members(folds: list[np.ndarray], load: Load) -> Iterator[tuple[int, Load]]:
-    """Each fold's number, and one living member that was kept from it."""
-    if not folds:
-        return
-    ensemble = load()
-    members = {member % len(folds): member for member in np.flatnonzero(ensemble.history.alive)}
-    for fold, member in members.items():
+def _out_of_fold(
+    read: Callable[..., ByTarget],
+    group: Group,
+    ensemble: text.TextEnsemble,
+    folds: list[np.ndarray],
+    scores: np.ndarray,
+) -> ByTarget:
+    """Each fold's answers, as read by one living member that was kept from them."""
+    by_target: ByTarget = [[] for _ in scores.T]
+    living = np.flatnonzero(ensemble.history.alive).tolist()
+    for fold, member in {member % len(folds): member for member in living}.items():
         if len(folds[fold]):
-            yield int(fold), partial(ensemble.take, [member])
+            alone = replace(group, load=partial(ensemble.take, [member]))
+            for each, more in zip(by_target, read(alone, folds[fold], scores), strict=True):
+                each += [replace(outputs, fold=fold) for outputs in more]
+    return by_target
 
 
-def _living(load: Load) -> text.TextEnsemble:
+def _living(load: Callable[[], text.TextEnsemble]) -> text.TextEnsemble:
     ensemble = load()
     return ensemble if ensemble.history.alive.all() else ensemble.living()
 
 
-def _as_in_format_1(outputs: MemberOutputs) -> MemberOutputs:
-    return replace(outputs, references=None, read_tokens=None)
+def _as_in_format_1(by_target: ByTarget) -> ByTarget:
+    """Without what `hybrid` has read since, so that a run ends as it would have."""
+    return [[replace(one, references=None, read_tokens=None) for one in each] for each in by_target]
