@@ -105,7 +105,7 @@ def test_train_learns_from_a_rater_and_calibrates_on_the_target(cli, tiny_encode
     done = cli("train", tmp_path / "marked.csv", *columns, *quick)
     assert "194 to train in 5 folds, 6 to calibrate" in done.err
     new, truth = answers(200, seed=1, noise=0)
-    assert np.mean(Scorer.load(tmp_path / "model").predict(new) == truth) > 0.95
+    assert np.mean(Scorer.load(tmp_path / "model").predict(new)[:, 0] == truth) > 0.95
 
 
 @pytest.mark.parametrize(

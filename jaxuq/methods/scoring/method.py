@@ -1,7 +1,7 @@
 """What a scoring method is given, and what it must provide."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +43,7 @@ class MemberOutputs:
     similar_rows: np.ndarray
     references: list[str] | None = None
     read_tokens: Callable[[], Iterator[np.ndarray]] | None = None
-    numbers: np.ndarray | None = None
+    numbers: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     fold: int = 0
     consensus: np.ndarray | None = None
 
