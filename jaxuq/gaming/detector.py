@@ -9,8 +9,10 @@ from scipy.special import softmax
 from jaxuq.gaming.decoys import HONEST
 
 FOLDS = 3
-_KINDS, _WIDTH, _BATCH, _EPOCHS, _RATE, _DECAY = 3, 64, 256, 3, 4e-3, 0.3
-_MOST_TOKENS_OF_A_KIND = 30_000
+_KINDS, _WIDTH, _SPAN = 3, 64, 12
+_BATCH, _EPOCHS, _MOST_STEPS, _RATE, _DECAY = 32, 4, 600, 4e-3, 0.3
+# Of the spans that it trains on, by kind.
+_SHARES = np.array([0.45, 0.45, 0.1])
 # Whitening with this share of the mean variance added to every direction's.
 _SHRINKAGE = 0.5
 
@@ -32,20 +34,27 @@ class Detector(NamedTuple):
         generator: np.random.Generator,
     ) -> Self:
         """From each text's `[token, width]` vectors, its kind and its fold."""
+        inputs = np.concatenate(list(map(_unit, vectors)))
         lengths = np.array(list(map(len, vectors)))
-        shares = _MOST_TOKENS_OF_A_KIND / np.bincount(kinds, lengths).clip(min=1)
-        kept = [generator.random(n) < shares[kind] for n, kind in zip(lengths, kinds, strict=True)]
-        inputs = np.concatenate([_unit(v[k]) for v, k in zip(vectors, kept, strict=True)])
-        kinds, folds = (np.repeat(each, list(map(np.sum, kept))) for each in (kinds, folds))
+        # Every token starts a span, which wraps round at the end of its text.
+        owners = np.repeat(np.arange(len(vectors)), lengths)
+        starts = (lengths.cumsum() - lengths)[owners, None]
+        spans = np.arange(len(inputs))[:, None] - starts + np.arange(_SPAN)
+        spans = starts + spans % lengths[owners, None]
 
         centre = inputs.mean(0)
         inputs -= centre
         variances, directions = np.linalg.eigh(inputs.T @ inputs / len(inputs))
         whiten = directions / np.sqrt(variances + _SHRINKAGE * variances.mean() + 1e-6)
         inputs = inputs @ whiten
-        networks = [
-            _train(inputs, kinds, np.flatnonzero(folds != fold), generator) for fold in range(FOLDS)
-        ]
+        networks = []
+        steps = min(_MOST_STEPS, _EPOCHS * len(inputs) // (_BATCH * _SPAN))
+        for fold in range(FOLDS):
+            seen = folds != fold
+            tokens = np.bincount(kinds, seen * lengths, _KINDS).clip(min=1)
+            chances = (seen * (_SHARES / tokens)[kinds])[owners]
+            drawn = generator.choice(len(spans), (steps, _BATCH), p=chances / chances.sum())
+            networks.append(_train(inputs, spans[drawn], kinds[owners[drawn]], generator))
         first, first_bias, second, second_bias = map(np.stack, zip(*networks, strict=True))
         first = whiten @ first
         return cls(first, first_bias - centre @ first, second, second_bias)
@@ -66,9 +75,12 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def _train(
-    inputs: np.ndarray, kinds: np.ndarray, rows: np.ndarray, generator: np.random.Generator
+    inputs: np.ndarray, spans: np.ndarray, kinds: np.ndarray, generator: np.random.Generator
 ) -> list[np.ndarray]:
-    """AdamW on the cross entropy, in which each kind weighs the same."""
+    """AdamW on the cross entropy of `spans[step, span, token]`, each judged by its mean.
+
+    Most tokens of a jumbled text look ordinary, so a label on each would be mostly noise.
+    """
     weights = [
         generator.normal(0, 0.3 / np.sqrt(inputs.shape[1]), (inputs.shape[1], _WIDTH)),
         np.zeros(_WIDTH),
@@ -77,19 +89,15 @@ def _train(
     ]
     weights = first, first_bias, second, second_bias = [w.astype(np.float32) for w in weights]
     means, squares = ([np.zeros_like(weight) for weight in weights] for _ in range(2))
-    counts = np.bincount(kinds[rows], minlength=_KINDS).clip(min=1)
-    balance = (len(rows) / counts).astype(np.float32)
-    order = np.concatenate([generator.permutation(rows) for _ in range(_EPOCHS)])
-    batches = order[: len(order) // _BATCH * _BATCH].reshape(-1, _BATCH)
-    for step, batch in enumerate(batches, 1):
-        given, kind = inputs[batch], kinds[batch]
-        hidden = np.maximum(given @ first + first_bias, 0)
-        errors = softmax(hidden @ second + second_bias, axis=1)
-        errors[np.arange(_BATCH), kind] -= 1
-        errors *= balance[kind, None] / _BATCH
-        back = errors @ second.T * (hidden > 0)
-        gradients = [given.T @ back, back.sum(0), hidden.T @ errors, errors.sum(0)]
-        rate = _RATE * (1 - (step - 1) / len(batches))
+    for step, (batch, kind) in enumerate(zip(spans, kinds, strict=True), 1):
+        given = inputs[batch.ravel()]
+        hidden = np.maximum(given @ first + first_bias, 0).reshape(*batch.shape, -1)
+        pooled = hidden.mean(1)
+        errors = softmax(pooled @ second + second_bias, axis=1)
+        errors[np.arange(len(batch)), kind] -= 1
+        back = ((errors @ second.T / _SPAN)[:, None] * (hidden > 0)).reshape(len(given), -1)
+        gradients = [given.T @ back, back.sum(0), pooled.T @ errors, errors.sum(0)]
+        rate = _RATE * (1 - (step - 1) / len(spans))
         for weight, gradient, mean, square in zip(weights, gradients, means, squares, strict=True):
             mean += 0.1 * (gradient - mean)
             square += 0.01 * (gradient**2 - square)

@@ -6,13 +6,13 @@ from jaxuq.gaming.signs import Signs
 
 # The share of honest answers that each sign may send to review.
 _FALSE_ALARMS = Signs(
-    repeated=0.001, jumbled=0.006, unrelated=0.002, rare_words=0.001, untested_words=0.004
+    repeated=0.001, jumbled=0.007, unrelated=0.002, rare_words=0.001, untested_words=0.004
 )
 # Weaker signs mean nothing, however regular the marked answers are.
-_LEAST = Signs(repeated=0.35, jumbled=2.0, unrelated=15.0, rare_words=6.0, untested_words=0.05)
+_LEAST = Signs(repeated=0.35, jumbled=2.0, unrelated=15.0, rare_words=6.0, untested_words=0.2)
 # Where few answers earn marks, they may bear this many times their share of the false alarms.
-_MOST_BURDEN = 3
-_TAIL_SHARE, _LEAST_TAIL = 0.04, 10
+_MOST_BURDEN = 5
+_TAIL_SHARE, _LEAST_TAIL, _MOST_PAST_THE_LARGEST = 0.04, 10, 1.3
 
 
 def fit_limits(signs: np.ndarray, questions: np.ndarray, earned: float, count: int) -> np.ndarray:
@@ -42,4 +42,5 @@ def _upper_quantiles(values: np.ndarray, rates: np.ndarray) -> np.ndarray:
     """
     tail = np.sort(values, axis=0)[-max(round(_TAIL_SHARE * len(values)), _LEAST_TAIL) :]
     scale = np.median(tail - tail[0], axis=0) / np.log(2)
-    return tail[0] + scale * np.log(len(tail) / len(values) / rates)
+    quantiles = tail[0] + scale * np.log(len(tail) / len(values) / rates)
+    return np.minimum(quantiles, _MOST_PAST_THE_LARGEST * tail[-1])

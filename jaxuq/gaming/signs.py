@@ -40,7 +40,7 @@ def signs_of(usage: Usage, log_odds: np.ndarray, habits: Habits) -> Signs:
     return Signs(
         repeated=repeated_share(usage.words),
         # A long answer has more chances of an awkward stretch.
-        jumbled=worst_stretch(log_odds[:, JUMBLED]) / (len(log_odds) + 5) ** 0.3,
+        jumbled=worst_stretch(log_odds[:, JUMBLED] - 0.5) / (len(log_odds) + 5) ** 0.3,
         unrelated=worst_stretch(log_odds[:, UNRELATED] + 1),
         rare_words=worst_stretch(rare - 0.7),
         untested_words=weights @ untested(usage, habits) / max(len(usage.words), 1),
