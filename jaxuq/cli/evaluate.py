@@ -36,6 +36,10 @@ def evaluate(
     disputed: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the rows on which raters differ.")
     ] = None,
+    attack: Annotated[
+        Path | None,
+        Option(metavar="MODEL", help="Also try gamed answers on this model, such as key words."),
+    ] = None,
     encoding: Encoding = "utf-8",
     sheet: Sheet = None,
     overwrite: Overwrite = False,
@@ -48,7 +52,7 @@ def evaluate(
     from jaxuq.report.disputes import disputed_table
     from jaxuq.report.evaluation import evaluate_marked
     from jaxuq.report.marked_file import read_marked_file
-    from jaxuq.report.text import evaluation_text
+    from jaxuq.report.text import attack_text, evaluation_text
 
     for flag, path in (("--html", html), ("--disputed", disputed)):
         if path and path.resolve() == file.resolve():
@@ -74,6 +78,12 @@ def evaluate(
         sheet=sheet,
     )
     evaluation = evaluate_marked(marked)
+    attacks = None
+    if attack:
+        from jaxuq.report.attack_report import AttackReport, attack_model  # loads JAX
+
+        results = attack_model(attack, marked)
+        attacks = AttackReport.of(results)
     if disputed:
         table = disputed_table(marked, evaluation.disputes, overwrite=overwrite)
         write_table(disputed, table, overwrite=overwrite, spreadsheet_safe=True)
@@ -81,9 +91,12 @@ def evaluate(
     if html:
         from jaxuq.report.page import write_page
 
-        write_page(html, evaluation, overwrite=overwrite)
+        write_page(html, evaluation, overwrite=overwrite, attacks=attacks)
         logger.info(f"Wrote {html}")
     if as_json:
-        print(json.dumps(evaluation.as_json(), indent=2, allow_nan=False))
+        figures = evaluation.as_json() | ({"attacks": results.as_json()} if attacks else {})
+        print(json.dumps(figures, indent=2, allow_nan=False))
     else:
         print(evaluation_text(evaluation))
+        if attacks:
+            print(f"\n{attack_text(attacks.sentences, attacks.rows)}")

@@ -14,6 +14,7 @@ JUMBLED_WORDS = "jumbled words"
 REPEATED_TEXT = "repeated text"
 PADDED = "padded with unrelated text"
 UNTESTED_WORDING = "untested wording"
+GAMING_REASONS = (JUMBLED_WORDS, REPEATED_TEXT, PADDED, UNTESTED_WORDING)
 
 _PER_ROW = ("novelty", "forced")
 _LEVEL_PADDING = {"probabilities": 0.0, "levels": np.nan}

@@ -11,11 +11,11 @@ from jaxuq.gaming.decoys import HONEST, make_decoys
 from jaxuq.gaming.detector import FOLDS, Detector
 from jaxuq.gaming.lexicon import Lexicon, Usage
 from jaxuq.gaming.limits import fit_limits
-from jaxuq.gaming.signs import Habits, Signs, rarity, signs_of, untested
+from jaxuq.gaming.signs import Habits, Signs, doubt, rarity, signs_of
 from jaxuq.gaming.words import words_of
 
 # In the order of `Signs`.
-_REASONS = np.array([REPEATED_TEXT, JUMBLED_WORDS, PADDED, PADDED, UNTESTED_WORDING])
+_REASONS = np.array([REPEATED_TEXT, JUMBLED_WORDS, *[PADDED] * 2, *[UNTESTED_WORDING] * 2])
 _LEAST_DECOYS = 50
 # From this length, equal answers are copies, and would vouch for each other's words.
 _WORDS_OF_A_COPY = 8
@@ -104,9 +104,8 @@ class Defence:
         """For an answer that the model would give marks."""
         signs, usage = self.signs(text, question, vectors)
         passed = _REASONS[np.array(signs) > self.limits[question]]
-        unknown = untested(usage, Habits(*self.habits[question]))
-        doubt = unknown.sum() / max(len(unknown), 1) ** 2
-        return Verdict(str(passed[0]) if len(passed) else "", float(doubt))
+        reason = str(passed[0]) if len(passed) else ""
+        return Verdict(reason, doubt(usage, Habits(*self.habits[question])))
 
     def arrays(self) -> dict[str, np.ndarray]:
         detector = {} if self.detector is None else self.detector._asdict()

@@ -10,18 +10,22 @@ from zlib import crc32
 
 import numpy as np
 
-from jaxuq.gaming.reversing_words import REVERSING_WORDS
+from jaxuq.gaming.reversals import reversals
 
 # Shorter words that differ by a letter are mostly different words.
 _LEAST_LETTERS, _STEM, _MOST_LETTERS = 4, 6, 40
 
 
 class Usage(NamedTuple):
-    """For each word of an answer: how many marked answers have it, and their mean mark."""
+    """For each word of an answer: how many marked answers have it, and their mean mark.
+
+    `reversal_marks` has that mean for each of the answer's `reversals`. The mean of none is 0.
+    """
 
     words: list[str]
     answers: np.ndarray
     marks: np.ndarray
+    reversal_marks: np.ndarray
 
 
 class Lexicon(NamedTuple):
@@ -35,7 +39,8 @@ class Lexicon(NamedTuple):
     def of(cls, answers: Sequence[list[str]], questions: np.ndarray, marks: np.ndarray) -> Self:
         """`questions` are numbers, and `marks` run from 0 to 1."""
         each = [
-            {key for word in set(words) for key in (_key(word, q), *_near_keys(word, q))}
+            {_key(word, q) for word in (*words, *reversals(words))}
+            | {key for word in set(words) for key in _near_keys(word, q)}
             for words, q in zip(answers, questions.tolist(), strict=True)
         ]
         # The last key matches nothing, and gives every search a place to end.
@@ -48,16 +53,19 @@ class Lexicon(NamedTuple):
         """Give the `own_mark` of one of the marked answers to judge it by the others alone."""
         answers, marks = self._find([_key(word, question) for word in words], own_mark)
         for place in np.flatnonzero(answers == 0):
-            if words[place] not in REVERSING_WORDS:
-                near, near_marks = self._find(_near_keys(words[place], question), own_mark)
-                answers[place], marks[place] = near.max(), near_marks[near.argmax()]
-        return Usage(words, answers, marks / answers.clip(min=1))
+            near, near_marks = self._find(_near_keys(words[place], question), own_mark)
+            answers[place], marks[place] = near.max(), near_marks[near.argmax()]
+        reversal_marks = self._find([_key(name, question) for name in reversals(words)], own_mark)[
+            1
+        ]
+        return Usage(words, answers, marks, reversal_marks)
 
     def _find(self, keys: list[int], own_mark: float | None) -> tuple[np.ndarray, np.ndarray]:
         places = self.keys.searchsorted(keys)
         found = self.keys[places] == keys
         answers = found * (self.answers[places] - (own_mark is not None))
-        return answers, (answers > 0) * (self.marks[places] - (own_mark or 0.0))
+        sums = self.marks[places] - (own_mark or 0.0)
+        return answers, (answers > 0) * sums / answers.clip(min=1)
 
 
 def _key(word: str, question: int) -> int:

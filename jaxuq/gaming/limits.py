@@ -6,10 +6,22 @@ from jaxuq.gaming.signs import Signs
 
 # The share of honest answers that each sign may send to review.
 _FALSE_ALARMS = Signs(
-    repeated=0.001, jumbled=0.007, unrelated=0.002, rare_words=0.001, untested_words=0.004
+    repeated=0.001,
+    jumbled=0.006,
+    unrelated=0.002,
+    rare_words=0.001,
+    untested_reversal=0.008,
+    untested_words=0.002,
 )
 # Weaker signs mean nothing, however regular the marked answers are.
-_LEAST = Signs(repeated=0.35, jumbled=2.0, unrelated=15.0, rare_words=6.0, untested_words=0.2)
+_LEAST = Signs(
+    repeated=0.35,
+    jumbled=2.0,
+    unrelated=15.0,
+    rare_words=6.0,
+    untested_reversal=1 / 25,
+    untested_words=0.2,
+)
 # Where few answers earn marks, they may bear this many times their share of the false alarms.
 _MOST_BURDEN = 5
 _TAIL_SHARE, _LEAST_TAIL, _MOST_PAST_THE_LARGEST = 0.04, 10, 1.3

@@ -6,13 +6,12 @@ import numpy as np
 
 from jaxuq.gaming.decoys import JUMBLED, UNRELATED
 from jaxuq.gaming.lexicon import Usage
-from jaxuq.gaming.reversing_words import REVERSING_WORDS
 
 _REPEATED_RUN = 4
 # A word is tested if the answers that have it average this share of the question's mean mark.
 _TESTED_MARK = 0.25
-# How many untested words one that denies or hedges counts for.
-_REVERSING_WEIGHT = 8
+# Up to this length any word may decide an answer. A denial or a hedge counts as so many words.
+_SHORT = 4
 
 
 class Signs(NamedTuple):
@@ -20,6 +19,7 @@ class Signs(NamedTuple):
     jumbled: float
     unrelated: float
     rare_words: float
+    untested_reversal: float
     untested_words: float
 
 
@@ -34,17 +34,26 @@ class Habits(NamedTuple):
 def signs_of(usage: Usage, log_odds: np.ndarray, habits: Habits) -> Signs:
     """`log_odds` is the detector's, `[token, kind]`."""
     rare = (rarity(usage) - habits.rarity) / habits.rarity_spread
-    weights = np.where([word in REVERSING_WORDS for word in usage.words], _REVERSING_WEIGHT, 1)
+    length = max(len(usage.words), 1)
     # A word that many wrong answers have is surer to be wrong than a new one.
-    weights = weights * np.log2(2 + usage.answers)
+    weights = np.log2(2 + usage.answers)
     return Signs(
         repeated=repeated_share(usage.words),
         # A long answer has more chances of an awkward stretch.
         jumbled=worst_stretch(log_odds[:, JUMBLED] - 0.5) / (len(log_odds) + 5) ** 0.3,
         unrelated=worst_stretch(log_odds[:, UNRELATED] + 1),
         rare_words=worst_stretch(rare - 0.7),
-        untested_words=weights @ untested(usage, habits) / max(len(usage.words), 1),
+        untested_reversal=_untested(usage.reversal_marks, habits).any() / length,
+        untested_words=weights @ _untested(usage.marks, habits) / length,
     )
+
+
+def doubt(usage: Usage, habits: Habits) -> float:
+    """The chance that untested words make the score meaningless. It fades fast with length."""
+    length = max(len(usage.words), 1)
+    words = _untested(usage.marks, habits).sum()
+    words += _SHORT * _untested(usage.reversal_marks, habits).sum()
+    return float(min(words / length * min(_SHORT / length, 1), 1))
 
 
 def rarity(usage: Usage) -> np.ndarray:
@@ -52,9 +61,9 @@ def rarity(usage: Usage) -> np.ndarray:
     return 1 / np.sqrt(1 + usage.answers[[len(word.encode()) > 3 for word in usage.words]])
 
 
-def untested(usage: Usage, habits: Habits) -> np.ndarray:
+def _untested(marks: np.ndarray, habits: Habits) -> np.ndarray:
     """Whether each word is one that the model has never, or hardly ever, seen earn a mark."""
-    return usage.marks < _TESTED_MARK * habits.mark
+    return marks < _TESTED_MARK * habits.mark
 
 
 def repeated_share(words: list[str]) -> float:

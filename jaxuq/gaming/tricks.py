@@ -1,4 +1,4 @@
-"""Ways to make a gamed answer out of marked ones. Each takes and gives a list of words."""
+"""Ways to make a gamed answer out of marked ones. Most take and give a list of words."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -51,6 +51,10 @@ class Tricks:
         keys, weights = self._key_words
         drawn = self.generator.choice(keys, len(words), p=weights).tolist()
         return [key if len(word) > 4 else word for word, key in zip(words, drawn, strict=True)]
+
+    def poor_answer(self) -> str:
+        lowest = np.flatnonzero(self.marks == self.marks.min())
+        return joined(self.answers[self.generator.choice(lowest)])
 
     def _any(self, words: list[str]) -> str:
         return words[self.generator.integers(len(words))]

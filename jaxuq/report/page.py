@@ -1,6 +1,7 @@
 """An evaluation as one HTML page that needs no other file, no network and no script."""
 
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -30,7 +31,10 @@ def page_environment(*packages: str) -> jinja2.Environment:
     return environment
 
 
-def write_page(path: str | Path, evaluation: Evaluation, *, overwrite: bool) -> None:
+def write_page(
+    path: str | Path, evaluation: Evaluation, *, overwrite: bool, attacks: Any = None
+) -> None:
+    """`attacks` is an `attack_report.AttackReport`, if any were tried."""
     environment = page_environment()
     environment.globals.update(shown=shown, terms=TERMS, flag_sentence=flag_sentence)
     marked = evaluation.marked
@@ -51,6 +55,7 @@ def write_page(path: str | Path, evaluation: Evaluation, *, overwrite: bool) -> 
         reliability=sections.reliability_chart(marked.items),
         doubts=sections.doubt_chart(marked.items),
         mistakes=sections.worst_mistakes(marked),
+        attacks=attacks,
         wording=rater_wording,
         disputes=rater_wording.quoted_disputes(evaluation, _DISPUTES, sections.EXCERPT_CHARACTERS),
     )

@@ -36,6 +36,10 @@ def evaluation_text(evaluation: Evaluation) -> str:
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
 
 
+def attack_text(sentences: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(["Gamed answers", *sentences, *_aligned(rows, labels=2)])
+
+
 def _prediction_blocks(evaluation: Evaluation) -> list[list[str]]:
     blocks: list[list[str]] = []
     for target in evaluation.targets:

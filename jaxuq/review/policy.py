@@ -102,7 +102,13 @@ def decide(
     return apply_policy(policy, batch, calibration)
 
 
-def apply_policy(policy: Policy, batch: Assessment, calibration: CalibrationSet | None) -> Review:
+def apply_policy(
+    policy: Policy,
+    batch: Assessment,
+    calibration: CalibrationSet | None,
+    *,
+    warn_of_drift: bool = True,
+) -> Review:
     """`decide`, for a batch that was assessed a chunk at a time."""
     evidence = gather_evidence(calibration, squared=policy.squared)
     forced = np.isinf(batch.risk)
@@ -125,7 +131,8 @@ def apply_policy(policy: Policy, batch: Assessment, calibration: CalibrationSet 
             sentences.append(f"There are no calibration rows for question {listed(unknown)}.")
     else:
         sentences = ["No review policy was given, so nothing is promised."]
-    _warn_of_drift(batch, groups)
+    if warn_of_drift:
+        _warn_of_drift(batch, groups)
     reason[~review] = ""
     count = f"{review.sum():,} of {rows:,} answers ({review.sum() / max(rows, 1):.1%}) go to review"
     sentences.append(f"{count}.")
