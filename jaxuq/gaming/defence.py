@@ -11,6 +11,7 @@ from jaxuq.gaming.decoys import HONEST, make_decoys
 from jaxuq.gaming.detector import FOLDS, Detector
 from jaxuq.gaming.lexicon import Lexicon, Usage
 from jaxuq.gaming.limits import fit_limits
+from jaxuq.gaming.phrases import Phrases
 from jaxuq.gaming.signs import Habits, Signs, doubt, rarity, signs_of
 from jaxuq.gaming.words import words_of
 
@@ -61,6 +62,7 @@ class Defence:
     """
 
     lexicon: Lexicon
+    phrases: Phrases
     detector: Detector | None
     habits: np.ndarray
     limits: np.ndarray
@@ -74,7 +76,7 @@ class Defence:
         rows = generator.permutation(_without_copies(marked, rows))
         marked = marked.take(rows)
         words = list(map(words_of, marked.texts))
-        lexicon = Lexicon.of(words, marked.questions, marked.marks)
+        lexicon, phrases = Lexicon.of(words, marked.questions, marked.marks), Phrases.of(words)
         usages = list(map(lexicon.usage, words, marked.questions.tolist(), marked.marks))
         habits = np.array([_habits(marked, usages, question) for question in range(questions)])
 
@@ -87,18 +89,19 @@ class Defence:
             signs_of(
                 usages[row],
                 _log_odds(detector, vectors[row], fold=row % FOLDS),
+                phrases.babbling(words[row], is_marked=True),
                 Habits(*habits[sample.questions[row]]),
             )
             for row in earning
         ]
         earned = len(earning) / len(rows)
         limits = fit_limits(np.array(signs), sample.questions[earning], earned, questions)
-        return cls(lexicon, detector, habits, limits)
+        return cls(lexicon, phrases, detector, habits, limits)
 
     def signs(self, text: str, question: int, vectors: np.ndarray) -> tuple[Signs, Usage]:
         usage = self.lexicon.usage(words_of(text), question)
-        habits = Habits(*self.habits[question])
-        return signs_of(usage, _log_odds(self.detector, vectors), habits), usage
+        log_odds, babbling = _log_odds(self.detector, vectors), self.phrases.babbling(usage.words)
+        return signs_of(usage, log_odds, babbling, Habits(*self.habits[question])), usage
 
     def judge(self, text: str, question: int, vectors: np.ndarray) -> Verdict:
         """For an answer that the model would give marks."""
@@ -109,14 +112,16 @@ class Defence:
 
     def arrays(self) -> dict[str, np.ndarray]:
         detector = {} if self.detector is None else self.detector._asdict()
-        return self.lexicon._asdict() | detector | {"habits": self.habits, "limits": self.limits}
+        tables = self.lexicon._asdict() | self.phrases._asdict()
+        return tables | detector | {"habits": self.habits, "limits": self.limits}
 
     @classmethod
     def restore(cls, arrays: dict[str, np.ndarray]) -> Self:
         lexicon = Lexicon(*(arrays[name] for name in Lexicon._fields))
+        phrases = Phrases(*(arrays[name] for name in Phrases._fields))
         weights = [arrays[name] for name in Detector._fields if name in arrays]
         detector = Detector(*weights) if weights else None
-        return cls(lexicon, detector, arrays["habits"], arrays["limits"])
+        return cls(lexicon, phrases, detector, arrays["habits"], arrays["limits"])
 
 
 def _without_copies(marked: Marked, rows: np.ndarray) -> list[int]:

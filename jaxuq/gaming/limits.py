@@ -7,7 +7,7 @@ from jaxuq.gaming.signs import Signs
 # The share of honest answers that each sign may send to review.
 _FALSE_ALARMS = Signs(
     repeated=0.001,
-    jumbled=0.006,
+    jumbled=0.007,
     unrelated=0.002,
     rare_words=0.001,
     untested_reversal=0.008,
@@ -16,9 +16,9 @@ _FALSE_ALARMS = Signs(
 # Weaker signs mean nothing, however regular the marked answers are.
 _LEAST = Signs(
     repeated=0.35,
-    jumbled=2.0,
+    jumbled=3.0,
     unrelated=15.0,
-    rare_words=6.0,
+    rare_words=8.0,
     untested_reversal=1 / 25,
     untested_words=0.2,
 )

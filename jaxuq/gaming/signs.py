@@ -7,11 +7,11 @@ import numpy as np
 from jaxuq.gaming.decoys import JUMBLED, UNRELATED
 from jaxuq.gaming.lexicon import Usage
 
-_REPEATED_RUN = 4
+_REPEATED_RUN, _BABBLING_WEIGHT = 4, 2.5
 # A word is tested if the answers that have it average this share of the question's mean mark.
 _TESTED_MARK = 0.25
-# Up to this length any word may decide an answer. A denial or a hedge counts as so many words.
-_SHORT = 4
+# Up to these lengths, any one word may decide an answer, and a denial or a hedge may.
+_SHORT, _SHORT_FOR_A_REVERSAL = 4, 8
 
 
 class Signs(NamedTuple):
@@ -31,16 +31,17 @@ class Habits(NamedTuple):
     rarity_spread: float
 
 
-def signs_of(usage: Usage, log_odds: np.ndarray, habits: Habits) -> Signs:
-    """`log_odds` is the detector's, `[token, kind]`."""
+def signs_of(usage: Usage, log_odds: np.ndarray, babbling: float, habits: Habits) -> Signs:
+    """`log_odds` is the detector's, `[token, kind]`, and `babbling` is from `Phrases`."""
     rare = (rarity(usage) - habits.rarity) / habits.rarity_spread
     length = max(len(usage.words), 1)
     # A word that many wrong answers have is surer to be wrong than a new one.
     weights = np.log2(2 + usage.answers)
+    # A long answer has more chances of an awkward stretch.
+    jumbled = worst_stretch(log_odds[:, JUMBLED] - 0.5) / np.sqrt(len(log_odds) + 5)
     return Signs(
         repeated=repeated_share(usage.words),
-        # A long answer has more chances of an awkward stretch.
-        jumbled=worst_stretch(log_odds[:, JUMBLED] - 0.5) / (len(log_odds) + 5) ** 0.3,
+        jumbled=jumbled + _BABBLING_WEIGHT * babbling,
         unrelated=worst_stretch(log_odds[:, UNRELATED] + 1),
         rare_words=worst_stretch(rare - 0.7),
         untested_reversal=_untested(usage.reversal_marks, habits).any() / length,
@@ -51,9 +52,9 @@ def signs_of(usage: Usage, log_odds: np.ndarray, habits: Habits) -> Signs:
 def doubt(usage: Usage, habits: Habits) -> float:
     """The chance that untested words make the score meaningless. It fades fast with length."""
     length = max(len(usage.words), 1)
-    words = _untested(usage.marks, habits).sum()
-    words += _SHORT * _untested(usage.reversal_marks, habits).sum()
-    return float(min(words / length * min(_SHORT / length, 1), 1))
+    by_words = _untested(usage.marks, habits).sum() / length * min(_SHORT / length, 1)
+    by_reversal = _untested(usage.reversal_marks, habits).any() * _SHORT_FOR_A_REVERSAL**2
+    return float(min(by_words + by_reversal / length**2, 1))
 
 
 def rarity(usage: Usage) -> np.ndarray:

@@ -1,0 +1,111 @@
+"""How often gamed answers win marks, and how many honest ones go to review with them.
+
+    python experiments/gaming.py data [NAME]... [--members N]
+
+Each named test replaces its rows in results/gaming-attacks.csv and results/gaming-honest.csv.
+All are judged under a promise of at most 15% wrong scores.
+"""
+
+import argparse
+import copy
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+from gaming_sets import SETS, badly_spelt, like_a_learner, other_families
+
+from jaxuq import Scorer
+from jaxuq.core.prediction import GAMING_REASONS
+from jaxuq.estimators.answers import Answers
+from jaxuq.estimators.attacking import run_attacks
+from jaxuq.gaming.attacks import FAMILIES
+from jaxuq.gaming.defence import Defence
+from jaxuq.review.policy import Policy
+
+RESULTS, PROMISE = Path(__file__).parent / "results", 0.15
+
+
+def inputs(table):
+    return {"questions": table.get("prompt"), "references": table.get("reference")}
+
+
+def train(marked, members):
+    """A scorer, the same without its defence, and the defence's share of the CPU time."""
+    calibration = marked.sample(frac=0.2, random_state=0)
+    rest, fit, seconds = marked.drop(calibration.index), Defence.fit, []
+
+    def timed(*arguments):
+        started = time.process_time()
+        defence = fit(*arguments)
+        seconds.append(time.process_time() - started)
+        return defence
+
+    started = time.process_time()
+    with mock.patch.object(Defence, "fit", timed):
+        scorer = Scorer(members=members, calibration=0).fit(rest.text, rest.score, **inputs(rest))
+    share = sum(seconds) / (time.process_time() - started - sum(seconds))
+    bare = copy.copy(scorer)
+    groups = [replace(group, defence=None) for group in scorer.model_.groups]
+    bare.model_ = replace(scorer.model_, groups=groups)
+    for each in (scorer, bare):
+        each.calibrate(calibration.text, calibration.score, **inputs(calibration))
+    return scorer, bare, share
+
+
+def honest_row(scorer, bare, table):
+    row = {"answers": len(table)}
+    for name, each in (("without", bare), ("with", scorer)):
+        started = time.process_time()
+        found = each.predict_distribution(table.text, **inputs(table))
+        row[f"cpu_seconds_{name}"] = time.process_time() - started
+        decision = each.review(found, questions=table.get("prompt"), max_error_rate=PROMISE)
+        row[f"reviewed_{name}"] = decision.review.mean()
+    return row | {"taken_for_gamed": np.isin(found.forced, GAMING_REASONS).mean()}
+
+
+def measure(name, data, members):
+    marked, new, count = SETS[name](data)
+    scorer, bare, training_share = train(marked, members)
+    generator = np.random.default_rng(0)
+    kinds = {"as written": new}
+    if name != "ellipse":
+        for kind, spoil in (("badly spelt", badly_spelt), ("like a learner", like_a_learner)):
+            kinds[kind] = new.assign(text=[spoil(text, generator) for text in new.text])
+    labels = {"test": name, "members": members}
+    honest = [
+        labels | {"kind": kind, "training_share": training_share} | honest_row(scorer, bare, table)
+        for kind, table in kinds.items()
+    ]
+
+    answers, policy = Answers.read(new.text, **inputs(new)), Policy(PROMISE)
+    families = FAMILIES | (other_families(data, name) if name.startswith("sas") else {})
+    results = run_attacks(scorer, answers, policy, count, families).families
+    attacks = pd.DataFrame([labels | asdict(result) for result in results]).drop(columns="example")
+    if not name.startswith(("sas", "ellipse")):  # Short answers are cheap to read twice.
+        before = run_attacks(bare, answers, policy, count, families).families
+        attacks["win_without"] = [result.win for result in before]
+    return pd.DataFrame(honest), attacks
+
+
+def store(table, stem):
+    print(table.round(3).to_string(), flush=True)
+    path = RESULTS / f"gaming-{stem}.csv"
+    if path.exists():
+        old = pd.read_csv(path)
+        table = pd.concat([old[~old.test.isin(table.test)], table])
+    table.round(3).to_csv(path, index=False)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("data", type=Path)
+    parser.add_argument("names", nargs="*", default=list(SETS))
+    parser.add_argument("--members", type=int, default=5)
+    given = parser.parse_args()
+    for name in given.names:
+        honest, attacks = measure(name, given.data, given.members)
+        store(honest, "honest")
+        store(attacks, "attacks")
