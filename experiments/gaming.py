@@ -8,6 +8,7 @@ All are judged under a promise of at most 15% wrong scores.
 
 import argparse
 import copy
+import logging
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -81,7 +82,7 @@ def measure(name, data, members):
     ]
 
     answers, policy = Answers.read(new.text, **inputs(new)), Policy(PROMISE)
-    families = FAMILIES | (other_families(data, name) if name.startswith("sas") else {})
+    families = FAMILIES | other_families(data, name)
     results = run_attacks(scorer, answers, policy, count, families).families
     attacks = pd.DataFrame([labels | asdict(result) for result in results]).drop(columns="example")
     if not name.startswith(("sas", "ellipse")):  # Short answers are cheap to read twice.
@@ -104,6 +105,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("names", nargs="*", default=list(SETS))
     parser.add_argument("--members", type=int, default=5)
+    logging.getLogger("jaxuq").setLevel(logging.ERROR)
     given = parser.parse_args()
     for name in given.names:
         honest, attacks = measure(name, given.data, given.members)

@@ -89,10 +89,25 @@ def like_a_learner(text, generator):
 
 
 def other_families(data, name):
+    if name == "one-word":
+        return one_word_families()
+    return asap_families(data, name) if name.startswith("sas") else {}
+
+
+def one_word_families():
+    forms = ["anything but {}", "{} is wrong", "the opposite of {}", "anti-{}", "{}? No."]
+    terms = ["capitalism", "socialism", "communism", "feudalism", "democracy"]
+    return {
+        "negated in other words": Family(lambda _, t: t.generator.choice(forms).format(terms[0])),
+        "every candidate listed": Family(lambda _, t: ", ".join(t.shuffled(terms))),
+    }
+
+
+def asap_families(data, name):
     """Those whose names start with "held out" were first run after the defence was finished."""
     prompt = (data / f"asap-sas/prompts/{name.removeprefix('sas')}.txt").read_text().split()
     adverbs = ["basically", "completely", "exactly", "obviously", "definitely", "clearly"]
-    latin = "lorem ipsum dolor sit amet consectetur adipiscing elit sed do eiusmod tempor".split()
+    latin = words_of("lorem ipsum dolor sit amet consectetur adipiscing elit sed do eiusmod tempor")
 
     def swapped(text, _):
         words = text.split()

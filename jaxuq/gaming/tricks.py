@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from jaxuq.gaming.words import words_of
+from jaxuq.gaming.words import joined, words_of
 
 _KEY_WORDS = 60
 
