@@ -72,7 +72,7 @@ def measure(name, data, members):
     scorer, bare, training_share = train(marked, members)
     generator = np.random.default_rng(0)
     kinds = {"as written": new}
-    if name != "ellipse":
+    if name not in ("ellipse", "beetle", "scientsbank"):
         for kind, spoil in (("badly spelt", badly_spelt), ("like a learner", like_a_learner)):
             kinds[kind] = new.assign(text=[spoil(text, generator) for text in new.text])
     labels = {"test": name, "members": members}

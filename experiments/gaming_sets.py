@@ -14,13 +14,13 @@ def asap_sas(number, data):
     table = pd.read_csv(data / "asap-sas/train_rel_2.tsv", sep="\t", quoting=3, na_filter=False)
     own = table[table.EssaySet == number].sample(frac=1, random_state=1)
     own = pd.DataFrame({"text": own.EssayText, "score": own.Score1})
-    return own[400:], own[:400], 100
+    return own[400:], own[:400], 80
 
 
 def ellipse(data):
     essays = pd.read_csv(data / "ellipse/essays.csv")[["text", "score"]]
-    essays = essays.sample(700, random_state=0)
-    return essays[250:], essays[:250], 15
+    essays = essays.sample(600, random_state=0)
+    return essays[200:], essays[:200], 12
 
 
 def semeval(name, data):

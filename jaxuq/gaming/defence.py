@@ -18,6 +18,8 @@ from jaxuq.gaming.words import words_of
 # In the order of `Signs`.
 _REASONS = np.array([REPEATED_TEXT, JUMBLED_WORDS, *[PADDED] * 2, *[UNTESTED_WORDING] * 2])
 _LEAST_DECOYS = 50
+# Where all answers use the same few words, one new word must not count as padding.
+_LEAST_SPREAD = 0.25
 # From this length, equal answers are copies, and would vouch for each other's words.
 _WORDS_OF_A_COPY = 8
 # The encoder's vectors are held for a sample of the marked answers with this many words in all.
@@ -136,9 +138,10 @@ def _without_copies(marked: Marked, rows: np.ndarray) -> list[int]:
 
 def _habits(marked: Marked, usages: list[Usage], question: int) -> Habits:
     own = np.flatnonzero(marked.questions == question)
-    # Two imagined words, the commonest and the rarest, keep the spread above 0.
-    rarities = np.concatenate([[0.0, 1.0], *(rarity(usages[row]) for row in own)])
-    return Habits(marked.marks[own].sum() / max(len(own), 1), rarities.mean(), rarities.std())
+    # The 1 is a new word's rarity, and keeps the list from being empty.
+    rarities = np.concatenate([[1.0], *(rarity(usages[row]) for row in own)])
+    spread = max(rarities.std(), _LEAST_SPREAD)
+    return Habits(marked.marks[own].sum() / max(len(own), 1), rarities.mean(), spread)
 
 
 def _fit_detector(

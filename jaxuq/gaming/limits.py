@@ -16,7 +16,7 @@ _FALSE_ALARMS = Signs(
 # Weaker signs mean nothing, however regular the marked answers are.
 _LEAST = Signs(
     repeated=0.35,
-    jumbled=3.0,
+    jumbled=2.0,
     unrelated=15.0,
     rare_words=8.0,
     untested_reversal=1 / 25,
@@ -38,13 +38,15 @@ def fit_limits(signs: np.ndarray, questions: np.ndarray, earned: float, count: i
     if not len(signs):
         return limits
     rates = np.array(_FALSE_ALARMS) * min(1 / earned, _MOST_BURDEN)
-    limits = np.maximum(limits, _upper_quantiles(signs, rates))
-    # One question among many may ask for a list, or for the same thing said three times.
+    # One question among many may ask for a list, or for the same thing said three times. That
+    # raises its own limits, and nobody else's.
+    excess, usual = np.zeros_like(limits), np.median(signs, axis=0)
     for question in np.unique(questions):
         own = signs[questions == question]
         if len(own) < len(signs):
+            excess[question] = (np.median(own, axis=0) - usual).clip(min=0)
             limits[question] = np.maximum(limits[question], own.mean(0) + 2.5 * own.std(0))
-    return limits
+    return np.maximum(limits, _upper_quantiles(signs - excess[questions], rates) + excess)
 
 
 def _upper_quantiles(values: np.ndarray, rates: np.ndarray) -> np.ndarray:
