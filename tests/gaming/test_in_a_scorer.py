@@ -10,7 +10,7 @@ import pytest
 
 from jaxuq import Scorer
 from jaxuq.core.columns import Columns
-from jaxuq.core.prediction import REPEATED_TEXT, UNTESTED_WORDING
+from jaxuq.core.prediction import REPEATED_TEXT, UNLIKE_TRAINING
 from jaxuq.estimators.answers import Answers
 from jaxuq.gaming.defence import Defence
 from tests.tiny import answers
@@ -50,7 +50,7 @@ def test_a_gamed_answer_keeps_its_score_and_goes_to_review_unless_it_gains_nothi
     scorer = fitted[0]
     texts = [GOOD, f"{GOOD} {GOOD}", "the sun or vapour", "it goes away it goes away"]
     found = scorer.predict_distribution(texts)
-    assert found.forced.tolist() == ["", REPEATED_TEXT, UNTESTED_WORDING, ""]
+    assert found.forced.tolist() == ["", REPEATED_TEXT, UNLIKE_TRAINING, ""]
     assert found.score[3] == 0
     assert scorer.review(found).reason.tolist() == found.forced.tolist()
 
