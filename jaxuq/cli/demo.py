@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from jaxuq.data.tables import Table
 
 _EXAMPLE = Path(__file__).parents[1] / "data" / "example"
-_OUTPUTS = ("model", "scored.csv", "scored.csv.jaxuq.json", "queue.xlsx", "report.html")
+_OUTPUTS = ("model", "scored.csv", "scored.csv.jaxuq.json", "queue.xlsx", "report.html", "marking")
 _SHOWN_OF_EACH_KIND = 3
 
 
@@ -28,7 +28,7 @@ def demo(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Train on a small synthetic example, score new answers, and make a queue and a report."""
+    """On a small synthetic example: train, score and report, and mark an exam from no marks."""
     from jaxuq.data.files import check_writable
     from jaxuq.data.tables import read_table
     from jaxuq.estimators.answer_columns import AnswerColumns
@@ -40,7 +40,7 @@ def demo(
     from jaxuq.review.policy import Policy
     from jaxuq.review.queue import export_queue
 
-    model, scored, _, queue, report = paths = [out / name for name in _OUTPUTS]
+    model, scored, _, queue, report, marking = paths = [out / name for name in _OUTPUTS]
     if not overwrite and any(path.exists() for path in paths):
         raise InputError(f"{out} holds an earlier demo. Give --overwrite, or another --out.")
     check_writable(model, overwrite=overwrite, folder=True)
@@ -62,7 +62,43 @@ def demo(
     export_queue(scored, queue, audit=10, ignore_scores=True, overwrite=overwrite)
     marked = read_marked_file(scored, ["score"], raters=["second_score"], subgroups=["group"])
     write_page(report, evaluate_marked(marked), overwrite=overwrite)
+    _mark_from_nothing(marking, encoder)
     print(f"Model:   {model}\nScores:  {scored}\nQueue:   {queue}\nReport:  {report}")
+    print(f"Marking: {marking / 'report.html'}")
+
+
+def _mark_from_nothing(folder: Path, encoder: str | None) -> None:
+    """`jaxuq mark` on the training answers, whose hidden scores play the marker."""
+    from jaxuq import marking
+    from jaxuq.data.files import atomic_folder
+    from jaxuq.data.tables import read_table
+    from jaxuq.marking.rehearsal import rehearse
+
+    exam = _EXAMPLE / "train.csv"
+    scores = read_table(exam).numbers("score")
+    print(
+        f"With no marks yet, `jaxuq mark` asks for as few as it can. Here are {len(scores)} "
+        "answers, of which at most 10% may end with a wrong score.\n"
+        "  round  marked  wrong at most",
+        flush=True,
+    )
+    with atomic_folder(folder, overwrite=True) as draft:
+        marking.start(
+            exam,
+            draft,
+            text="answer",
+            target="score",
+            scale="0:3:1",
+            max_error_rate=0.1,
+            seed=0,
+            encoder=encoder,
+            ignore_scores=True,
+            save_model=False,
+        )
+        for number, status in enumerate(rehearse(draft, "score", scores.tolist())):
+            print(f"  {number:5}  {status.marked:6}  {status.error_bound:13.1%}", flush=True)
+    wrong = read_table(folder / "final.csv").numbers("score_final") != scores
+    print(f"The bound holds with 90% confidence. In fact {wrong.mean():.1%} are wrong.\n")
 
 
 def _show_examples(scored: "Table") -> None:

@@ -8,8 +8,8 @@ from scipy.special import expit, log_expit, logit
 
 from jaxuq.marking.rounds import AUDIT, UNMARKED, Progress
 
-# For the shift and the slope of the log-odds: how firmly they are held at 0 and 1.
-_PULL = np.array([20.0, 100.0])
+# How far the shift and the slope of the log-odds usually are from 0 and 1.
+_USUAL = np.array([0.15, 0.08])
 
 
 class Opinion(NamedTuple):
@@ -36,7 +36,7 @@ class Opinion(NamedTuple):
 def form_opinion(progress: Progress, chances: np.ndarray) -> Opinion:
     """Once an audit has fixed the scores, a newer model only says which of them to doubt."""
     scores = chances.argmax(axis=1) if progress.fixed_scores is None else progress.fixed_scores
-    own_risks = np.clip(1 - chances[np.arange(len(scores)), scores], 1e-4, 1 - 1e-4)
+    own_risks = np.clip(1 - chances[np.arange(len(scores)), scores], 1e-15, 1 - 1e-9)
     shift, slope = _correction(progress)
     return Opinion(chances, scores, own_risks, expit(shift + slope * logit(own_risks)))
 
@@ -56,8 +56,10 @@ def _correction(progress: Progress) -> np.ndarray:
     inputs = signs[:, None] * np.column_stack([np.ones(len(signs)), logit(risks[marked])])
 
     def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
-        margins, moved = inputs @ line, line - unchanged
-        gradient = _PULL * moved - expit(-margins) @ inputs
-        return _PULL @ moved**2 / 2 - log_expit(margins).sum(), gradient
+        # A heavy-tailed prior: noise hardly moves the line, and a real fault moves it all the way.
+        margins, moved = inputs @ line, (line - unchanged) / _USUAL
+        spread = 3 + moved @ moved
+        gradient = 5 * moved / _USUAL / spread - expit(-margins) @ inputs
+        return 2.5 * np.log(spread) - log_expit(margins).sum(), gradient
 
-    return minimize(loss, unchanged, jac=True, bounds=[(None, None), (0.05, None)]).x
+    return minimize(loss, unchanged, jac=True, bounds=[(None, None), (0.01, None)]).x

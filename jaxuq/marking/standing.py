@@ -1,6 +1,5 @@
 """What each command tells the user: how much is marked, what remains, and what can be claimed."""
 
-import math
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -102,7 +101,7 @@ def claim(state: State) -> str:
         return "Every score is a person's."
     sure = f"With {percent(progress.confidence)} confidence, at" if most < unmarked else "At"
     return (
-        f"{sure} most {most:,} of all {rows:,} scores ({math.ceil(1000 * most / rows) / 10:g}%) "
+        f"{sure} most {most:,} of all {rows:,} scores ({most / rows:.1%}) "
         "differ from what the marker would have given."
     )
 
