@@ -79,7 +79,7 @@ def _saves_nothing(progress: Progress, first: Round) -> bool:
 
 def _most_telling(groups: list[Group], gains: np.ndarray, size: int) -> np.ndarray:
     """Greedily, the answers whose marks clear up most doubt, in themselves and in their like."""
-    size = min(size, np.count_nonzero(gains))
+    size = min(size, int(np.count_nonzero(gains)))
     reach = [
         np.square(np.clip(group.similarity - _NEAR, 0, None) / (1 - _NEAR)) for group in groups
     ]

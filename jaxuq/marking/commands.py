@@ -69,7 +69,7 @@ def start(
         pass_mark=pass_mark,
         markers=markers,
         seed=secrets.randbits(32) if seed is None else seed,
-        encoder=encoder and str(Path(encoder).resolve() if Path(encoder).is_dir() else encoder),
+        encoder=None if encoder is None else str(encoder),
         ignore_scores=ignore_scores,
         save_model=save_model,
     )
@@ -84,6 +84,8 @@ def start(
     exam = Exam(request, table)
     exam.check()
     name = request.encoder or presets.default_encoder(exam.texts)
+    if Path(name).is_dir():  # The last round may be run from anywhere.
+        name = str(Path(name).resolve())
     vectors = exam_vectors(name, exam.texts, exam.references)
     with atomic_folder(out, overwrite=False) as draft:
         Folder(draft).create(Exam(replace(request, encoder=name), table), vectors)

@@ -13,6 +13,7 @@ from jaxuq.core.columns import Columns
 from jaxuq.core.errors import InputError
 from jaxuq.core.scale import Scale
 from jaxuq.core.scale_book import given_scale, parse_scales, resolve_scales
+from jaxuq.data.formats.workbook import MAX_CELL_CHARACTERS
 from jaxuq.data.markup import without_markup
 from jaxuq.data.run_record import RunRecord
 from jaxuq.data.scores import question_column, written_scores
@@ -90,7 +91,12 @@ class Exam:
             if column:
                 for row in np.flatnonzero(table.labels(column) == "").tolist():
                     raise table.fault(row, column, f"names no {kind}")
-        self.marking()
+        for name in self.run.shown:
+            for row, text in enumerate(table.texts(name)):
+                if len(text) > MAX_CELL_CHARACTERS:
+                    limit = f"{MAX_CELL_CHARACTERS:,} characters"
+                    raise table.fault(row, name, f"is over a workbook's limit of {limit}")
+        self.marking()  # Reads the table's own scores.
 
     @cached_property
     def run(self) -> Predictions:

@@ -35,10 +35,15 @@ class Folder:
 
     def create(self, exam: Exam, vectors: dict[str, np.ndarray]) -> None:
         table = exam.table
-        cells = [list(map(cell_text, column)) for column in table.cells]
-        stored = {"source": Path(table.source).name, "header": table.header, "cells": cells}
-        stored |= {"lines": table.lines, "place": table.place}
-        stored |= {"file_marks": sorted(table.file_marks), "semicolons": table.semicolons}
+        stored = {
+            "source": Path(table.source).name,
+            "header": table.header,
+            "cells": [list(map(cell_text, column)) for column in table.cells],
+            "lines": table.lines,
+            "place": table.place,
+            "file_marks": sorted(table.file_marks),
+            "semicolons": table.semicolons,
+        }
         content = {"format_version": FORMAT_VERSION, "request": asdict(exam.request)}
         self._write("exam.json", content | {"table": stored})
         np.savez(self.path / _RECORDS / "vectors.npz", allow_pickle=False, **vectors)
@@ -79,9 +84,9 @@ class Folder:
         """With the machine's scores, if an audit has fixed them."""
         rounds, fixed = [], None
         for entry in self.entries("round"):
-            fields = {k: np.array(v) if isinstance(v, list) else v for k, v in entry.items()}
-            fixed = fields.pop("fixed_scores")
-            rounds.append(Round(**fields))
+            entry |= {name: np.array(v) for name, v in entry.items() if isinstance(v, list)}
+            fixed = entry.pop("fixed_scores")
+            rounds.append(Round(**entry))
         return rounds, fixed
 
     def add_round(self, new: Round, fixed_scores: np.ndarray | None) -> None:

@@ -111,8 +111,8 @@ def _lines(state: State, status: Status) -> Iterator[str]:
     command = shlex.join(["jaxuq", "mark", "next", str(path)])
     if status.too_small and not status.done:
         yield (
-            f"This batch is too small for anything to be saved at a limit of {limit}: teaching "
-            "and checking a model would take nearly all of it. Mark each different answer once."
+            f"This batch is too small for the machine to save anything at a limit of {limit}: "
+            "teaching and checking it would take nearly all. Mark each different answer once."
         )
     yield (
         f"Marked: {status.marked:,} of {counted(status.answers, 'different answer')}. They cover "

@@ -63,7 +63,8 @@ def sum_of_scores(levels: list[np.ndarray], chances: np.ndarray) -> tuple[np.nda
     >>> sum_of_scores([np.array([0, 1])] * 2, np.array([[0.5, 0.5], [0.1, 0.9]]))
     (array([0., 1., 2.]), array([0.05, 0.5 , 0.45]))
     """
-    sums, odds = np.zeros(1), np.ones(1)
+    sums: np.ndarray = np.zeros(1)
+    odds: np.ndarray = np.ones(1)
     for points, of_points in zip(levels, chances, strict=True):
         sums, places = np.unique(np.add.outer(sums, points).round(8).ravel(), return_inverse=True)
         odds = np.bincount(places, np.outer(odds, of_points[: len(points)]).ravel())

@@ -1,0 +1,286 @@
+"""`jaxuq mark` as a marker uses it, and all the ways in which marks might get lost."""
+
+import json
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from jaxuq import marking
+from jaxuq.core.errors import InputError
+from jaxuq.marking.rehearsal import fill_in, rehearse
+from jaxuq.review.keys import Key
+from tests.tiny import answers
+
+TEXTS, SCORES = answers(240, noise=0.05)
+TEXTS, SCORES = [*TEXTS, *["sun <b>"] * 59, ""], [*SCORES, *[1] * 59, 0]
+TABLE = pd.DataFrame({"id": [f"{n:04}" for n in range(300)], "answer": TEXTS})
+TABLE["question"], TABLE["pupil"] = ["a", "b"] * 150, [f"={n // 2}x" for n in range(300)]
+OPTIONS = {"text": "answer", "target": "score", "scale": "0:3:1", "max_error_rate": 0.1}
+
+
+@pytest.fixture(scope="module")
+def begin(tmp_path_factory, tiny_encoder):
+    def run(table=TABLE, **changes):
+        folder = tmp_path_factory.mktemp("marking")
+        table.to_csv(folder / "exam.csv", index=False)
+        options = OPTIONS | {"seed": 0, "encoder": tiny_encoder, "save_model": False} | changes
+        return folder / "exam", marking.start(folder / "exam.csv", folder / "exam", **options)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def stages(begin):
+    """Copies of one exam's folder: before each round, and at the end."""
+    folder, _ = begin(per="question", student="pupil", pass_mark=3)
+    return [
+        shutil.copytree(folder, folder.with_name(f"stage-{number}"))
+        for number, _ in enumerate(rehearse(folder, "score", SCORES))
+    ]
+
+
+@pytest.fixture
+def at(stages, tmp_path):
+    return lambda stage: shutil.copytree(stages[stage], tmp_path / "exam")
+
+
+def lines(path):
+    return pd.read_excel(path, dtype=str, keep_default_na=False)
+
+
+def rows_of(*paths):
+    return [Key.parse(key).row for path in paths for key in lines(path).review_key]
+
+
+def saved(path, table, scores=SCORES):
+    table.assign(score=[scores[Key.parse(key).row] for key in table.review_key]).to_excel(
+        path, index=False
+    )
+    return path
+
+
+def final(folder):
+    return pd.read_csv(folder / "final.csv", dtype={"id": str}, keep_default_na=False)
+
+
+def changed(row):
+    return [(score + 1) % 4 if number == row else score for number, score in enumerate(SCORES)]
+
+
+def test_the_final_table_has_every_row_and_keeps_the_promise(stages):
+    table, ended = final(stages[-1]), marking.status(stages[-1])
+    assert table[TABLE.columns].equals(TABLE)
+    by_person, wrong = table.score_source == "human", table.score_final != SCORES
+    assert set(table.score_source) == {"human", "machine"}
+    assert not wrong[by_person].any()
+    assert wrong.mean() <= ended.error_bound <= 0.1
+    assert by_person.iloc[240:].all()  # The common answer, and the empty one.
+    asked = rows_of(*stages[-1].glob("round-*.xlsx"))
+    assert len(asked) == len(set(asked)) == ended.marked < 0.8 * ended.answers
+    assert by_person.sum() == ended.marked_rows
+    assert table.score_how.str.contains("random audit").any()
+    page = ended.report.read_text()
+    assert "sun &lt;b&gt;" in page
+    assert TEXTS[0] in page
+
+
+def test_the_guides_commands_end_with_a_model_that_predict_opens(
+    cli, tiny_encoder, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    TABLE.iloc[:30].to_csv("exam.csv", index=False)
+    guide = (Path(__file__).parents[2] / "docs/marking.md").read_text("utf-8")
+    start, advance = (line.split()[1:] for line in re.findall("^jaxuq mark .*", guide, re.M)[:2])
+    started = json.loads(cli(*start, "--encoder", tiny_encoder, "--json").out)
+    assert (started["done"], started["too_small"], started["open"]) == (False, True, 30)
+    assert "too small" in cli("mark", "status", "marking").out
+    fill_in(Path(started["queues"][0]), "score", SCORES)
+    ended = json.loads(cli(*advance, "--json").out)
+    assert ended["done"]
+    assert pd.read_csv(ended["final"]).score_final.tolist() == SCORES[:30]
+    assert cli("predict", ended["model"], "exam.csv", "--out", "next.csv").status == 0
+    assert pd.read_csv("next.csv").score_pred.isin(range(4)).all()
+
+
+def test_a_half_filled_and_resorted_queue_keeps_its_marks_and_the_rest_come_back(at, tmp_path):
+    folder = at(0)
+    table = lines(folder / "round-1.xlsx")
+    half = saved(tmp_path / "half.xlsx", table.iloc[::-2])
+    after = marking.advance(folder, [half, half])
+    assert (after.round, after.marked) == (1, len(lines(half)))
+    assert sorted(rows_of(half, *after.queues)) == sorted(rows_of(folder / "round-1.xlsx"))
+    records = sorted(folder.rglob("*"))
+    assert marking.advance(folder, [half]) == after
+    assert sorted(folder.rglob("*")) == records
+    fill_in(folder / "round-1.xlsx", "score", SCORES)  # The marker goes on in the first file.
+    assert marking.advance(folder).round == 2
+
+
+def test_a_skipped_audit_answer_is_never_right(at):
+    folder = at(-2)
+    before = marking.status(folder)
+    assert marking.advance(folder).queues == before.queues
+    skipped = marking.advance(folder, skip_blanks=True)
+    assert not skipped.done
+    assert skipped.error_bound >= before.error_bound
+    assert set(rows_of(*before.queues)) <= set(rows_of(*skipped.queues))
+
+
+def test_skipped_answers_are_asked_again_in_the_next_round(at):
+    folder = at(0)
+    queue = folder / "round-1.xlsx"
+    row = min(rows_of(queue))
+    fill_in(queue, "score", [None if n == row else score for n, score in enumerate(SCORES)])
+    after = marking.advance(folder, skip_blanks=True)
+    assert after.round == 2
+    assert row in rows_of(*after.queues)
+
+
+def test_a_correction_is_a_new_entry_and_reaches_the_final_table(at):
+    folder = at(-1)
+    row = min(rows_of(folder / "round-1.xlsx"))
+    records = {path: path.read_bytes() for path in folder.glob("records/*")}
+    for scores in (changed(row), SCORES):
+        fill_in(folder / "round-1.xlsx", "score", scores)
+        assert "1 correction" in marking.advance(folder).message
+        assert final(folder).score_final[row] == scores[row]
+    assert final(folder).score_marks[row].count("‖") == 2
+    assert all(path.read_bytes() == content for path, content in records.items())
+
+
+@pytest.mark.parametrize("by_flag", [False, True])
+def test_two_markers_who_differ_need_a_decision(at, tmp_path, by_flag):
+    folder = at(-1)
+    row = min(rows_of(folder / "round-1.xlsx"))
+    other = saved(
+        tmp_path / "other.xlsx", lines(folder / "round-1.xlsx").assign(by="B"), changed(row)
+    )
+    after = marking.advance(folder, [other])
+    assert (after.done, after.conflicts, rows_of(*after.queues)) == (False, 1, [row])
+    assert " or " in lines(after.queues[0]).score_marks[0]
+    if not by_flag:
+        fill_in(after.queues[0], "score", changed(row))
+    assert marking.advance(folder, [other], correct=by_flag).done
+    assert marking.advance(folder, [other]).done
+    assert final(folder).loc[row, ["score_final", "by"]].tolist() == [changed(row)[row], "B"]
+
+
+def test_markers_share_a_round_and_need_not_come_back_together(begin):
+    folder, started = begin(markers=2, scale="F,C,B,A")
+    first, second = started.queues
+    assert not set(rows_of(first)) & set(rows_of(second))
+    assert openpyxl.load_workbook(first).active.data_validations.count
+    letters = ["FCBA"[int(score)] for score in SCORES]
+    fill_in(first, "score", letters)
+    assert marking.advance(folder).queues == [second]
+    fill_in(second, "score", letters)
+    assert marking.advance(folder).round == 2
+
+
+def test_two_commands_at_once_make_one_round(at):
+    folder = at(0)
+    fill_in(folder / "round-1.xlsx", "score", SCORES)
+    with ThreadPoolExecutor() as pool:
+        one, other = pool.map(marking.advance, [folder] * 2)
+    assert one.queues == other.queues == [folder / "round-2.xlsx"]
+    assert sorted(path.name for path in folder.glob("*.xlsx")) == ["round-1.xlsx", "round-2.xlsx"]
+
+
+@pytest.mark.parametrize("stage", [1, -2])
+def test_a_kill_before_any_write_changes_nothing_in_the_end(stages, stage, tmp_path, monkeypatch):
+    rename, expected = Path.replace, marking.status(stages[stage + 1])
+    for survived in count():
+        folder, writes = shutil.copytree(stages[stage], tmp_path / str(survived)), count()
+        fill_in(marking.status(folder).queues[0], "score", SCORES)
+
+        def dying(draft, target, writes=writes, survived=survived):
+            if next(writes) == survived:
+                raise KeyboardInterrupt
+            return rename(draft, target)
+
+        with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+            patch.setattr(Path, "replace", dying)
+            marking.advance(folder)
+            break
+        after = marking.advance(folder)
+        assert rows_of(*after.queues) == rows_of(*expected.queues)
+        assert not expected.done or after.final.read_bytes() == expected.final.read_bytes()
+    assert survived >= 4
+
+
+def test_students_get_totals_and_their_doubts_can_be_marked_away(at):
+    folder = at(-1)
+    before = marking.status(folder)
+    students, table = pd.read_csv(before.students), final(folder)
+    assert students.total.tolist() == table.groupby("pupil", sort=False).score_final.sum().tolist()
+    assert students.passes.equals(students.total >= 3)
+    assert students.pupil[0] == "'=0x"
+    assert (students.p_wrong_side[students.machine_scores == 0] == 0).all()
+    assert (students.p_wrong_side > 0.05).sum() == before.students_in_doubt > 0
+    asked = marking.advance(folder, passes_first=True)
+    doubtful = students.index[students.p_wrong_side > 0.05]
+    assert {row // 2 for row in rows_of(*asked.queues)} == set(doubtful)
+    *_, after = rehearse(folder, "score", SCORES)
+    assert after.students_in_doubt < before.students_in_doubt
+    assert after.error_bound <= before.error_bound
+
+
+def test_scores_in_the_table_count_and_are_not_asked_again(begin):
+    scores = np.where(np.arange(300) < 100, SCORES, np.nan)
+    scores[[240, 241]] = 1, 2
+    _, started = begin(TABLE.assign(score=scores))
+    assert (started.marked, started.conflicts) == (100, 1)
+    assert min(rows_of(*started.queues)) >= 100
+    assert 242 in rows_of(*started.queues)
+
+
+def test_a_bad_queue_is_refused_and_nothing_is_taken_in(at, tmp_path):
+    folder = at(0)
+    table = lines(folder / "round-1.xlsx")
+    good = saved(tmp_path / "good.xlsx", table)
+    foreign = table.review_key.str.replace("jq1-", "jq1-0")
+    for fault, bad, scores in (
+        ("not on the scale", table, [7] * 300),
+        ("another run", table.assign(review_key=foreign), SCORES),
+        ("sorted without", table.assign(review_key=table.review_key.to_numpy()[::-1]), SCORES),
+    ):
+        with pytest.raises(InputError, match=fault):
+            marking.advance(folder, [good, saved(tmp_path / "bad.xlsx", bad, scores)])
+    assert marking.status(folder).marked == 0
+
+
+def test_a_damaged_or_newer_folder_says_so(at):
+    folder = at(2)
+    with pytest.raises(InputError, match="not empty"):
+        marking.start("exam.csv", folder, **OPTIONS)
+    (folder / "records/marks-1.json").unlink()
+    with pytest.raises(InputError, match=r"marks-1\.json is missing"):
+        marking.advance(folder)
+    (folder / "records/exam.json").write_text('{"format_version": 2}')
+    with pytest.raises(InputError, match="newer jaxuq"):
+        marking.status(folder)
+
+
+@pytest.mark.parametrize(
+    ("changes", "fault"),
+    [
+        ({"max_error_rate": 10}, "10% is 0.1"),
+        ({"pass_mark": 3}, "needs --student"),
+        ({"target": "answer"}, "given twice"),
+        ({"per": "question", "scale": "a=0:3:1"}, "no scale for question 'b'"),
+        ({"table": TABLE.assign(score_final=1)}, "Rename it"),
+        ({"table": TABLE.assign(answer="")}, "no answers"),
+        ({"table": TABLE.replace("sun <b>", "a" * 40_000)}, "line 242.*workbook's limit"),
+    ],
+)
+def test_start_refuses_what_would_stop_a_later_round(begin, changes, fault):
+    with pytest.raises(InputError, match=fault):
+        begin(**changes)
