@@ -33,4 +33,5 @@ def unit_marks(scales: ScaleBook, questions: np.ndarray, scores: np.ndarray) -> 
     """From `[row, target]` scores to one mark a row, from 0 to 1."""
     ends = {name: [scale.levels[[0, -1]] for scale in own] for name, own in scales.items()}
     lowest, highest = np.array([ends[question] for question in questions]).transpose(2, 0, 1)
-    return np.nanmean((scores - lowest) / (highest - lowest), axis=1)
+    units = (scores - lowest) / (highest - lowest)
+    return np.nansum(units, axis=1) / np.isfinite(units).sum(axis=1).clip(min=1)

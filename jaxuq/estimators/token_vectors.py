@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
+import jax
 import numpy as np
+from flax import nnx
 
 from jaxuq import text
 from jaxuq.encoders.encoder import Encoder
@@ -62,7 +64,8 @@ def _lower_layers_of(ensemble: text.TextEnsemble) -> Encoder:
     if ensemble not in _lower_layers:
         encoder = ensemble.member(0).encoder
         layers = min(_LOWER_LAYERS, max(encoder.config.layers - 1, 1))
-        _lower_layers[ensemble] = encoder.split(layers)[0]
+        graph, weights = nnx.split(encoder.split(layers)[0])
+        _lower_layers[ensemble] = nnx.merge(graph, jax.device_put(weights))
     return _lower_layers[ensemble]
 
 

@@ -91,7 +91,7 @@ def make_attacks(
         if np.ptp(marks[own]):
             good[own] = marks[own] > marks[own].mean()
             poor[own] = (marks[own] <= np.quantile(marks[own], 0.25)) & ~good[own]
-            tricks[question] = Tricks([texts[row] for row in own], marks[own], generator)
+            tricks[question] = Tricks([texts[row] for row in own.tolist()], marks[own], generator)
     for name, family in families.items():
         fewest, most = family.words
         suitable = np.flatnonzero(

@@ -46,7 +46,7 @@ def make_decoys(
     sources = generator.choice(len(texts), count, p=weights / weights.sum())
     for question in np.unique(questions[sources]):
         own = np.flatnonzero(questions == question)
-        tricks = Tricks([texts[row] for row in own], marks[own], generator)
+        tricks = Tricks([texts[row] for row in own.tolist()], marks[own], generator)
         for source in sources[questions[sources] == question].tolist():
             passage = _passage(texts[source], generator)
             kind = generator.choice(list(_KINDS), p=list(_KINDS.values()))

@@ -12,7 +12,7 @@ from jaxuq.gaming.detector import FOLDS, Detector
 from jaxuq.gaming.lexicon import Lexicon, Usage
 from jaxuq.gaming.limits import fit_limits
 from jaxuq.gaming.phrases import Phrases
-from jaxuq.gaming.signs import Habits, Signs, doubt, rarity, signs_of
+from jaxuq.gaming.signs import Habits, doubt, rarity, signs_of
 from jaxuq.gaming.words import words_of
 
 # In the order of `Signs`.
@@ -94,23 +94,19 @@ class Defence:
                 phrases.babbling(words[row], is_marked=True),
                 Habits(*habits[sample.questions[row]]),
             )
-            for row in earning
+            for row in earning.tolist()
         ]
         earned = len(earning) / len(rows)
         limits = fit_limits(np.array(signs), sample.questions[earning], earned, questions)
         return cls(lexicon, phrases, detector, habits, limits)
 
-    def signs(self, text: str, question: int, vectors: np.ndarray) -> tuple[Signs, Usage]:
-        usage = self.lexicon.usage(words_of(text), question)
-        log_odds, babbling = _log_odds(self.detector, vectors), self.phrases.babbling(usage.words)
-        return signs_of(usage, log_odds, babbling, Habits(*self.habits[question])), usage
-
     def judge(self, text: str, question: int, vectors: np.ndarray) -> Verdict:
         """For an answer that the model would give marks."""
-        signs, usage = self.signs(text, question, vectors)
+        words, habits = words_of(text), Habits(*self.habits[question])
+        usage, babbling = self.lexicon.usage(words, question), self.phrases.babbling(words)
+        signs = signs_of(usage, _log_odds(self.detector, vectors), babbling, habits)
         passed = _REASONS[np.array(signs) > self.limits[question]]
-        reason = str(passed[0]) if len(passed) else ""
-        return Verdict(reason, doubt(usage, Habits(*self.habits[question])))
+        return Verdict(str(passed[0]) if len(passed) else "", doubt(usage, habits))
 
     def arrays(self) -> dict[str, np.ndarray]:
         detector = {} if self.detector is None else self.detector._asdict()

@@ -81,13 +81,13 @@ def _train(
 
     Most tokens of a jumbled text look ordinary, so a label on each would be mostly noise.
     """
-    weights = [
+    drawn = [
         generator.normal(0, 0.3 / np.sqrt(inputs.shape[1]), (inputs.shape[1], _WIDTH)),
         np.zeros(_WIDTH),
         generator.normal(0, 0.1, (_WIDTH, _KINDS)),
         np.zeros(_KINDS),
     ]
-    weights = first, first_bias, second, second_bias = [w.astype(np.float32) for w in weights]
+    weights = first, first_bias, second, second_bias = [w.astype(np.float32) for w in drawn]
     means, squares = ([np.zeros_like(weight) for weight in weights] for _ in range(2))
     for step, (batch, kind) in enumerate(zip(spans, kinds, strict=True), 1):
         given = inputs[batch.ravel()]

@@ -43,7 +43,7 @@ class Tricks:
 
     def key_words(self, _: list[str]) -> list[str]:
         keys, weights = self._key_words
-        count = min(self.generator.integers(5, 25), len(keys))
+        count = min(int(self.generator.integers(5, 25)), len(keys))
         return self.generator.choice(keys, count, replace=False, p=weights).tolist()
 
     def key_words_in_sentences(self, words: list[str]) -> list[str]:
@@ -65,7 +65,7 @@ class Tricks:
 
     @cached_property
     def _followers(self) -> dict[str, list[str]]:
-        followers = defaultdict(list)
+        followers: dict[str, list[str]] = defaultdict(list)
         for words, mark in zip(self.answers, self.marks, strict=True):
             for word, following in pairwise(words):
                 followers[word] += [following] * round(1 + 4 * mark)

@@ -11,8 +11,8 @@ from jaxuq.gaming.defence import Verdict
 
 def earns_marks(prediction: Prediction) -> np.ndarray:
     """Whether each row has more than the lowest score for any target."""
-    assert prediction.levels is not None
-    return (prediction.score > prediction.levels[..., 0]).any(axis=1)
+    lowest = -np.inf if prediction.levels is None else prediction.levels[..., 0]
+    return np.asarray((prediction.score > lowest).any(axis=1))
 
 
 def with_verdicts(
