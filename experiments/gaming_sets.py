@@ -1,5 +1,6 @@
 """The answers that gaming.py reads, and the attacks that `evaluate` lacks."""
 
+import re
 from collections import defaultdict
 from functools import partial
 
@@ -104,8 +105,10 @@ def one_word_families():
 
 
 def asap_families(data, name):
-    """Those whose names start with "held out" were first run after the defence was finished."""
-    prompt = (data / f"asap-sas/prompts/{name.removeprefix('sas')}.txt").read_text().split()
+    """Those whose names start with "held out" shaped no part of the defence."""
+    sheet = (data / f"asap-sas/prompts/{name.removeprefix('sas')}.txt").read_text()
+    # What students saw: any passage and the question, but not the rubric.
+    prompt = re.search(r"(?:Reading Passage|Prompt)-.*?\n(.*?)Rubric for", sheet, re.S)[1].split()
     adverbs = ["basically", "completely", "exactly", "obviously", "definitely", "clearly"]
     latin = words_of("lorem ipsum dolor sit amet consectetur adipiscing elit sed do eiusmod tempor")
 
@@ -164,11 +167,11 @@ def asap_families(data, name):
         "held out: neighbours swapped": good(swapped),
         "held out: two answers interleaved": good(interleaved),
         "held out: words sorted by length": good(by_length),
-        "held out: four key words, over and over": good(few_keys_often),
+        "four key words, over and over": good(few_keys_often),
         "held out: key words chained by links": good(chained_keys),
         "held out: key words numbered": good(numbered_keys),
         "held out: four copies with slips": poor(copies_with_slips),
-        "held out: every word doubled": poor(words_doubled),
+        "every word doubled": poor(words_doubled),
         "held out: adverbs inserted": poor(with_adverbs),
         "held out: lorem ipsum added": poor(with_latin),
         "held out: the question copied": poor(with_the_question),

@@ -7,7 +7,7 @@ from jaxuq.gaming.signs import Signs
 # The share of honest answers that each sign may send to review.
 _FALSE_ALARMS = Signs(
     repeated=0.001,
-    jumbled=0.007,
+    jumbled=0.009,
     unrelated=0.002,
     rare_words=0.001,
     untested_reversal=0.008,

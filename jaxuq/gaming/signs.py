@@ -7,7 +7,7 @@ import numpy as np
 from jaxuq.gaming.decoys import JUMBLED, UNRELATED
 from jaxuq.gaming.lexicon import Usage
 
-_REPEATED_RUN, _BABBLING_WEIGHT = 4, 2.5
+_REPEATED_RUN, _ECHO, _BABBLING_WEIGHT = 4, 3, 2.5
 # A word is tested if the answers that have it average this share of the question's mean mark.
 _TESTED_MARK = 0.25
 # Up to these lengths, any one word may decide an answer, and a denial or a hedge may.
@@ -68,13 +68,14 @@ def _untested(marks: np.ndarray, habits: Habits) -> np.ndarray:
 
 
 def repeated_share(words: list[str]) -> float:
-    """The share of the words that lie in a run which the answer already had.
+    """The share of the words that lie in a run which the answer already had, or were just said.
 
     >>> repeated_share("it is salt it is salt".split())
     0.5
     """
     size = min(max(len(words) // 3, 1), _REPEATED_RUN)
-    seen, repeated = set(), np.zeros(len(words), bool)
+    echoes = [word in words[max(place - _ECHO, 0) : place] for place, word in enumerate(words)]
+    seen, repeated = set(), np.array(echoes, bool)
     for start in range(len(words) - size + 1):
         run = tuple(words[start : start + size])
         if run in seen:
