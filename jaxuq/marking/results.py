@@ -23,8 +23,8 @@ _WHY_ASKED = {
     REST: "too few left to audit",
     PASSES: "could change a pass",
 }
-# So that the last round takes no longer than it must. The marks can train a larger one.
-_MEMBERS, _MOST_EPOCHS, _ANSWERS_READ = 2, 8, 4000
+# One member and few epochs keep the last round short. The marks can train a larger model.
+_MOST_EPOCHS, _ANSWERS_READ = 8, 4000
 
 
 def how_scored(state: State) -> list[str]:
@@ -76,7 +76,7 @@ def write_model(state: State) -> bool:
     scorer = Scorer(
         encoder=exam.request.encoder,
         preset="fast",
-        members=_MEMBERS,
+        members=1,
         epochs=min(math.ceil(_ANSWERS_READ / len(marked)), _MOST_EPOCHS),
         scale=exam.scales,
         calibration=0,  # The marks are no random sample, so they cannot support a promise.
