@@ -11,21 +11,24 @@ PRESETS = ("paper", "fast")
 _ENCODERS = {
     (True, False): "sentence-transformers/all-MiniLM-L6-v2",
     (True, True): "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-    (False, False): "google-bert/bert-base-uncased",
+    (False, False): "FacebookAI/roberta-base",
     (False, True): "google-bert/bert-base-multilingual-cased",
 }
+# Where the first release chose another. A run that it began must end with that one.
+_IN_FIRST_RELEASE = {"FacebookAI/roberta-base": "google-bert/bert-base-uncased"}
 
 
 def default_preset() -> str:
     return "fast" if this_device().is_host else "paper"
 
 
-def default_encoder(texts: Sequence[str]) -> str:
+def default_encoder(texts: Sequence[str], first_release: bool = False) -> str:
     """Multilingual where a quarter of the answers have letters that English lacks."""
     foreign = sum(
         not text.isascii() and any(c.isalpha() and not c.isascii() for c in text) for text in texts
     )
-    return _ENCODERS[this_device().is_host, foreign > len(texts) / 4]
+    name = _ENCODERS[this_device().is_host, foreign > len(texts) / 4]
+    return _IN_FIRST_RELEASE.get(name, name) if first_release else name
 
 
 def trained_layers(preset: str, config: EncoderConfig, settings: Settings) -> int | None:

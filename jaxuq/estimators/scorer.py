@@ -149,12 +149,20 @@ class Scorer(RegressorMixin, BaseEstimator):
         scales = resolve_scales(marked.scores, marked.answers.questions, self.targets_, given)
         check_raters_on_scales(marked.raters, marked.answers.questions, self.targets_, scales)
         folder = None if checkpoint is None else Path(checkpoint)
-        if folder is not None and format_1.has_checkpoint(folder):
+        is_old = folder is not None and format_1.has_checkpoint(folder)
+        if is_old:
             request = replace(request, settings=replace(request.settings, folds=0))
 
         def plan_for(answers: Answers, records: Records) -> ScorerPlan:
             return plan_scorer(
-                request, answers, marked.scores, marked.raters, self.targets_, scales, records
+                request,
+                answers,
+                marked.scores,
+                marked.raters,
+                self.targets_,
+                scales,
+                records,
+                is_old,
             )
 
         self._removes_markup = not request.settings.keep_html

@@ -82,6 +82,7 @@ def plan_scorer(
     targets: list[str],
     scales: ScaleBook,
     records: Records,
+    began_in_format_1: bool = False,
 ) -> ScorerPlan:
     settings, method = request.settings, METHODS[request.method]
     members = 1 if method.single else request.members
@@ -104,7 +105,8 @@ def plan_scorer(
         logger.warning("%s\nOn a CPU the default preset and encoder are smaller ones.", advice)
     preset = request.preset or presets.default_preset()
     whole = text.load_backbone(
-        request.encoder or presets.default_encoder(answers.texts[training].tolist())
+        request.encoder
+        or presets.default_encoder(answers.texts[training].tolist(), began_in_format_1)
     )
     backbone = whole.with_design(
         trained_layers=presets.trained_layers(preset, whole.config, settings),

@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 from jaxuq import InputError, Scorer
+from jaxuq.core import device
+from jaxuq.estimators import presets
 
 FOLDER = Path(__file__).parent / "checkpoints"
 SAVED = json.loads((FOLDER / "runs.json").read_text())
@@ -44,6 +46,18 @@ def test_a_released_checkpoint_resumes_to_the_unbroken_result(name, caplog):
     found = scorer.predict_distribution(SAVED["new"], questions=questions(SAVED["new"]))
     np.testing.assert_allclose(found.mean, run["mean"], atol=1e-3)
     np.testing.assert_allclose(found.variance, run["variance"], rtol=1e-2)
+
+
+def test_a_released_checkpoint_keeps_the_default_encoder_of_its_release(monkeypatch, caplog):
+    with monkeypatch.context() as on_a_gpu:
+        on_a_gpu.setattr(device, "_detect", lambda: device.Device("gpu", "", 16 << 30, True))
+        assert presets.default_encoder(["sun"]) == "FacebookAI/roberta-base"
+        assert presets.default_encoder(["sun"], True) == "google-bert/bert-base-uncased"
+    monkeypatch.setitem(presets._IN_FIRST_RELEASE, presets.default_encoder(["sun"]), "encoder")
+    with caplog.at_level("INFO", "jaxuq"):
+        scorer = Scorer(**SAVED["runs"]["paper"]["arguments"])
+        scorer.fit(SAVED["texts"], SAVED["scores"], checkpoint="paper")
+    assert "Resuming at step" in caplog.text
 
 
 def test_a_released_checkpoint_of_another_run_is_refused():
