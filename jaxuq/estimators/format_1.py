@@ -89,6 +89,11 @@ def has_checkpoint(folder: Path) -> bool:
     return bool(from_first_process(found))
 
 
+def remember_origin(folder: Path) -> None:
+    """Keep `has_checkpoint` true after newer saves have replaced the files of format 1."""
+    SingleFile(folder / "began.safetensors", identity="").write({"format": np.ones(1)}, version=1)
+
+
 def state_leaf_name(name: str) -> str:
     """What a checkpoint of format 1 called a leaf of the training state.
 

@@ -44,6 +44,8 @@ class TrainedMembers(NamedTuple):
 def train_members(plan: ScorerPlan, checkpoints: Path | None) -> Iterator[TrainedMembers]:
     """Each group in its turn, so that memory holds one at a time."""
     is_old = checkpoints is not None and format_1.has_checkpoint(checkpoints)
+    if checkpoints is not None and is_old:
+        format_1.remember_origin(checkpoints)
     for number, group in enumerate(plan.groups):
         encoded = text.encode(
             plan.backbone,

@@ -54,10 +54,14 @@ def test_a_released_checkpoint_keeps_the_default_encoder_of_its_release(monkeypa
         assert presets.default_encoder(["sun"]) == "FacebookAI/roberta-base"
         assert presets.default_encoder(["sun"], True) == "google-bert/bert-base-uncased"
     monkeypatch.setitem(presets._IN_FIRST_RELEASE, presets.default_encoder(["sun"]), "encoder")
+    arguments = SAVED["runs"]["paper"]["arguments"]
+    scorer = Scorer(**arguments | {"settings": arguments["settings"] | {"checkpoint_seconds": 0}})
+    # The second time, newer saves have replaced the released file.
     with caplog.at_level("INFO", "jaxuq"):
-        scorer = Scorer(**SAVED["runs"]["paper"]["arguments"])
-        scorer.fit(SAVED["texts"], SAVED["scores"], checkpoint="paper")
-    assert "Resuming at step" in caplog.text
+        for _ in range(2):
+            scorer.fit(SAVED["texts"], SAVED["scores"], checkpoint="paper")
+            assert not Path("paper/state-0.safetensors").exists()
+    assert caplog.text.count("Resuming at step") == 2
 
 
 def test_a_released_checkpoint_of_another_run_is_refused():
