@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-_ANSWERS_AT_ONCE = 500
+_ANSWERS_AT_ONCE, _MEGABYTES_AT_ONCE = 2000, 256
 
 
 def exam_vectors(
@@ -26,7 +26,8 @@ def answer_vectors(encoder: str, texts: Sequence[str]) -> np.ndarray:
     # In a shuffled order, so that the first part's geometry suits them all.
     order = np.random.default_rng(0).permutation(len(texts))
     for part in np.array_split(order, -(-len(texts) // _ANSWERS_AT_ONCE)):
-        encoded = text.encode(backbone, [texts[row] for row in part], geometry=geometry)
+        some = [texts[row] for row in part]
+        encoded = text.encode(backbone, some, geometry=geometry, cache_megabytes=_MEGABYTES_AT_ONCE)
         geometry, lengths = encoded.geometry, encoded.windows.answer_lengths
         sums = np.add.reduceat(encoded.hidden, np.cumsum(lengths) - lengths)
         parts.append(sums / lengths[:, None])
