@@ -3,10 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-import jinja2
 import numpy as np
 
-from jaxuq import __version__
 from jaxuq.data.files import atomic_file
 from jaxuq.data.terminal import printable
 from jaxuq.marking.folder import REPORT
@@ -17,24 +15,17 @@ from jaxuq.marking.standing import claim
 from jaxuq.marking.state import State
 from jaxuq.marking.students import DOUBT, Students
 from jaxuq.report.charts import Axis, Chart
+from jaxuq.report.page import page_environment
 from jaxuq.review.marks import score_text
 from jaxuq.review.wording import percent
 
 
 def write_page(state: State, opinion: Opinion, students: Students | None) -> None:
-    loaders = [jinja2.PackageLoader(package) for package in ("jaxuq.marking", "jaxuq.report")]
-    environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader(loaders),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(format_as=format, percent=percent)
+    environment = page_environment("jaxuq.marking")
+    environment.filters["percent"] = percent
     exam, progress = state.folder.exam, state.progress
     rounds, marked = _rounds(progress), progress.marks != UNMARKED
     page = environment.get_template("marking.html").render(
-        version=__version__,
         name=printable(exam.table.source),
         request=exam.request,
         rows=len(exam.table),
