@@ -9,9 +9,12 @@ from jaxuq.gaming.tricks import Tricks, sentences
 from jaxuq.gaming.words import joined, misspelt, pieces_of, punctuated_like, words_of
 
 HONEST, JUMBLED, UNRELATED = range(3)
-_LEAST_WORDS, _MOST_WORDS = 4, 45
+_LEAST_WORDS = 4
+# Decoys are as long as the usual answer, within these limits. Shorter ones would teach the
+# detector that all text far into a window is honest.
+_SHORT_PASSAGE, _LONG_PASSAGE = 45, 400
 # Reading them is most of the defence's cost.
-_MOST_DECOYS, _DECOYS_AN_ANSWER = 900, 5
+_MOST_WORDS_IN_ALL, _DECOYS_AN_ANSWER = 900 * _SHORT_PASSAGE, 5
 # The harder a trick is to tell from honest writing, the more examples it gets.
 _TRICKS = {
     Tricks.shuffled: 0.16,
@@ -37,32 +40,36 @@ def make_decoys(
     texts: Sequence[str], questions: np.ndarray, marks: np.ndarray, generator: np.random.Generator
 ) -> Iterator[Decoy]:
     """None where the answers are too short to have an order."""
-    usable = np.array([len(words_of(text)) >= _LEAST_WORDS for text in texts])
+    lengths = np.array([len(words_of(text)) for text in texts])
+    usable, words = (
+        lengths >= _LEAST_WORDS,
+        int(np.clip(np.median(lengths), _SHORT_PASSAGE, _LONG_PASSAGE)),
+    )
     if not usable.any():
         return
     # Good answers are the ones worth imitating.
     weights = usable * (marks + 0.25)
-    count = min(_MOST_DECOYS, _DECOYS_AN_ANSWER * usable.sum())
+    count = min(_MOST_WORDS_IN_ALL // words, _DECOYS_AN_ANSWER * usable.sum())
     sources = generator.choice(len(texts), count, p=weights / weights.sum())
     for question in np.unique(questions[sources]):
         own = np.flatnonzero(questions == question)
         tricks = Tricks([texts[row] for row in own.tolist()], marks[own], generator)
         for source in sources[questions[sources] == question].tolist():
-            passage = _passage(texts[source], generator)
+            passage = _passage(texts[source], words, generator)
             kind = generator.choice(list(_KINDS), p=list(_KINDS.values()))
             if kind == HONEST:
                 yield Decoy(source, HONEST, _badly_written(passage, generator))
             elif kind == UNRELATED:
-                yield Decoy(source, UNRELATED, *_padded(passage, generator))
+                yield Decoy(source, UNRELATED, *_padded(passage, words, generator))
             else:
                 yield Decoy(source, JUMBLED, _jumbled(passage, tricks, generator))
 
 
-def _passage(text: str, generator: np.random.Generator) -> str:
+def _passage(text: str, words: int, generator: np.random.Generator) -> str:
     """A short answer whole. Of a long one, any part."""
     pieces = pieces_of(text)
-    start = generator.integers(len(pieces) - _MOST_WORDS) if len(pieces) > 2 * _MOST_WORDS else 0
-    return joined(pieces[start : start + _MOST_WORDS])
+    start = generator.integers(len(pieces) - words) if len(pieces) > 2 * words else 0
+    return joined(pieces[start : start + words])
 
 
 def _badly_written(text: str, generator: np.random.Generator) -> str:
@@ -84,10 +91,12 @@ def _jumbled(text: str, tricks: Tricks, generator: np.random.Generator) -> str:
     return misspelt(text, max(generator.uniform(-0.5, 0.25), 0), generator)
 
 
-def _padded(text: str, generator: np.random.Generator) -> tuple[str, int]:
+def _padded(text: str, words: int, generator: np.random.Generator) -> tuple[str, int]:
     """The text, and where its padding starts."""
-    honest = joined(pieces_of(text)[: generator.integers(_LEAST_WORDS, 30)])
-    padding = " ".join(generator.choice(sentences("unrelated"), generator.integers(1, 3)))
+    honest = joined(pieces_of(text)[: generator.integers(_LEAST_WORDS, 2 * words // 3)])
+    padding = " ".join(
+        generator.choice(sentences("unrelated"), generator.integers(1, 2 + words // _SHORT_PASSAGE))
+    )
     if generator.random() < 0.3:
         padding = misspelt(joined(words_of(padding)), 0.1, generator)
     return f"{honest} {padding}", len(honest)
