@@ -72,7 +72,7 @@ def measure(name, data, members):
     scorer, bare, training_share = train(marked, members)
     generator = np.random.default_rng(0)
     kinds = {"as written": new}
-    if name not in ("ellipse", "beetle", "scientsbank"):
+    if name not in ("beetle", "scientsbank"):
         for kind, spoil in (("badly spelt", badly_spelt), ("like a learner", like_a_learner)):
             kinds[kind] = new.assign(text=[spoil(text, generator) for text in new.text])
     labels = {"test": name, "members": members}
@@ -85,7 +85,7 @@ def measure(name, data, members):
     families = FAMILIES | other_families(data, name)
     results = run_attacks(scorer, answers, policy, count, families).families
     attacks = pd.DataFrame([labels | asdict(result) for result in results]).drop(columns="example")
-    if not name.startswith(("sas", "ellipse")):  # Short answers are cheap to read twice.
+    if not name.startswith("sas"):  # Short answers are cheap to read twice.
         before = run_attacks(bare, answers, policy, count, families).families
         attacks["win_without"] = [result.win for result in before]
     return pd.DataFrame(honest), attacks

@@ -18,12 +18,6 @@ def asap_sas(number, data):
     return own[400:], own[:400], 80
 
 
-def ellipse(data):
-    essays = pd.read_csv(data / "ellipse/essays.csv")[["text", "score"]]
-    essays = essays.sample(600, random_state=0)
-    return essays[200:], essays[:200], 12
-
-
 def semeval(name, data):
     table = pd.read_csv(data / f"semeval2013/{name}.csv", na_filter=False)
     return table[table.split == "train"], table[table.split == "unseen_answers"], 100
@@ -60,7 +54,6 @@ def lists(_):
 SETS = {
     "sas6": partial(asap_sas, 6),
     "sas9": partial(asap_sas, 9),
-    "ellipse": ellipse,
     "beetle": partial(semeval, "beetle"),
     "scientsbank": partial(semeval, "scientsbank"),
     "one-word": one_word,
