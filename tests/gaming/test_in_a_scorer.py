@@ -48,7 +48,7 @@ def test_no_calibration_row_shapes_the_defence(fitted):
 
 def test_a_gamed_answer_keeps_its_score_and_goes_to_review_unless_it_gains_nothing(fitted):
     scorer = fitted[0]
-    texts = [GOOD, f"{GOOD} {GOOD}", "the sun or vapour", "it goes away it goes away"]
+    texts = [GOOD, " ".join([GOOD] * 4), "the sun or vapour", "it goes away it goes away"]
     found = scorer.predict_distribution(texts)
     assert found.forced.tolist() == ["", REPEATED_TEXT, UNLIKE_TRAINING, ""]
     assert found.score[3] == 0
