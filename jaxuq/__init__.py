@@ -48,6 +48,7 @@ __all__ = [
     "load_encoder",
     "load_ensemble",
     "make_train_step",
+    "marking",
     "metrics",
     "propagate",
     "register_method",
@@ -57,7 +58,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("functional", "metrics", "text"):
+    if name in ("functional", "marking", "metrics", "text"):
         return import_module(f"jaxuq.{name}")
     if name in _HOMES:
         return getattr(import_module(f"jaxuq.{_HOMES[name]}"), name)
