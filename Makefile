@@ -7,8 +7,9 @@ BIN = $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/jaxuq demo --overwrite
 
+# By default files with few tests go last, and those include the slowest.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -18,7 +19,7 @@ lint: $(VENV)/.installed-dev
 
 # PyTorch is only a peer: the tests that compare with it skip where it is absent.
 peers: $(BIN)/pip
-	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --no-compile torch==2.13.0
 
 clean:
 	rm -rf $(VENV) jaxuq-demo
@@ -32,5 +33,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev,ja]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev,ja]'
 	touch $@ $(VENV)/.installed
