@@ -3,25 +3,16 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import jinja2
-
 from jaxuq.bench import tables
 from jaxuq.bench.plots import speed_charts
 from jaxuq.bench.results import Record
 from jaxuq.data.files import atomic_file
 from jaxuq.data.terminal import printable
+from jaxuq.report.page import page_environment
 
 
 def write_page(path: Path, sweeps: Mapping[str, Record], *, overwrite: bool) -> None:
-    packages = ("jaxuq.bench", "jaxuq.report")  # the second has the style sheet and the charts
-    environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package) for package in packages]),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["format_as"] = format
+    environment = page_environment("jaxuq.bench")
     workloads = tables.by_workload(r for sweep in sweeps.values() for r in sweep["results"])
     sections = [
         (tables.workload_title(results[0]), speed_charts(sweeps, results[0]), table)
