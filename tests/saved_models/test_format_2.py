@@ -1,0 +1,114 @@
+"""What commit 11b24f4 stored opens, and gives the results that it gave there.
+
+Never regenerate these files. Only Orbax's `commit_success.txt`, which held a path, was emptied.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxuq
+from jaxuq import marking, text
+from jaxuq.compare import experiment, fitting
+from jaxuq.estimators.regressor import fit_in_place
+from jaxuq.marking.rehearsal import rehearse
+from tests.saved_models.format_2 import programs
+from tests.saved_models.format_2.programs import NEW, NEW_X
+
+FOLDER = Path(__file__).parent / "format_2"
+RESULTS = json.loads((FOLDER / "results.json").read_text("utf-8"))
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(shutil.copytree(FOLDER, tmp_path / "format_2"))
+    caplog.set_level("INFO", "jaxuq")
+
+
+@pytest.mark.parametrize("method", programs.SCORERS)
+def test_a_scorer_predicts_as_it_did(method):
+    scorer = jaxuq.Scorer.load(f"scorers/{method}")
+    found = scorer.predict_distribution(NEW, **programs.scorer_inputs(method, NEW))
+    expected = dict(RESULTS["scorers"][method])
+    assert found.forced.tolist() == expected.pop("forced")
+    for field, values in expected.items():
+        np.testing.assert_allclose(getattr(found, field), values, 1e-3, 2e-4, err_msg=field)
+
+
+@pytest.mark.parametrize("method", ["ensemble", "batch-ensemble"])
+def test_a_stopped_scorer_resumes_to_the_unbroken_result(method, caplog):
+    found = programs.fit_scorer(method, f"checkpoints/{method}").predict_distribution(NEW)
+    assert "Resuming at step 10 " in caplog.text
+    np.testing.assert_allclose(found.mean, RESULTS["scorers"][method]["mean"], atol=1e-3)
+    np.testing.assert_allclose(found.variance, RESULTS["scorers"][method]["variance"], rtol=1e-2)
+
+
+def test_a_scorer_that_stopped_in_its_second_question_resumes_there(caplog):
+    scorer = programs.fit_scorer("hybrid", "checkpoints/hybrid")
+    assert "Resuming at step 8 " in caplog.text
+    assert "Ensemble 1 of" not in caplog.text
+    # The trees are grown afterwards, and another processor breaks their ties otherwise.
+    heads = [group.load().arrays()["params/head/kernel/value"] for group in scorer.model_.groups]
+    np.testing.assert_allclose(np.ravel(heads), RESULTS["hybrid_head_kernels"], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", programs.BACKBONES)
+def test_a_text_ensemble_gives_its_outputs(name):
+    ensemble, expected = text.load(f"text/{name}", programs.make_head), RESULTS["text"][name]
+    assert ensemble.history.steps.tolist() == expected["steps"]
+    np.testing.assert_allclose(text.apply(ensemble, NEW), expected["outputs"], atol=1e-4)
+    sampled = text.apply(ensemble, NEW, dropout_seed=1)
+    np.testing.assert_allclose(sampled, expected["sampled"], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", programs.BACKBONES)
+def test_a_stopped_text_fit_resumes_to_the_unbroken_result(name, caplog):
+    found = text.apply(programs.fit_text(name, f"checkpoints/text-{name}"), NEW)
+    assert "Resuming at step 8 " in caplog.text
+    np.testing.assert_allclose(found, RESULTS["text"][name]["outputs"], atol=1e-3)
+
+
+def test_a_saved_ensemble_predicts_and_trains_on_as_it_did():
+    state = jaxuq.load_ensemble("module", like=programs.new_state())
+    np.testing.assert_allclose(jaxuq.apply_ensemble(state, NEW_X), RESULTS["module"], atol=1e-5)
+    further = jaxuq.apply_ensemble(programs.fit_module(state), NEW_X)
+    np.testing.assert_allclose(further, RESULTS["module_trained_further"], atol=1e-4)
+
+
+def test_a_stopped_fit_ensemble_resumes_to_the_unbroken_result(caplog):
+    state = programs.fit_module(programs.new_state(), "checkpoints/module")
+    assert "Resuming at step 8 " in caplog.text
+    np.testing.assert_allclose(jaxuq.apply_ensemble(state, NEW_X), RESULTS["module"], atol=1e-4)
+
+
+def test_a_stopped_regressor_resumes_to_the_unbroken_result(caplog):
+    model = programs.regressor()
+    fit_in_place([model], [(programs.X, programs.Y)], Path("checkpoints/regressor"), resume=True)
+    assert "Resuming at step 198 " in caplog.text
+    found = model.predict_distribution(NEW_X)
+    for field, expected in RESULTS["regressor"].items():
+        np.testing.assert_allclose(getattr(found, field), expected, rtol=1e-2)
+
+
+def test_a_comparison_is_reported_without_training_again(monkeypatch):
+    monkeypatch.delattr(fitting, "SharingScorer")
+    monkeypatch.setattr("jaxuq.__version__", "0.2.0")  # Another version trains again by design.
+    monkeypatch.setattr(experiment, "draw_plots", lambda *arguments: None)
+    released = pd.read_csv("comparison/out/folds.csv")
+    experiment.run_comparison(Path("comparison/config.yaml"), Path("comparison/out"))
+    found = pd.read_csv("comparison/out/folds.csv")
+    pd.testing.assert_frame_equal(found[released.columns], released)
+
+
+def test_a_half_done_marking_ends_as_it_did():
+    expected, half = RESULTS["marking"], marking.status("marking")
+    assert {name: getattr(half, name) for name in expected["half"]} == expected["half"]
+    *_, done = rehearse(Path("marking"), "score", expected["scores"])
+    assert {name: getattr(done, name) for name in expected["done"]} == expected["done"]
+    final = pd.read_csv("marking/final.csv")
+    assert final.score_final.tolist() == expected["final"]
+    assert final.score_source.tolist() == expected["source"]
