@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxuq.compare.store import load_results
-from jaxuq.metrics.uncertainty import calibration_error
+from jaxuq.metrics import calibration_error
 
 DRAWS = 1000
 

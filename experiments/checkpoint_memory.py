@@ -21,7 +21,7 @@ from pathlib import Path
 def run(name, folder):
     from jaxuq import text
     from jaxuq.bench import workload
-    from jaxuq.core.errors import TrainingStopped
+    from jaxuq.core import TrainingStopped
     from jaxuq.training.checkpoint import Checkpoint
 
     def stop_half_way(steps):

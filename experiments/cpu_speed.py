@@ -20,8 +20,8 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import cohen_kappa_score
 
-from jaxuq.core.device import this_device
-from jaxuq.encoders.source import locate
+from jaxuq.core import this_device
+from jaxuq.text.encoders.source import locate
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 PRESETS, PEERS = ("paper", "fast"), ("best", "frozen", "usual")

@@ -25,8 +25,8 @@ from scipy.special import softmax
 from sklearn.metrics import cohen_kappa_score
 
 from jaxuq import text
-from jaxuq.core.settings import Settings
-from jaxuq.estimators import presets
+from jaxuq.scoring import presets
+from jaxuq.scoring.settings import Settings
 
 ENCODERS = {
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from jaxuq import Scorer
-from jaxuq.explanation.explaining import explain
-from jaxuq.explanation.words import find_words, without
+from jaxuq.scoring.explanation.explaining import explain
+from jaxuq.scoring.explanation.words import find_words, without
 
 DRAWS = 3
 

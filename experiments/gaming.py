@@ -19,12 +19,12 @@ import pandas as pd
 from gaming_sets import SETS, badly_spelt, like_a_learner, other_families
 
 from jaxuq import Scorer
-from jaxuq.core.prediction import GAMING_REASONS
-from jaxuq.estimators.answers import Answers
-from jaxuq.estimators.attacking import run_attacks
-from jaxuq.gaming.attacks import FAMILIES
-from jaxuq.gaming.defence import Defence
-from jaxuq.review.policy import Policy
+from jaxuq.scoring.answers import Answers
+from jaxuq.scoring.attacking import run_attacks
+from jaxuq.scoring.gaming.attacks import FAMILIES
+from jaxuq.scoring.gaming.defence import Defence
+from jaxuq.scoring.reasons import GAMING_REASONS
+from jaxuq.scoring.review.policy import Policy
 
 RESULTS, PROMISE = Path(__file__).parent / "results", 0.15
 

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from jaxuq import text
-from jaxuq.estimators.answers import Answers
-from jaxuq.estimators.token_vectors import TokenVectors
-from jaxuq.gaming.attacks import FAMILIES, make_attacks
-from jaxuq.gaming.defence import Defence, Marked
+from jaxuq.scoring.answers import Answers
+from jaxuq.scoring.gaming.attacks import FAMILIES, make_attacks
+from jaxuq.scoring.gaming.defence import Defence, Marked
+from jaxuq.scoring.token_vectors import TokenVectors
 
 MARKED, NEW, EACH = 200, 100, 6
 TRIED = ("words shuffled", "phrases shuffled", "babble", "unrelated text added")

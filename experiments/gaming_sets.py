@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from jaxuq.gaming.attacks import Family
-from jaxuq.gaming.words import words_of
+from jaxuq.scoring.gaming.attacks import Family
+from jaxuq.scoring.gaming.words import words_of
 
 
 def asap_sas(number, data):

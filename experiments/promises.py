@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 
 from jaxuq.compare.store import FoldResult, load_results
-from jaxuq.core.prediction import concatenate_rows
+from jaxuq.core import concatenate_rows
 from jaxuq.functional import error_rate_threshold, rmse_threshold
-from jaxuq.review.calibration import CalibrationSet
-from jaxuq.review.risk import Evidence, gather_evidence
+from jaxuq.methods.calibration import CalibrationSet
+from jaxuq.scoring.review.risk import Evidence, gather_evidence
 
 
 def outcomes(population: Evidence, thresholds: np.ndarray, squared: bool) -> tuple[np.ndarray, ...]:

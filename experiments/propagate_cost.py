@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from jaxuq.methods.formulas.formula_propagation import propagate
+from jaxuq.measurement.propagation import propagate
 
 ROWS = 10_000
 # GUM, example H.2.

@@ -21,9 +21,9 @@ from jax.experimental import topologies
 
 from jaxuq import init_ensemble, text
 from jaxuq.core import device
-from jaxuq.encoders.bert import BertConfig
-from jaxuq.encoders.encoder import Encoder
-from jaxuq.nn.compute import Compute
+from jaxuq.text.compute import Compute
+from jaxuq.text.encoders.bert import BertConfig
+from jaxuq.text.encoders.encoder import Encoder
 from jaxuq.text.member import Design, Vocabulary
 from jaxuq.text.starting import optimizer_for
 from jaxuq.training.layout import Layout

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxuq.estimators.regressor import Regressor, fit_many
+from jaxuq.measurement.regressor import Regressor, fit_many
 from jaxuq.report.curves import plot_bands, plot_calibration
 
 NOISE, HIDDEN, SEEDS = 0.2, 0.4, range(5)

@@ -35,7 +35,7 @@ def new_ensemble(options):
 
 def train(ensemble, texts, scores, precision, epochs):
     """Each member on nine tenths of the training rows, as in jaxuq, keeping its best epoch."""
-    from jaxuq.data.splits import split_rows
+    from jaxuq.tables.splits import split_rows
 
     answers = ensemble.ids(texts)
     split = split_rows(np.zeros(len(texts)), calibration=0, validation=0.1, seed=0)

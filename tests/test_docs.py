@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jaxuq.core.settings import Settings
-from jaxuq.estimators import presets
+from jaxuq.scoring import presets
+from jaxuq.scoring.settings import Settings
 from tests.tiny import answers
 
 ROOT = Path(__file__).parents[1]

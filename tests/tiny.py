@@ -5,8 +5,8 @@ import json
 import numpy as np
 from safetensors.numpy import save_file
 
-from jaxuq.encoders.bert import checkpoint_name, read_config
-from jaxuq.encoders.encoder import Encoder, variables_by_path
+from jaxuq.text.encoders.bert import checkpoint_name, read_config
+from jaxuq.text.encoders.encoder import Encoder, variables_by_path
 
 IDEAS = ("sun", "vapour", "rises")
 FILLER = ["the", "water", "it", "goes", "away", "puddle", "because", "and", "then", "dries", "up"]

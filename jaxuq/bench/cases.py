@@ -8,10 +8,8 @@ import jax
 
 from jaxuq.bench.results import TASKS
 from jaxuq.bench.workload import SIZES
-from jaxuq.core.checks import check_choice, check_number
-from jaxuq.core.device import this_device
-from jaxuq.core.errors import InputError
-from jaxuq.estimators.presets import PRESETS
+from jaxuq.core import InputError, check_choice, check_number, this_device
+from jaxuq.scoring.presets import PRESETS
 from jaxuq.text.planning import PRECISIONS
 
 _LAYOUTS = ("vmap", "map")

@@ -18,8 +18,7 @@ from jaxuq.bench.workload import (
     random_backbone,
     random_scores,
 )
-from jaxuq.core.device import this_device
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError, this_device
 
 STEPS = 4
 # The most that a predicted score, from 0 to 1, may differ from the CPU's in float32.

@@ -16,8 +16,8 @@ import jax.numpy as jnp
 import psutil
 
 from jaxuq import __version__
-from jaxuq.core.device import this_device
-from jaxuq.nn.products import multiply
+from jaxuq.core import this_device
+from jaxuq.text.products import multiply
 
 _PACKAGES = re.compile(
     r"jax|jaxlib|flax|optax|numpy|jax-(cuda|rocm).*|libtpu.*"

@@ -11,7 +11,7 @@ from jaxuq.bench.meters import Timing
 from jaxuq.bench.prediction import time_prediction
 from jaxuq.bench.results import Record, describe_failure
 from jaxuq.bench.training import time_training
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError
 
 __all__ = ["Case", "matmul_rate", "measure", "measure_or_excuse"]
 _TIMERS = {"train": time_training, "predict": time_prediction}

@@ -6,9 +6,9 @@ from pathlib import Path
 from jaxuq.bench import tables
 from jaxuq.bench.plots import speed_charts
 from jaxuq.bench.results import Record
-from jaxuq.data.files import atomic_file
-from jaxuq.data.terminal import printable
+from jaxuq.core import atomic_file
 from jaxuq.report.page import page_environment
+from jaxuq.tables.wording import printable
 
 
 def write_page(path: Path, sweeps: Mapping[str, Record], *, overwrite: bool) -> None:

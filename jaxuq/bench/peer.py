@@ -9,8 +9,7 @@ from jaxuq.bench.cases import Case
 from jaxuq.bench.child import ChildFailed, call_in_child
 from jaxuq.bench.meters import Timing
 from jaxuq.bench.results import WORKLOAD, describe_failure
-from jaxuq.core.device import this_device
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError, this_device
 
 _TORCH_DEVICES = {"cpu": "cpu", "gpu": "cuda"}
 

@@ -31,8 +31,8 @@ from jaxuq.bench.workload import (
     token_counts,
     word_tokenizer,
 )
-from jaxuq.core.settings import Settings
-from jaxuq.estimators.presets import trained_layers
+from jaxuq.scoring.presets import trained_layers
+from jaxuq.scoring.settings import Settings
 from jaxuq.text.windows import cut_windows
 
 

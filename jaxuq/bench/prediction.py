@@ -35,7 +35,7 @@ from jaxuq.bench.workload import (
     random_scores,
     token_counts,
 )
-from jaxuq.core.device import this_device
+from jaxuq.core import this_device
 
 logger = logging.getLogger(__name__)
 

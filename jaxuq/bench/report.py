@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from jaxuq.bench.results import Record, in_todays_schema
 from jaxuq.bench.tables import Table, comparison_tables, describe, result_tables
-from jaxuq.data.terminal import printable
+from jaxuq.tables.wording import printable
 
 _KEY = [
     "spread: the range of the repeats. scaling: speed a device, against the fewest devices.",

@@ -6,9 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxuq.core.checks import check_choice, check_number, check_type
-from jaxuq.core.errors import InputError
-from jaxuq.data.files import atomic_file
+from jaxuq.core import InputError, atomic_file, check_choice, check_number, check_type
 
 SCHEMA = 2
 TASKS = ("train", "predict")

@@ -26,7 +26,7 @@ from jaxuq.bench.workload import (
     random_backbone,
     random_scores,
 )
-from jaxuq.core.device import this_device
+from jaxuq.core import this_device
 from jaxuq.text.planning import plan_training
 from jaxuq.training import progress
 

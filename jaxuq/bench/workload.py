@@ -11,13 +11,13 @@ import numpy as np
 from flax import nnx
 from tokenizers.implementations import BertWordPieceTokenizer
 
-from jaxuq.core.settings import Settings
-from jaxuq.encoders.bert import BertConfig
-from jaxuq.encoders.encoder import Encoder, variables_by_path
-from jaxuq.encoders.tokenizer import Tokenizer
-from jaxuq.estimators.presets import trained_layers
-from jaxuq.functional.losses import gaussian_nll
+from jaxuq.functional import gaussian_nll
+from jaxuq.scoring.presets import trained_layers
+from jaxuq.scoring.settings import Settings
 from jaxuq.text import Backbone
+from jaxuq.text.encoders.bert import BertConfig
+from jaxuq.text.encoders.encoder import Encoder, variables_by_path
+from jaxuq.text.encoders.tokenizer import Tokenizer
 from jaxuq.text.member import Design
 from jaxuq.text.windows import Tokenized
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from jaxuq.cli.options import Overwrite
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError
 
 logger = logging.getLogger(__name__)
 _THIS_RUN = "this run"
@@ -129,7 +129,7 @@ def _run(
     from jaxuq.bench.peer import require_pytorch
     from jaxuq.bench.results import write_results
     from jaxuq.bench.sweep import run_cases
-    from jaxuq.core.device import unused_gpu_advice
+    from jaxuq.core import unused_gpu_advice
 
     cases = list_cases(**options, peer=peer)
     if peer:
@@ -146,7 +146,7 @@ def _run(
 def _check_outputs(
     out: Path | None, html: Path | None, against: list[Path], overwrite: bool
 ) -> None:
-    from jaxuq.data.files import check_writable
+    from jaxuq.core import check_writable
 
     taken = {path.resolve(): "--against" for path in against}
     for flag, path in (("--out", out), ("--html", html)):

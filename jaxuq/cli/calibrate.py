@@ -18,12 +18,11 @@ def calibrate(
     overwrite: Overwrite = False,
 ) -> None:
     """Renew a model's ranges and promises from a fresh marked sample. Nothing is retrained."""
-    from jaxuq.data.files import check_writable
-    from jaxuq.data.storage import check_replaceable
-    from jaxuq.data.tables import read_table
-    from jaxuq.estimators.batch import model_columns
-    from jaxuq.estimators.loading import load_model
-    from jaxuq.review.provenance import columns_of_marks
+    from jaxuq.core import check_replaceable, check_writable
+    from jaxuq.scoring.review.provenance import columns_of_marks
+    from jaxuq.tables.models import load_model
+    from jaxuq.tables.predicting import model_columns
+    from jaxuq.tables.tables import read_table
 
     check_writable(out, overwrite=overwrite, folder=True)
     check_replaceable(out)
@@ -34,12 +33,12 @@ def calibrate(
     names = [*columns.inputs, *columns.targets]
     table = read_table(data, encoding=encoding, sheet=sheet, columns=names)
     if columns.text is None:
-        from jaxuq.estimators.feature_training import calibrate_on_features
+        from jaxuq.measurement.feature_training import calibrate_on_features
 
         calibrate_on_features(estimator, table)
         used = len(table)
     else:
-        from jaxuq.estimators.table_training import calibrate_on_texts
+        from jaxuq.scoring.table_training import calibrate_on_texts
 
         calibrate_on_texts(estimator, table, columns)
         used = len(estimator.calibration_)

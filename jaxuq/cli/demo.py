@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from jaxuq.cli.options import Overwrite
-from jaxuq.core.columns import Columns
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError
+from jaxuq.tables.columns import Columns
 
 if TYPE_CHECKING:
-    from jaxuq.data.tables import Table
+    from jaxuq.tables.tables import Table
 
-_EXAMPLE = Path(__file__).parents[1] / "data" / "example"
+_EXAMPLE = Path(__file__).parent / "example"
 _OUTPUTS = ("model", "scored.csv", "scored.csv.jaxuq.json", "queue.xlsx", "report.html", "marking")
 _SHOWN_OF_EACH_KIND = 3
 
@@ -29,16 +29,16 @@ def demo(
     overwrite: Overwrite = False,
 ) -> None:
     """On a small synthetic example: train, score and report, and mark an exam from no marks."""
-    from jaxuq.data.files import check_writable
-    from jaxuq.data.tables import read_table
-    from jaxuq.estimators.answer_columns import AnswerColumns
-    from jaxuq.estimators.batch import predict_file
-    from jaxuq.estimators.table_training import train_on_texts
+    from jaxuq.core import check_writable
     from jaxuq.report.evaluation import evaluate_marked
     from jaxuq.report.marked_file import read_marked_file
     from jaxuq.report.page import write_page
-    from jaxuq.review.policy import Policy
-    from jaxuq.review.queue import export_queue
+    from jaxuq.scoring.answer_columns import AnswerColumns
+    from jaxuq.scoring.review.policy import Policy
+    from jaxuq.scoring.review.queue import export_queue
+    from jaxuq.scoring.table_training import train_on_texts
+    from jaxuq.tables.predicting import predict_file
+    from jaxuq.tables.tables import read_table
 
     model, scored, _, queue, report, marking = paths = [out / name for name in _OUTPUTS]
     if not overwrite and any(path.exists() for path in paths):
@@ -70,9 +70,9 @@ def demo(
 def _mark_from_nothing(folder: Path, encoder: str | None) -> None:
     """`jaxuq mark` on the training answers, whose hidden scores play the marker."""
     from jaxuq import marking
-    from jaxuq.data.files import atomic_folder
-    from jaxuq.data.tables import read_table
+    from jaxuq.core import atomic_folder
     from jaxuq.marking.rehearsal import rehearse
+    from jaxuq.tables.tables import read_table
 
     exam = _EXAMPLE / "train.csv"
     scores = read_table(exam).numbers("score")

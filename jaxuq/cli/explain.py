@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from jaxuq.cli.options import Encoding, Overwrite, Sheet
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError
 
 _PAGES = (".html", ".htm")
 
@@ -40,14 +40,14 @@ def explain(
     """Show why each answer got its score: the words, the chances and similar marked answers."""
     _check_output(out, [data, *filter(None, [marked])], overwrite=overwrite)
 
-    from jaxuq.data.tables import read_table
-    from jaxuq.data.writing import write_table
-    from jaxuq.estimators.batch import model_columns
-    from jaxuq.estimators.loading import load_model
-    from jaxuq.explanation import files
-    from jaxuq.explanation.page import write_explanations
-    from jaxuq.explanation.table import added_names, with_explanations
-    from jaxuq.review.wording import counted
+    from jaxuq.report.explanation_page import write_explanations
+    from jaxuq.scoring.explanation import files
+    from jaxuq.scoring.explanation.table import added_names, with_explanations
+    from jaxuq.tables.models import load_model
+    from jaxuq.tables.predicting import model_columns
+    from jaxuq.tables.tables import read_table
+    from jaxuq.tables.wording import counted
+    from jaxuq.tables.writing import write_table
 
     scorer = load_model(model)
     columns = model_columns(scorer)
@@ -77,8 +77,8 @@ def explain(
 
 
 def _check_output(out: Path, inputs: list[Path], *, overwrite: bool) -> None:
-    from jaxuq.data.files import check_writable
-    from jaxuq.data.formats.suffixes import FORMATS
+    from jaxuq.core import check_writable
+    from jaxuq.tables.formats.suffixes import FORMATS
 
     if out.suffix.lower() not in (*_PAGES, *FORMATS):
         raise InputError(

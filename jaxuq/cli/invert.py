@@ -27,14 +27,14 @@ def invert(
     overwrite: Overwrite = False,
 ) -> None:
     """Turn readings back into values along a calibration curve, with their uncertainty."""
-    from jaxuq.core.errors import InputError
-    from jaxuq.data.tables import read_table
-    from jaxuq.data.writing import check_table_path, write_table
-    from jaxuq.estimators.batch import model_columns
-    from jaxuq.estimators.feature_columns import inverted_columns
-    from jaxuq.estimators.feature_inputs import check_coverage_factor
-    from jaxuq.estimators.regressor import Regressor
+    from jaxuq.core import InputError
+    from jaxuq.measurement.feature_columns import inverted_columns
+    from jaxuq.measurement.feature_inputs import check_coverage_factor
+    from jaxuq.measurement.regressor import Regressor
     from jaxuq.report.measurement_text import budget
+    from jaxuq.tables.predicting import model_columns
+    from jaxuq.tables.tables import read_table
+    from jaxuq.tables.writing import check_table_path, write_table
 
     check_coverage_factor(coverage_factor)
     check_table_path(out, overwrite=overwrite)

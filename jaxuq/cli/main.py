@@ -25,8 +25,8 @@ from jaxuq.cli import (
     review,
     train,
 )
-from jaxuq.core.errors import InputError, TrainingStopped
-from jaxuq.data.terminal import printable
+from jaxuq.core import InputError, TrainingStopped
+from jaxuq.tables.wording import printable
 
 app = typer.Typer(
     add_completion=False,

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from jaxuq.cli.options import Encoding, Sheet
-from jaxuq.core.errors import InputError
-from jaxuq.data.terminal import printable
+from jaxuq.core import InputError
+from jaxuq.tables.wording import printable
 
 if TYPE_CHECKING:
     from jaxuq.marking import Status

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from jaxuq.cli.options import Encoding, Overwrite, Sheet
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError
 
 if TYPE_CHECKING:
-    from jaxuq.estimators.batch import ColumnMaker
+    from jaxuq.tables.predicting import ColumnMaker
 
 logger = logging.getLogger(__name__)
 
@@ -64,11 +64,11 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Add predictions, their uncertainty and review decisions to a table."""
-    from jaxuq.core.checks import check_choice
-    from jaxuq.estimators.answer_columns import AnswerColumns
-    from jaxuq.estimators.batch import check_output, model_columns, predict_file
-    from jaxuq.estimators.loading import load_model
-    from jaxuq.review.policy import Policy
+    from jaxuq.core import check_choice
+    from jaxuq.scoring.answer_columns import AnswerColumns
+    from jaxuq.scoring.review.policy import Policy
+    from jaxuq.tables.models import load_model
+    from jaxuq.tables.predicting import check_output, model_columns, predict_file
     from jaxuq.text.planning import PRECISIONS
 
     policy = Policy(max_error_rate, max_rmse, review_share, confidence, promise)
@@ -84,7 +84,7 @@ def predict(
             logger.warning(f"--coverage-factor has no effect, since {model} reads text.")
         maker = AnswerColumns(estimator, policy, coverage, precision)
     else:
-        from jaxuq.estimators.feature_columns import FeatureColumns
+        from jaxuq.measurement.feature_columns import FeatureColumns
         from jaxuq.report.measurement_text import budget
 
         if policy.given:

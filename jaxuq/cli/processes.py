@@ -2,7 +2,7 @@
 
 import os
 
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError
 
 
 def join_processes() -> bool:

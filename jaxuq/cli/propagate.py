@@ -33,12 +33,12 @@ def propagate(
     overwrite: Overwrite = False,
 ) -> None:
     """Carry uncertain inputs through a formula, by GUM's law and by Monte Carlo."""
-    from jaxuq.data.tables import read_table
-    from jaxuq.data.writing import check_table_path, write_table
-    from jaxuq.estimators.formula_columns import formula_arguments, result_columns
-    from jaxuq.methods.formulas import formula_propagation
+    from jaxuq.measurement import propagation as formula_propagation
+    from jaxuq.measurement.formula_columns import formula_arguments, result_columns
     from jaxuq.methods.formulas.formula import CONSTANTS, formula_names
     from jaxuq.report.formula_text import formula_budget
+    from jaxuq.tables.tables import read_table
+    from jaxuq.tables.writing import check_table_path, write_table
 
     check_table_path(out, overwrite=overwrite)
     names = [name for name in formula_names(formula) if name not in CONSTANTS]

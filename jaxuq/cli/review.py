@@ -43,7 +43,7 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write the answers that still need a person, riskiest first."""
-    from jaxuq.review.queue import export_queue
+    from jaxuq.scoring.review.queue import export_queue
 
     print(
         export_queue(
@@ -76,7 +76,7 @@ def merge(
     overwrite: Overwrite = False,
 ) -> None:
     """Join the markers' scores with the machine's. A person's score always wins."""
-    from jaxuq.review.merge import merge_queues
+    from jaxuq.scoring.review.merge import merge_queues
 
     print(
         merge_queues(

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from jaxuq.cli.options import Encoding, Overwrite, Scales, Sheet
-from jaxuq.core.columns import Columns
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError
+from jaxuq.tables.columns import Columns
 
 
 def train(
@@ -64,11 +64,10 @@ def train(
     overwrite: Overwrite = False,
 ) -> None:
     """Train a model on a table, and save it as a folder."""
-    from jaxuq.data.config import read_config
-    from jaxuq.data.files import check_writable
-    from jaxuq.data.storage import check_replaceable
-    from jaxuq.data.tables import read_table
-    from jaxuq.estimators.stopped_runs import checkpoint_folder, remove_stopped_runs
+    from jaxuq.cli.stopped_runs import checkpoint_folder, remove_stopped_runs
+    from jaxuq.core import check_replaceable, check_writable
+    from jaxuq.tables.config import read_config
+    from jaxuq.tables.tables import read_table
 
     if (text is None) == (features is None):
         raise InputError("Give either --text, for written answers, or --features, for numbers.")
@@ -111,7 +110,7 @@ def train(
 
     leads = join_processes()
     if text is None:
-        from jaxuq.estimators.feature_training import known_uncertainties, train_on_features
+        from jaxuq.measurement.feature_training import known_uncertainties, train_on_features
         from jaxuq.report.measurement_text import training_summary
 
         known = known_uncertainties(
@@ -129,7 +128,7 @@ def train(
         )
         print(training_summary(model, len(table)))
     else:
-        from jaxuq.estimators.table_training import train_on_texts
+        from jaxuq.scoring.table_training import train_on_texts
 
         model = train_on_texts(table, columns, flags, settings, checkpoint, rater or [])
     if leads:

@@ -5,11 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jaxuq.core.checks import check_type, count, flag, number, read_settings, setting
-from jaxuq.core.columns import Columns
-from jaxuq.core.errors import InputError
-from jaxuq.data.config import read_config
-from jaxuq.functional.conformal import rows_for_coverage
+from jaxuq.core import InputError, check_type, count, flag, number, read_settings, setting
+from jaxuq.functional import rows_for_coverage
+from jaxuq.tables.columns import Columns
+from jaxuq.tables.config import read_config
 
 FLOOR = "ridge"
 

@@ -10,9 +10,9 @@ from jaxuq.compare.plots import draw_plots
 from jaxuq.compare.running import run_folds
 from jaxuq.compare.scores import score_folds
 from jaxuq.compare.summary import summarise
-from jaxuq.data.files import atomic_file, check_writable
-from jaxuq.data.tables import Table
-from jaxuq.data.writing import write_table
+from jaxuq.core import atomic_file, check_writable
+from jaxuq.tables.tables import Table
+from jaxuq.tables.writing import write_table
 
 
 def run_comparison(

@@ -16,11 +16,10 @@ from jaxuq.compare.ridge import NgramRidge
 from jaxuq.compare.sharing import SharingScorer, Training
 from jaxuq.compare.timing import Duration, Stopwatch
 from jaxuq.compare.unusual import off_topic_rows, rows_out_of_range
-from jaxuq.core.errors import InputError
-from jaxuq.core.prediction import Prediction
-from jaxuq.core.settings import Settings
-from jaxuq.estimators.regressor import fit_many
+from jaxuq.core import InputError, Prediction
+from jaxuq.measurement.regressor import fit_many
 from jaxuq.methods.scoring.registry import METHODS
+from jaxuq.scoring.settings import Settings
 
 
 class Job(NamedTuple):

@@ -9,13 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxuq.compare.config import Comparison, DataFile
-from jaxuq.core.errors import InputError
-from jaxuq.core.scale import Scale
-from jaxuq.core.scale_book import parse_scales, resolve_scales
-from jaxuq.data.copies import find_pasted_rows
-from jaxuq.data.scores import scales_given
-from jaxuq.data.tables import Table, read_table
-from jaxuq.estimators.marked_table import human_scores, marked_originals
+from jaxuq.core import InputError, Scale
+from jaxuq.scoring.marked_table import human_scores, marked_originals
+from jaxuq.tables.copies import find_pasted_rows
+from jaxuq.tables.scale_book import parse_scales, resolve_scales
+from jaxuq.tables.scores import scales_given
+from jaxuq.tables.tables import Table, read_table
 
 logger = logging.getLogger(__name__)
 

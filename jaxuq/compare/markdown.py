@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxuq.compare.config import FLOOR, Comparison, Entry
 from jaxuq.compare.scores import COSTS, HEADINGS, quality_names
-from jaxuq.data.terminal import printable
+from jaxuq.tables.wording import printable
 
 _SIGNIFICANT = 0.05
 _PAPERS_METRICS = ["rmse", "r", "roc_auc"]

@@ -13,8 +13,8 @@ from scipy.special import ndtri
 
 from jaxuq.compare.scores import HEADINGS, quality_names, wrong_scores
 from jaxuq.compare.store import FoldResult
-from jaxuq.data.files import atomic_file
-from jaxuq.metrics.uncertainty import accepted_loss, reliability
+from jaxuq.core import atomic_file
+from jaxuq.metrics import accepted_loss, reliability
 
 # Labels come from users, and a dollar sign in one is no formula.
 _STYLE: dict = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}

@@ -9,11 +9,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold, cross_val_predict
 
-from jaxuq.core.errors import InputError
-from jaxuq.core.prediction import Prediction, stack_targets
-from jaxuq.core.scale import Scale
-from jaxuq.data.splits import split_rows
-from jaxuq.review.calibration import CalibrationSet
+from jaxuq.core import InputError, Prediction, Scale, stack_targets
+from jaxuq.methods.calibration import CalibrationSet
+from jaxuq.tables.splits import split_rows
 
 _PENALTIES = (0.3, 1.0, 3.0)
 

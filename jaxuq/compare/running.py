@@ -14,8 +14,8 @@ from jaxuq.compare.fitting import Job, Tested, fit_regressors, fit_scorers
 from jaxuq.compare.folds import Fold, FoldedData
 from jaxuq.compare.store import FoldResult, keep, recall
 from jaxuq.compare.unusual import doubt
-from jaxuq.data.terminal import printable
-from jaxuq.review.calibration import by_target
+from jaxuq.methods.calibration import by_target
+from jaxuq.tables.wording import printable
 
 logger = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxuq.compare.timing import Duration, Stopwatch
-from jaxuq.estimators.format_1 import training_identity
-from jaxuq.estimators.scorer import Scorer
-from jaxuq.estimators.scorer_members import TrainedMembers, train_members
-from jaxuq.estimators.scorer_plan import ScorerPlan
+from jaxuq.scoring.format_1 import training_identity
+from jaxuq.scoring.members import TrainedMembers, train_members
+from jaxuq.scoring.plan import ScorerPlan
+from jaxuq.scoring.scorer import Scorer
 from jaxuq.text import TextEnsemble
 
 

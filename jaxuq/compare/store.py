@@ -9,10 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxuq.core.errors import InputError
-from jaxuq.core.prediction import Prediction
-from jaxuq.core.scale import Scale
-from jaxuq.data.files import atomic_file
+from jaxuq.core import InputError, Prediction, Scale, atomic_file
 
 _ARRAYS = ("prediction", "truth", "rows", "unusual")
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxuq.compare.folds import Fold, FoldedData
-from jaxuq.core.prediction import Prediction
+from jaxuq.core import Prediction
 
 _MOST_ANSWERS = 300
 

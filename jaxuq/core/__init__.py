@@ -1,1 +1,67 @@
-"""The types that every other folder shares."""
+"""What every other folder shares: errors, settings, `Prediction`, the device and atomic files.
+
+Names are imported on first use, so that the command line starts without loading NumPy or JAX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxuq.core.checks import (
+        check_choice,
+        check_number,
+        check_type,
+        choice,
+        count,
+        flag,
+        number,
+        positive,
+        read_settings,
+        refusal,
+        setting,
+    )
+    from jaxuq.core.device import Device, this_device, unused_gpu_advice
+    from jaxuq.core.errors import InputError, TrainingStopped
+    from jaxuq.core.files import atomic_file, atomic_folder, check_writable
+    from jaxuq.core.prediction import Prediction, concatenate_rows, stack_targets
+    from jaxuq.core.scale import Scale, WordScale
+    from jaxuq.core.storage import StoredModel, check_replaceable, open_model, save_model
+
+__all__ = [
+    "Device",
+    "InputError",
+    "Prediction",
+    "Scale",
+    "StoredModel",
+    "TrainingStopped",
+    "WordScale",
+    "atomic_file",
+    "atomic_folder",
+    "check_choice",
+    "check_number",
+    "check_replaceable",
+    "check_type",
+    "check_writable",
+    "choice",
+    "concatenate_rows",
+    "count",
+    "flag",
+    "number",
+    "open_model",
+    "positive",
+    "read_settings",
+    "refusal",
+    "save_model",
+    "setting",
+    "stack_targets",
+    "this_device",
+    "unused_gpu_advice",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'jaxuq.core' has no attribute {name!r}")
+    quickest_first = ("errors", "checks", "files", "scale", "prediction", "storage", "device")
+    modules = (import_module(f"jaxuq.core.{module}") for module in quickest_first)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))

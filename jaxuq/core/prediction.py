@@ -6,16 +6,6 @@ from typing import Any
 
 import numpy as np
 
-EMPTY = "empty"
-UNLIKE_TRAINING = "unlike the training answers"
-UNSEEN_QUESTION = "unseen question"
-# The reasons of answers that may be gamed.
-JUMBLED_WORDS = "jumbled words"
-REPEATED_TEXT = "repeated text"
-PADDED = "padded with unrelated text"
-UNTESTED_WORDING = "untested wording"
-GAMING_REASONS = (JUMBLED_WORDS, REPEATED_TEXT, PADDED, UNTESTED_WORDING)
-
 _PER_ROW = ("novelty", "forced")
 _LEVEL_PADDING = {"probabilities": 0.0, "levels": np.nan}
 

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import jax.scipy.special
 import scipy.special
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import ArrayLike, Float
 
 from jaxuq.functional.shapes import equal_shaped
 
@@ -14,7 +14,7 @@ def level_probabilities(
     means: Float[ArrayLike, "member *row"],
     variances: Float[ArrayLike, "member *row"],
     levels: Float[ArrayLike, " level"],
-) -> Float[Array, "*row level"]:
+) -> Float[Any, "*row level"]:
     """Each member's mass between the midpoints of adjacent levels, averaged over members.
 
     The tails go to the end levels.
@@ -23,12 +23,8 @@ def level_probabilities(
     [0.5, 0.5]
     """
     means, variances = equal_shaped(means=means, variances=variances)
-    return level_probabilities_of(means, variances, jnp.asarray(levels))
-
-
-def level_probabilities_of(means: Any, variances: Any, levels: Any) -> Any:
-    """`level_probabilities` in the arguments' own library: NumPy arrays compile nothing."""
-    xp = means.__array_namespace__()
+    xp = jnp if isinstance(levels, jax.Array) else means.__array_namespace__()
+    levels = xp.asarray(levels)
     ndtr = jax.scipy.special.ndtr if xp is jnp else scipy.special.ndtr
     deviations = xp.sqrt(xp.maximum(variances, 1e-20))
     z = ((levels[1:] + levels[:-1]) / 2 - means[..., None]) / deviations[..., None]

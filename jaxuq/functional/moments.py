@@ -8,6 +8,8 @@ from jaxuq.functional.shapes import equal_shaped
 
 
 class Moments(NamedTuple):
+    """A mean, the two parts of its variance, and their sum."""
+
     mean: Any
     aleatoric: Any
     epistemic: Any
@@ -15,6 +17,8 @@ class Moments(NamedTuple):
 
 
 class EntropySplit(NamedTuple):
+    """An entropy and its two parts, in bits."""
+
     total: Any
     aleatoric: Any
     epistemic: Any
@@ -28,11 +32,7 @@ def mixture_moments(
     >>> [float(part) for part in mixture_moments([1.0, 3.0], [1.0, 9.0])]
     [2.0, 5.0, 1.0, 6.0]
     """
-    return moments_of(*equal_shaped(means=means, variances=variances))
-
-
-def moments_of(means: Any, variances: Any) -> Moments:
-    """`mixture_moments` in the arguments' own library: NumPy arrays compile nothing."""
+    means, variances = equal_shaped(means=means, variances=variances)
     # The textbook E[m²] - E[m]² cancels to negative values in float32.
     # The origin is a reduction, because members spread over devices cannot be indexed.
     origin = means.min(axis=0)
@@ -50,11 +50,6 @@ def entropy_split(probabilities: Float[ArrayLike, "member *row level"]) -> Entro
     (probabilities,) = equal_shaped(probabilities=probabilities)
     if probabilities.ndim < 2:
         raise ValueError(f"Probabilities are [member, ..., level], not {probabilities.shape}.")
-    return entropy_split_of(probabilities)
-
-
-def entropy_split_of(probabilities: Any) -> EntropySplit:
-    """`entropy_split` in the argument's own library."""
     total = _entropy(probabilities.mean(axis=0))
     aleatoric = _entropy(probabilities).mean(axis=0)
     return EntropySplit(total, aleatoric, (total - aleatoric).clip(min=0.0))

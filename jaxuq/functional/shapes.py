@@ -1,15 +1,20 @@
 """The one guard that every equation shares."""
 
+from typing import Any
+
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+import numpy as np
+from jaxtyping import ArrayLike
 
 
-def equal_shaped(**named: ArrayLike) -> list[Array]:
+def equal_shaped(**named: ArrayLike) -> list[Any]:
     """The arguments as float arrays of at least 32 bits, refusing shapes that differ.
 
-    Broadcasting `[row]` against `[row, 1]` would give a wrong loss without a word.
+    Broadcasting `[row]` against `[row, 1]` would give a wrong loss without a word. Where all are
+    NumPy arrays they stay so, which keeps float64 and compiles nothing.
     """
-    arrays = [jnp.asarray(value) for value in named.values()]
+    xp = np if all(isinstance(value, np.ndarray) for value in named.values()) else jnp
+    arrays = [xp.asarray(value) for value in named.values()]
     if len({array.shape for array in arrays}) > 1:
         shapes = ", ".join(f"{n} {a.shape}" for n, a in zip(named, arrays, strict=True))
         raise ValueError(f"Shapes must be equal, but they are {shapes}.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxuq.functional.betting import log_wealth
+from jaxuq.functional import log_wealth
 from jaxuq.marking.rounds import Progress
 
 _BINS = 48

@@ -8,10 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxuq.core.errors import InputError
-from jaxuq.data.files import atomic_folder, check_writable
-from jaxuq.data.tables import read_table
-from jaxuq.estimators import presets
+from jaxuq.core import InputError, atomic_folder, check_writable
 from jaxuq.marking.audit_plan import plan_audit
 from jaxuq.marking.choosing import asking, first_round, next_round
 from jaxuq.marking.exam import Exam, Request
@@ -28,8 +25,10 @@ from jaxuq.marking.state import State
 from jaxuq.marking.students import Students, add_up, could_change_a_pass
 from jaxuq.marking.vectors import exam_vectors
 from jaxuq.marking.workbooks import open_workbooks, read_workbooks, write_workbooks
-from jaxuq.review.filled_queue import read_queue
-from jaxuq.review.wording import counted
+from jaxuq.scoring import presets
+from jaxuq.scoring.review.filled_queue import read_queue
+from jaxuq.tables.tables import read_table
+from jaxuq.tables.wording import counted
 
 
 def start(

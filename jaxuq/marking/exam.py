@@ -8,19 +8,17 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxuq.core.checks import check_number
-from jaxuq.core.columns import Columns
-from jaxuq.core.errors import InputError
-from jaxuq.core.scale import Scale
-from jaxuq.core.scale_book import given_scale, parse_scales, resolve_scales
-from jaxuq.data.formats.workbook import MAX_CELL_CHARACTERS
-from jaxuq.data.markup import without_markup
-from jaxuq.data.run_record import RunRecord
-from jaxuq.data.scores import question_column, written_scores
-from jaxuq.data.tables import Table
-from jaxuq.review.marking import Marking
-from jaxuq.review.predictions import Predictions
-from jaxuq.review.queue import MAX_MARKERS
+from jaxuq.core import InputError, Scale, check_number
+from jaxuq.scoring.review.marking import Marking
+from jaxuq.scoring.review.predictions import Predictions
+from jaxuq.scoring.review.queue import MAX_MARKERS
+from jaxuq.tables.columns import Columns
+from jaxuq.tables.formats.workbook import MAX_CELL_CHARACTERS
+from jaxuq.tables.markup import without_markup
+from jaxuq.tables.run_record import RunRecord
+from jaxuq.tables.scale_book import given_scale, parse_scales, resolve_scales
+from jaxuq.tables.scores import question_column, written_scores
+from jaxuq.tables.tables import Table
 
 _ADDED_ENDINGS = ("final", "source", "marks", "how", "p_error", "pred")
 

@@ -15,12 +15,11 @@ from zipfile import BadZipFile
 import numpy as np
 from filelock import FileLock
 
-from jaxuq.core.errors import InputError
-from jaxuq.data.cells import cell_text
-from jaxuq.data.files import atomic_file
-from jaxuq.data.tables import Table
+from jaxuq.core import InputError, atomic_file
 from jaxuq.marking.exam import Exam, Request
 from jaxuq.marking.rounds import Round
+from jaxuq.tables.cells import cell_text
+from jaxuq.tables.tables import Table
 
 FORMAT_VERSION = 1
 FINAL, REPORT, STUDENTS, MODEL = "final.csv", "report.html", "students.csv", "model"

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from jaxuq.marking.folder import Folder
-from jaxuq.review.filled_queue import FilledQueue
-from jaxuq.review.marking import Marking
-from jaxuq.review.marks import Mark, standing
+from jaxuq.scoring.review.filled_queue import FilledQueue
+from jaxuq.scoring.review.marking import Marking
+from jaxuq.scoring.review.marks import Mark, standing
 
 
 class Ledger:

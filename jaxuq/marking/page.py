@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxuq.data.files import atomic_file
-from jaxuq.data.terminal import printable
+from jaxuq.core import atomic_file
 from jaxuq.marking.folder import REPORT
 from jaxuq.marking.opinion import Opinion
 from jaxuq.marking.results import how_scored
@@ -16,8 +15,8 @@ from jaxuq.marking.state import State
 from jaxuq.marking.students import DOUBT, Students
 from jaxuq.report.charts import Axis, Chart
 from jaxuq.report.page import page_environment
-from jaxuq.review.marks import score_text
-from jaxuq.review.wording import percent
+from jaxuq.scoring.review.marks import score_text
+from jaxuq.tables.wording import percent, printable
 
 
 def write_page(state: State, opinion: Opinion, students: Students | None) -> None:

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxuq.data.tables import read_table
-from jaxuq.data.writing import write_table
 from jaxuq.marking.choosing import first_round, next_round
 from jaxuq.marking.commands import advance, status
 from jaxuq.marking.opinion import form_opinion
 from jaxuq.marking.rounds import UNMARKED, Progress
 from jaxuq.marking.similarity import Group
 from jaxuq.marking.standing import Status
-from jaxuq.review.keys import KEY, Key
+from jaxuq.scoring.review.keys import KEY, Key
+from jaxuq.tables.tables import read_table
+from jaxuq.tables.writing import write_table
 
 
 def fill_in(queue: Path, target: str, scores: Sequence[Any]) -> None:

@@ -5,15 +5,15 @@ import math
 
 import numpy as np
 
-from jaxuq.data.header import name_key
-from jaxuq.data.writing import write_table
-from jaxuq.estimators.questions import LEAST_ROWS
 from jaxuq.marking.folder import FINAL, MODEL, STUDENTS
 from jaxuq.marking.ledger import Ledger
 from jaxuq.marking.opinion import Opinion
 from jaxuq.marking.rounds import AUDIT, PASSES, REST, TEACH, UNMARKED
 from jaxuq.marking.state import State
 from jaxuq.marking.students import Students, add_up
+from jaxuq.scoring.questions import LEAST_ROWS
+from jaxuq.tables.header import name_key
+from jaxuq.tables.writing import write_table
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def write_students(state: State, opinion: Opinion) -> Students | None:
 
 def write_model(state: State) -> bool:
     """Train a `Scorer` on the marks, if there are enough. Returns whether there were."""
-    from jaxuq.estimators.scorer import Scorer  # Slow to import, and only the last round needs it.
+    from jaxuq.scoring.scorer import Scorer  # Slow to import, and only the last round needs it.
 
     exam, marks = state.folder.exam, state.progress.marks
     marked = np.flatnonzero(marks != UNMARKED)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxuq.functional.betting import most_missed
+from jaxuq.functional import most_missed
 
 UNMARKED = -1
 # The kinds of round. The first audit fixes the machine's scores.

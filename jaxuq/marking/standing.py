@@ -10,7 +10,7 @@ from jaxuq.marking.folder import FINAL, MODEL, REPORT, STUDENTS
 from jaxuq.marking.rounds import REST, UNMARKED
 from jaxuq.marking.state import State
 from jaxuq.marking.students import DOUBT
-from jaxuq.review.wording import counted, percent
+from jaxuq.tables.wording import counted, percent
 
 
 @dataclass(frozen=True)

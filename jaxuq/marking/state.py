@@ -8,9 +8,9 @@ import numpy as np
 from jaxuq.marking.folder import Folder
 from jaxuq.marking.ledger import Ledger
 from jaxuq.marking.rounds import PASSES, REST, UNMARKED, Progress
-from jaxuq.review.columns import CONFLICT
-from jaxuq.review.keys import Key
-from jaxuq.review.marking import Outcome
+from jaxuq.scoring.review.keys import Key
+from jaxuq.scoring.review.marking import Outcome
+from jaxuq.tables.added_columns import CONFLICT
 
 
 @dataclass(frozen=True, eq=False)

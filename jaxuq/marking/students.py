@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxuq.data.tables import Table
 from jaxuq.marking.exam import Exam
 from jaxuq.marking.opinion import Opinion
 from jaxuq.marking.rounds import Progress
+from jaxuq.tables.tables import Table
 
 # A student is in doubt above this chance.
 DOUBT = 0.05

@@ -8,11 +8,11 @@ import numpy as np
 
 from jaxuq.marking.folder import Folder
 from jaxuq.marking.state import State
-from jaxuq.review.filled_queue import FilledQueue, read_queue
-from jaxuq.review.keys import Key
-from jaxuq.review.marks import score_text
-from jaxuq.review.queue import share_out
-from jaxuq.review.queue_table import queue_columns, write_queue
+from jaxuq.scoring.review.filled_queue import FilledQueue, read_queue
+from jaxuq.scoring.review.keys import Key
+from jaxuq.scoring.review.marks import score_text
+from jaxuq.scoring.review.queue import share_out
+from jaxuq.scoring.review.queue_table import queue_columns, write_queue
 
 
 def read_workbooks(folder: Folder) -> dict[Path, FilledQueue]:

@@ -7,7 +7,7 @@ from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError
 from jaxuq.methods.kernels import Kernel
 
 MAX_ROWS = 5000

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError
 from jaxuq.methods.measurement import registry as measurement
 from jaxuq.methods.scoring import registry as scoring
 

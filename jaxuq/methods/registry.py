@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, TypeVar
 
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError
 
 ENTRY_POINT_GROUP = "jaxuq.methods"
 Kind = TypeVar("Kind")

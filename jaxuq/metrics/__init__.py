@@ -4,12 +4,20 @@ Plain NumPy, with the truth as the first argument. Rows with NaN are left out, a
 the rest do not define is a NaN with a `reason`.
 """
 
-import warnings
-from typing import Any
-
-from jaxuq.metrics.agreement import agreement_rate, dsm, kappa, pearson, prmse, qwk, rmse, smd
+from jaxuq.metrics.agreement import (
+    agreement_rate,
+    confusion,
+    dsm,
+    kappa,
+    pearson,
+    prmse,
+    qwk,
+    rmse,
+    smd,
+)
 from jaxuq.metrics.significance import paired_t_test
 from jaxuq.metrics.uncertainty import (
+    accepted_loss,
     calibration_error,
     error_auc,
     gaussian_crps,
@@ -19,12 +27,18 @@ from jaxuq.metrics.uncertainty import (
     mean_squared_z,
     out_of_distribution_auc,
     range_coverage,
+    reliability,
     risk_coverage_area,
 )
+from jaxuq.metrics.undefined import Undefined, average
 
 __all__ = [
+    "Undefined",
+    "accepted_loss",
     "agreement_rate",
+    "average",
     "calibration_error",
+    "confusion",
     "dsm",
     "error_auc",
     "gaussian_crps",
@@ -39,20 +53,8 @@ __all__ = [
     "prmse",
     "qwk",
     "range_coverage",
+    "reliability",
     "risk_coverage_area",
     "rmse",
     "smd",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name == "gaussian_nll":
-        warnings.warn(
-            "metrics.gaussian_nll is now metrics.gaussian_log_score(target, mean, variance). The "
-            "old name is too like that of the loss, functional.gaussian_nll(mean, log_variance, "
-            "target).",
-            DeprecationWarning,
-            stacklevel=2,
-        )
-        return gaussian_log_score
-    raise AttributeError(f"module 'jaxuq.metrics' has no attribute {name!r}")

@@ -5,15 +5,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxuq.core.errors import InputError
-from jaxuq.estimators.answer_columns import text_inputs
-from jaxuq.estimators.answers import Answers
-from jaxuq.estimators.attacking import AttackResults, run_attacks
-from jaxuq.estimators.batch import model_columns
-from jaxuq.estimators.loading import load_model
+from jaxuq.core import InputError
 from jaxuq.report.marked_file import MarkedFile
-from jaxuq.review.policy import Policy
-from jaxuq.review.wording import percent
+from jaxuq.scoring.answer_columns import text_inputs
+from jaxuq.scoring.answers import Answers
+from jaxuq.scoring.attacking import AttackResults, run_attacks
+from jaxuq.scoring.review.policy import Policy
+from jaxuq.tables.models import load_model
+from jaxuq.tables.predicting import model_columns
+from jaxuq.tables.wording import percent
 
 
 class AttackReport(NamedTuple):

@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from jaxuq.core.prediction import Prediction
-from jaxuq.estimators.regressor import Regressor
-from jaxuq.review.calibration import by_target
+from jaxuq.core import Prediction
+from jaxuq.measurement.regressor import Regressor
+from jaxuq.methods.calibration import by_target
 
 
 def plot_bands(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxuq.metrics.uncertainty import accepted_loss
+from jaxuq.metrics import accepted_loss
 from jaxuq.report.marked_file import MarkedFile
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxuq.data.tables import Table
 from jaxuq.report.marked_file import MarkedFile
+from jaxuq.tables.tables import Table
 
 
 class Dispute(NamedTuple):

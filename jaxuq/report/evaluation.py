@@ -25,7 +25,7 @@ from jaxuq.report.raters import (
     disagreement,
     plain_disagreement,
 )
-from jaxuq.review.error_sides import add_sides
+from jaxuq.scoring.review.error_sides import add_sides
 
 # By column, then by the group's label.
 Subgroups = dict[str, dict[str, Figures]]

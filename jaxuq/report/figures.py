@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxuq import metrics
-from jaxuq.core.scale import Scale
-from jaxuq.metrics.undefined import Undefined, average
+from jaxuq.core import Scale
+from jaxuq.metrics import Undefined, average
 from jaxuq.report.item import Item
 
 

@@ -9,17 +9,16 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from jaxuq.core.errors import InputError
-from jaxuq.data.files import atomic_file, check_writable
-from jaxuq.data.tables import Table
-from jaxuq.data.terminal import printable
-from jaxuq.estimators.feature_inputs import numeric_columns
-from jaxuq.estimators.known_uncertainties import KnownUncertainties
-from jaxuq.estimators.regressor import Regressor
+from jaxuq.core import InputError, atomic_file, check_writable
+from jaxuq.measurement.feature_inputs import numeric_columns
+from jaxuq.measurement.known_uncertainties import KnownUncertainties
+from jaxuq.measurement.regressor import Regressor
+from jaxuq.methods.calibration import by_target
 from jaxuq.methods.measurement.parametric import Parametric
 from jaxuq.methods.measurement.registry import METHODS
 from jaxuq.report.charts import thinned
-from jaxuq.review.calibration import by_target
+from jaxuq.tables.tables import Table
+from jaxuq.tables.wording import printable
 
 _ROWS, _BAND = "#0072B2", "#D55E00"
 

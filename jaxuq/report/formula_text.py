@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxuq.data.tables import Table
-from jaxuq.data.terminal import listed, printable
-from jaxuq.methods.formulas.formula_propagation import Propagated
+from jaxuq.measurement.propagation import Propagated
 from jaxuq.report.budget_table import aligned, cell
+from jaxuq.tables.tables import Table
+from jaxuq.tables.wording import listed, printable
 
 _MOST_ROWS = 3
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxuq.core.scale import Scale
-from jaxuq.review.error_sides import Sides, count_sides
+from jaxuq.core import Scale
+from jaxuq.scoring.review.error_sides import Sides, count_sides
 
 
 class Errors(NamedTuple):

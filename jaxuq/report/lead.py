@@ -2,8 +2,8 @@
 
 from jaxuq.report.evaluation import Evaluation
 from jaxuq.report.glossary import shown
-from jaxuq.review.error_sides import question_lines
-from jaxuq.review.wording import counted
+from jaxuq.scoring.review.error_sides import question_lines
+from jaxuq.tables.wording import counted
 
 
 def lead_lines(evaluation: Evaluation, target: str) -> list[str]:

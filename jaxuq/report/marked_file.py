@@ -9,17 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxuq.core.errors import InputError
-from jaxuq.core.scale import Scale
-from jaxuq.core.scale_book import resolve_scales
-from jaxuq.data.cells import cell_text
-from jaxuq.data.header import name_key
-from jaxuq.data.run_record import RunRecord, read_run_record
-from jaxuq.data.scores import question_column, read_scores, scales_given, scales_saved
-from jaxuq.data.tables import Table, read_table
+from jaxuq.core import InputError, Scale
 from jaxuq.report.item import Item
-from jaxuq.review.columns import score_sources
-from jaxuq.review.provenance import human_scores_only
+from jaxuq.scoring.review.provenance import human_scores_only
+from jaxuq.tables.added_columns import score_sources
+from jaxuq.tables.cells import cell_text
+from jaxuq.tables.header import name_key
+from jaxuq.tables.run_record import RunRecord, read_run_record
+from jaxuq.tables.scale_book import resolve_scales
+from jaxuq.tables.scores import question_column, read_scores, scales_given, scales_saved
+from jaxuq.tables.tables import Table, read_table
 
 logger = logging.getLogger(__name__)
 

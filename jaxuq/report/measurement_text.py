@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from jaxuq.core.prediction import Prediction
-from jaxuq.data.tables import Table
-from jaxuq.data.terminal import printable
-from jaxuq.estimators.classifier import Classifier
-from jaxuq.estimators.regressor import Regressor
+from jaxuq.core import Prediction
+from jaxuq.measurement.classifier import Classifier
+from jaxuq.measurement.regressor import Regressor
 from jaxuq.methods.measurement.gp import ExactGP
 from jaxuq.methods.measurement.known_noise import ChiSquared
 from jaxuq.methods.measurement.parametric import Coefficients, Parametric
 from jaxuq.methods.measurement.registry import METHODS
 from jaxuq.report.budget_table import aligned, cell, root_mean_square
+from jaxuq.tables.tables import Table
+from jaxuq.tables.wording import printable
 
 _MOST_BUDGET_ROWS = 20
 

@@ -6,12 +6,12 @@ from typing import Any
 import jinja2
 
 from jaxuq import __version__
-from jaxuq.data.files import atomic_file
-from jaxuq.data.terminal import printable
+from jaxuq.core import atomic_file
 from jaxuq.report import rater_wording, sections
 from jaxuq.report.decision import decide
 from jaxuq.report.evaluation import Evaluation
 from jaxuq.report.glossary import TERMS, flag_sentence, shown
+from jaxuq.tables.wording import printable
 
 _DISPUTES = 25
 

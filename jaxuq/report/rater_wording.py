@@ -6,7 +6,7 @@ from jaxuq.report.disputes import Dispute
 from jaxuq.report.evaluation import Evaluation
 from jaxuq.report.glossary import shown
 from jaxuq.report.raters import CONFIDENCE, Disagreement, RaterAgreement
-from jaxuq.review.wording import counted, percent
+from jaxuq.tables.wording import counted, percent
 
 NOT_MARKED_TWICE = "No answer has a score from two raters, so they cannot be compared."
 _ASSUMPTION = (

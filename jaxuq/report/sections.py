@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxuq.core.scale import Scale
-from jaxuq.metrics.agreement import confusion
-from jaxuq.metrics.uncertainty import reliability
+from jaxuq.core import Scale
+from jaxuq.metrics import confusion, reliability
 from jaxuq.report.charts import Axis, Chart, thinned
 from jaxuq.report.decision import Decision
 from jaxuq.report.evaluation import Evaluation

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from jaxuq.data.terminal import printable
 from jaxuq.report import rater_wording
 from jaxuq.report.evaluation import Evaluation, Result, Summary
 from jaxuq.report.figures import Figures
 from jaxuq.report.glossary import TERMS, flag_sentence, shown
 from jaxuq.report.lead import flag_count, lead_lines
+from jaxuq.tables.wording import printable
 
 # What fits on a line for each question or group. The JSON has every figure for each.
 _BY_QUESTION = {

@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxuq.core.checks import check_choice, check_number
 from jaxuq.core.errors import InputError
-from jaxuq.nn.compute import FLOAT32, Compute
 from jaxuq.text.batch import Batch
+from jaxuq.text.compute import FLOAT32, Compute
 from jaxuq.text.encoding import EncodedAnswers, encode
 from jaxuq.text.ensemble import TextEnsemble
 from jaxuq.text.member import Member

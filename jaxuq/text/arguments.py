@@ -9,10 +9,10 @@ import numpy as np
 from flax import nnx
 
 from jaxuq.core.errors import InputError
-from jaxuq.nn.variables import Tied
 from jaxuq.text.member import Loss, MakeHead
 from jaxuq.training.batches import read_rows
 from jaxuq.training.state import MEMBER_AXIS
+from jaxuq.training.variables import Tied
 
 # A number of answers that no head's output is likely to share.
 _TRIAL_ANSWERS = 13

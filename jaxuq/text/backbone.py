@@ -11,14 +11,14 @@ from flax import nnx
 
 from jaxuq.core.checks import check_choice, check_number
 from jaxuq.core.errors import InputError
-from jaxuq.encoders.encoder import Encoder, variables_by_path
-from jaxuq.encoders.families import FAMILIES
-from jaxuq.encoders.loading import check_vocabulary, read_encoder
-from jaxuq.encoders.protocol import EncoderConfig
-from jaxuq.encoders.source import locate
-from jaxuq.encoders.tokenizer import Tokenizer
-from jaxuq.nn.variables import Shared, Tied
+from jaxuq.text.encoders.encoder import Encoder, variables_by_path
+from jaxuq.text.encoders.families import FAMILIES
+from jaxuq.text.encoders.loading import check_vocabulary, read_encoder
+from jaxuq.text.encoders.protocol import EncoderConfig
+from jaxuq.text.encoders.source import locate
+from jaxuq.text.encoders.tokenizer import Tokenizer
 from jaxuq.text.member import POOLINGS, Design, MakeHead, Member, Vocabulary
+from jaxuq.training.variables import Shared, Tied
 
 
 def load_backbone(

@@ -14,11 +14,11 @@ from flax import nnx
 from jaxuq.core.checks import check_number
 from jaxuq.core.device import jit_for_device, this_device
 from jaxuq.core.errors import InputError
-from jaxuq.encoders.encoder import Encoder
-from jaxuq.encoders.protocol import Tokens
-from jaxuq.nn.compute import Compute
 from jaxuq.text.backbone import Backbone
 from jaxuq.text.batch import Batch
+from jaxuq.text.compute import Compute
+from jaxuq.text.encoders.encoder import Encoder
+from jaxuq.text.encoders.protocol import Tokens
 from jaxuq.text.packing import Geometry, Places, choose_geometry, in_order
 from jaxuq.text.planning import reading_geometry, reading_layout
 from jaxuq.text.windows import Tokenized, Windows, choose_window, cut_windows, tokenize

@@ -11,9 +11,8 @@ from flax import nnx
 from numpy.typing import ArrayLike
 
 from jaxuq.core.device import this_device
-from jaxuq.encoders.encoder import variables_by_path
-from jaxuq.nn.variables import Shared
 from jaxuq.text.backbone import Backbone
+from jaxuq.text.encoders.encoder import variables_by_path
 from jaxuq.text.member import MakeHead, Member, Vocabulary
 from jaxuq.text.packing import Geometry
 from jaxuq.text.placement import PlacedMembers, Weights
@@ -21,6 +20,7 @@ from jaxuq.text.planning import reading_layout
 from jaxuq.training.arrays import named_leaves, take_members, to_host
 from jaxuq.training.saving import fill_leaves
 from jaxuq.training.state import assemble, take_apart
+from jaxuq.training.variables import Shared
 
 
 class History(NamedTuple):

@@ -10,14 +10,14 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from jaxuq.encoders.encoder import Encoder
-from jaxuq.encoders.protocol import Tokens
-from jaxuq.nn.compute import FLOAT32, Compute
-from jaxuq.nn.dropout import dropout
-from jaxuq.nn.layers import Dense, look_up
-from jaxuq.nn.variables import Shared, Tied
+from jaxuq.functional.masks import dropout
 from jaxuq.text.batch import Batch
+from jaxuq.text.compute import FLOAT32, Compute
+from jaxuq.text.encoders.encoder import Encoder
+from jaxuq.text.encoders.protocol import Tokens
+from jaxuq.text.layers import Dense, look_up
 from jaxuq.text.pooling import QUERIES, pooled
+from jaxuq.training.variables import Shared, Tied
 
 MakeHead = Callable[[int, nnx.Rngs], nnx.Module]
 Loss = Callable[[Any, Any], Any]

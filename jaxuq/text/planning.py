@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 from jaxuq.core.checks import check_choice
 from jaxuq.core.device import this_device
 from jaxuq.core.errors import InputError
-from jaxuq.encoders.encoder import variables_by_path
-from jaxuq.nn.compute import Compute
-from jaxuq.nn.variables import Tied
 from jaxuq.text.backbone import Backbone
+from jaxuq.text.compute import Compute
+from jaxuq.text.encoders.encoder import variables_by_path
 from jaxuq.text.member import Vocabulary
 from jaxuq.text.packing import Geometry
 from jaxuq.training.layout import Layout, make_mesh
+from jaxuq.training.variables import Tied
 
 PRECISIONS = ("float32", "bfloat16")
 _USABLE_SHARE = 0.9

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxuq.encoders.protocol import EncoderConfig, Tokens
+from jaxuq.text.encoders.protocol import EncoderConfig, Tokens
 
 
 def pooled(

@@ -11,9 +11,9 @@ import optax
 from flax import nnx
 
 from jaxuq.core.errors import InputError
-from jaxuq.nn.compute import Compute
 from jaxuq.text.arguments import INDEPENDENT, Coupling
 from jaxuq.text.backbone import Backbone
+from jaxuq.text.compute import Compute
 from jaxuq.text.encoding import EncodedAnswers
 from jaxuq.text.ensemble import with_backbone, without_backbone
 from jaxuq.text.member import BatchLoss, Design, Loss, MakeHead, Member, Vocabulary

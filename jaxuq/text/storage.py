@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from jaxuq.core.errors import InputError
-from jaxuq.data.storage import StoredModel, open_model, save_model
-from jaxuq.encoders.tokenizer import Tokenizer
+from jaxuq.core.storage import StoredModel, open_model, save_model
 from jaxuq.text.applying import run_heads
 from jaxuq.text.backbone import Backbone
+from jaxuq.text.encoders.tokenizer import Tokenizer
 from jaxuq.text.ensemble import TextEnsemble
 from jaxuq.text.member import MakeHead
 from jaxuq.text.packing import Geometry

@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from jaxuq.encoders.tokenizer import Tokenizer
+from jaxuq.text.encoders.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 _WINDOW_LENGTHS = (64, 128, 192, 256, 384, 512)

@@ -18,7 +18,7 @@ import jax
 import numpy as np
 
 from jaxuq.core.errors import InputError
-from jaxuq.data.files import atomic_file
+from jaxuq.core.files import atomic_file
 from jaxuq.training.array_store import ArrayStore
 from jaxuq.training.arrays import leaf_name, named_leaves, typed_like
 from jaxuq.training.hosts import from_each_process, from_first_process, share_a_disk

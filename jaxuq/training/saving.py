@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxuq.core.errors import InputError
-from jaxuq.data.storage import open_model, save_model
+from jaxuq.core.storage import open_model, save_model
 from jaxuq.training.arrays import leaf_name, named_leaves, to_host, typed_like
 from jaxuq.training.state import EnsembleState
 

@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from jaxuq.core.errors import InputError
-from jaxuq.data.files import atomic_file
+from jaxuq.core.files import atomic_file
 from jaxuq.training.hosts import from_first_process
 
 

@@ -12,8 +12,8 @@ import optax
 from flax import linen, nnx
 from numpy.typing import ArrayLike
 
-from jaxuq.nn.variables import Shared, Tied
 from jaxuq.training.arrays import is_key, of_first_member, take_members, to_host
+from jaxuq.training.variables import Shared, Tied
 
 # The name of the axis of members, for `jax.lax.pmean` and its like in a loss or an optimizer.
 MEMBER_AXIS = "member"

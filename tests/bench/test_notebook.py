@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from jaxuq.bench.results import read_results
-from jaxuq.data.tables import read_table
+from jaxuq.tables.tables import read_table
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOK = json.loads((ROOT / "notebooks" / "quickstart.ipynb").read_text("utf-8"))

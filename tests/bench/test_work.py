@@ -16,7 +16,7 @@ from jaxuq.bench.workload import (
     token_counts,
     word_tokenizer,
 )
-from jaxuq.encoders.encoder import Encoder
+from jaxuq.text.encoders.encoder import Encoder
 from jaxuq.text.member import Design
 
 LAYER = 12 * 768**2

@@ -6,11 +6,11 @@ import pytest
 from scipy import stats
 from sklearn import metrics as sk
 
-from jaxuq.core.columns import Columns
 from jaxuq.core.scale import Scale
-from jaxuq.data.run_record import RunRecord, write_run_record
-from jaxuq.data.tables import Table
-from jaxuq.data.writing import write_table
+from jaxuq.tables.columns import Columns
+from jaxuq.tables.run_record import RunRecord, write_run_record
+from jaxuq.tables.tables import Table
+from jaxuq.tables.writing import write_table
 
 THEIRS = ("--target", "h", "--prediction", "m")
 

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 import jaxuq
-from jaxuq.core.columns import Columns
-from jaxuq.data.run_record import read_run_record
+from jaxuq.tables.columns import Columns
+from jaxuq.tables.run_record import read_run_record
 
-NEW = files("jaxuq.data") / "example" / "new.csv"
+NEW = files("jaxuq.cli") / "example" / "new.csv"
 
 
 def read(path):
@@ -21,7 +21,7 @@ def read(path):
 @pytest.fixture(scope="module")
 def scorer(tiny_encoder, tmp_path_factory):
     """Of two questions, named after the example's groups."""
-    rows = pd.read_csv(files("jaxuq.data") / "example" / "train.csv").query("group != 'class C'")
+    rows = pd.read_csv(files("jaxuq.cli") / "example" / "train.csv").query("group != 'class C'")
     model = jaxuq.Scorer(method="ensemble", encoder=str(tiny_encoder), members=2, epochs=1)
     model.fit(
         rows.answer.tolist(),

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxuq import InputError, Scale
-from jaxuq.core.scale_book import parse_scales, resolve_scales
-from jaxuq.core.settings import Settings
+from jaxuq.scoring.settings import Settings
+from jaxuq.tables.scale_book import parse_scales, resolve_scales
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

@@ -16,7 +16,7 @@ import pytest
 from jaxuq import marking
 from jaxuq.core.errors import InputError
 from jaxuq.marking.rehearsal import fill_in, rehearse
-from jaxuq.review.keys import Key
+from jaxuq.scoring.review.keys import Key
 from tests.tiny import answers
 
 TEXTS, SCORES = answers(240, noise=0.05)

@@ -118,8 +118,3 @@ def test_out_of_distribution_auc_is_scikit_learns():
     found = metrics.out_of_distribution_auc(values[:30], [*values[30:], np.nan])
     assert found == pytest.approx(sk.roc_auc_score(np.arange(50) >= 30, values))
     assert metrics.out_of_distribution_auc([1.0], []).reason == "no rows"
-
-
-def test_the_former_name_of_the_log_score_works_and_warns():
-    with pytest.deprecated_call(match="gaussian_log_score"):
-        assert metrics.gaussian_nll([1], [0], [4]) == pytest.approx(-stats.norm.logpdf(1, 0, 2))

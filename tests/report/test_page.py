@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jaxuq.data.tables import Table, read_table
-from jaxuq.data.writing import write_table
 from jaxuq.report.decision import decide
 from jaxuq.report.evaluation import evaluate_marked
 from jaxuq.report.marked_file import read_marked_file
 from jaxuq.report.page import write_page
+from jaxuq.tables.tables import Table, read_table
+from jaxuq.tables.writing import write_table
 
 LIVE_TEXT = read_table(Path(__file__).parents[1] / "inputs" / "live-text.csv").texts("answer")
 FLAGS = (

@@ -10,9 +10,9 @@ import pytest
 from scipy import stats
 from sklearn.metrics import cohen_kappa_score
 
-from jaxuq.data.tables import Table, read_table
-from jaxuq.data.writing import write_table
 from jaxuq.report.raters import Disagreement
+from jaxuq.tables.tables import Table, read_table
+from jaxuq.tables.writing import write_table
 
 THREE = ("--target", "a", "--rater", "b", "--rater", "c")
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jaxuq.estimators.loading import load_model
 from jaxuq.methods.measurement.registry import METHODS
+from jaxuq.tables.models import load_model
 
 FOLDER = Path(__file__).parent / "measurement"
 EXPECTED = {

@@ -3,7 +3,7 @@
 import csv
 from pathlib import Path
 
-from jaxuq.review.merge import merge_queues
+from jaxuq.scoring.review.merge import merge_queues
 
 FOLDER = Path(__file__).parent / "review"
 

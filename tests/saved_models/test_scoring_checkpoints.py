@@ -12,7 +12,7 @@ import pytest
 
 from jaxuq import InputError, Scorer
 from jaxuq.core import device
-from jaxuq.estimators import presets
+from jaxuq.scoring import presets
 
 FOLDER = Path(__file__).parent / "checkpoints"
 SAVED = json.loads((FOLDER / "runs.json").read_text())

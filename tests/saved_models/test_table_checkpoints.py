@@ -10,7 +10,7 @@ import pytest
 
 from jaxuq import Regressor
 from jaxuq.compare import experiment, fitting
-from jaxuq.estimators.regressor import fit_in_place
+from jaxuq.measurement.regressor import fit_in_place
 
 HERE = Path(__file__).parent
 # What that release predicted after a run that was never stopped.

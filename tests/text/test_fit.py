@@ -14,7 +14,7 @@ from flax import nnx
 import jaxuq
 from jaxuq import InputError, text
 from jaxuq.core.errors import TrainingStopped
-from jaxuq.nn.variables import Shared
+from jaxuq.training.variables import Shared
 from tests.text.small import EXACT, loss, make_head, trained_weights, uneven_answers
 from tests.tiny import UNRELATED, answers
 

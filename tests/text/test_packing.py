@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxuq.bench.workload import random_answers
-from jaxuq.data.splits import split_rows
+from jaxuq.tables.splits import split_rows
 from jaxuq.text.packing import Geometry, choose_geometry, lay_out, pack
 from jaxuq.text.windows import Tokenized, cut_windows
 

@@ -4,8 +4,8 @@ import pytest
 
 from jaxuq import InputError, text
 from jaxuq.core import device
-from jaxuq.encoders.bert import BertConfig
-from jaxuq.encoders.encoder import Encoder
+from jaxuq.text.encoders.bert import BertConfig
+from jaxuq.text.encoders.encoder import Encoder
 from jaxuq.text.member import Design
 from jaxuq.text.planning import MemoryEstimate, plan_training
 from jaxuq.text.starting import prepare

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 import transformers
 
-from jaxuq.encoders.bert import checkpoint_name
+from jaxuq.text.encoders.bert import checkpoint_name
 
 
 class TorchMember:

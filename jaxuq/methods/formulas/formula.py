@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError
 
 CONSTANTS = {"pi": np.pi}
 _OPERATORS: dict[type, Any] = {

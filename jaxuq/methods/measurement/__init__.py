@@ -4,7 +4,7 @@ Subclass `Method` for a solver, `Network` for a neural network, or `GradientMeth
 module that learns by gradient steps. Then give the class to `jaxuq.register_method`.
 """
 
-from jaxuq.core.checks import choice, count, flag, number, positive, setting
+from jaxuq.core import choice, count, flag, number, positive, setting
 from jaxuq.methods.measurement.gradient import GradientMethod
 from jaxuq.methods.measurement.method import (
     ClassEstimate,
@@ -14,8 +14,8 @@ from jaxuq.methods.measurement.method import (
     State,
     TrainingRows,
 )
+from jaxuq.methods.measurement.mlp import MLP, Dense, TrainingOnly
 from jaxuq.methods.measurement.network import Network
-from jaxuq.nn.mlp import MLP, Dense, TrainingOnly
 
 __all__ = [
     "MLP",

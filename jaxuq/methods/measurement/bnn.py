@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from jax import Array
 
-from jaxuq.core.checks import count, positive
+from jaxuq.core import count, positive
+from jaxuq.methods.measurement.mlp import MLP, VariationalDense
 from jaxuq.methods.measurement.network import Network
-from jaxuq.nn.mlp import MLP, VariationalDense
 
 
 @dataclass(frozen=True)

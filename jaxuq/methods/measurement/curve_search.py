@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import least_squares, minimize
 
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError
 
 logger = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxuq.core.checks import count, positive
-from jaxuq.functional.losses import gaussian_nll
+from jaxuq.core import count, positive
+from jaxuq.functional import gaussian_nll
+from jaxuq.methods.measurement.gp_layers import GPStack
 from jaxuq.methods.measurement.gradient import GradientMethod
 from jaxuq.methods.measurement.gradient_training import train_tables
 from jaxuq.methods.measurement.known_noise import noise_at, smoother_chi_squared
 from jaxuq.methods.measurement.method import Estimate, FitOptions, State, TrainingRows
-from jaxuq.nn.gp_layers import GPStack
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.optimize import brentq
 
-from jaxuq.core.checks import positive
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError, positive
 from jaxuq.methods.measurement.method import State, TrainingRows
 from jaxuq.methods.measurement.parametric import Parametric, degrees_of_freedom, stated_noise
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxuq.core.checks import flag
+from jaxuq.core import flag
 from jaxuq.methods.measurement.method import FitOptions
+from jaxuq.methods.measurement.mlp import MLP
 from jaxuq.methods.measurement.network import Network
-from jaxuq.nn.mlp import MLP
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jaxuq.core.checks import check_type, count, refusal, setting
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError, check_type, count, refusal, setting
 from jaxuq.methods.formulas.derivatives import derivative
 from jaxuq.methods.formulas.formula import call_function, evaluate_formula
 from jaxuq.methods.measurement.curve_search import ADVICE, check_determined, inverse_root, search

@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jaxuq.core.checks import choice, positive, refusal, setting
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError, choice, positive, refusal, setting
 from jaxuq.methods.exact_gp import (
     MAX_ROWS,
     PILOT_ROWS,

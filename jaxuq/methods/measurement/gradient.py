@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxuq.core.checks import count, number, positive
+from jaxuq.core import count, number, positive
 from jaxuq.methods.measurement.gradient_training import train_tables
 from jaxuq.methods.measurement.method import Estimate, FitOptions, Method, State, TrainingRows
 from jaxuq.methods.measurement.weights import fill_module, split_weights, weights_of

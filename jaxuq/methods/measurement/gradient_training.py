@@ -11,10 +11,10 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from jaxuq.data.splits import split_rows
 from jaxuq.methods.measurement.batches import row_order
 from jaxuq.methods.measurement.method import FitOptions, TrainingRows
-from jaxuq.nn.mlp import TrainingOnly
+from jaxuq.methods.measurement.mlp import TrainingOnly
+from jaxuq.tables.splits import split_rows
 from jaxuq.training.arrays import to_host
 from jaxuq.training.batches import BatchSource
 from jaxuq.training.checkpoint import Checkpoint, as_repr, fingerprint

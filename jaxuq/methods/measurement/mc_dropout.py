@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxuq.core.checks import count, positive
+from jaxuq.core import count, positive
+from jaxuq.methods.measurement.mlp import MLP
 from jaxuq.methods.measurement.network import Network
-from jaxuq.nn.mlp import MLP
 
 
 @dataclass(frozen=True)

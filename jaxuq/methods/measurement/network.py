@@ -10,10 +10,8 @@ from jax import Array
 from jax.nn import softplus
 from scipy.special import softmax
 
-from jaxuq.core.checks import choice, count, positive
-from jaxuq.functional.likelihoods import laplace_nll, student_t_nll
-from jaxuq.functional.losses import gaussian_nll
-from jaxuq.functional.moments import entropy_split
+from jaxuq.core import choice, count, positive
+from jaxuq.functional import entropy_split, gaussian_nll, laplace_nll, student_t_nll
 from jaxuq.methods.measurement.gradient import GradientMethod
 from jaxuq.methods.measurement.method import ClassEstimate, Estimate, State
 

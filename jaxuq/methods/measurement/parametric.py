@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError
 from jaxuq.methods.formulas.derivatives import derivative
 from jaxuq.methods.measurement.known_noise import noise_at
 from jaxuq.methods.measurement.method import Estimate, Method, State

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
-from jaxuq.core.checks import count
+from jaxuq.core import count
 from jaxuq.methods.exact_gp import maximise
 from jaxuq.methods.kernels import Kernel
 from jaxuq.methods.measurement.gp import ExactGP

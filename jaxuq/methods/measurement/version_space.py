@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import linprog, nnls
 
-from jaxuq.core.errors import InputError
+from jaxuq.core import InputError
 from jaxuq.methods.measurement.method import ClassEstimate, Method, State
 
 

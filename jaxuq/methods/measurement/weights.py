@@ -6,7 +6,7 @@ import numpy as np
 from flax import nnx
 
 from jaxuq.methods.measurement.method import State
-from jaxuq.nn.mlp import TrainingOnly
+from jaxuq.methods.measurement.mlp import TrainingOnly
 from jaxuq.training.state import EnsembleState
 
 # Arrays under the first prefix have members on axis 0. Those under the second are kept once.

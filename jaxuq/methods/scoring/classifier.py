@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
-from jaxuq.core.prediction import Prediction
-from jaxuq.functional.moments import Moments, entropy_split_of, moments_of
+from jaxuq.core import Prediction
+from jaxuq.functional import Moments, entropy_split, mixture_moments
 from jaxuq.methods.scoring.method import MemberOutputs, Method, State, gather
 from jaxuq.methods.scoring.objective import Objective
 
@@ -28,7 +28,7 @@ def level_moments(probabilities: np.ndarray, units: np.ndarray) -> tuple[np.ndar
 
 def discrete_moments(probabilities: np.ndarray, units: np.ndarray) -> Moments:
     """The mixture moments of `[member, row, level]` probabilities."""
-    return moments_of(*level_moments(probabilities, units))
+    return mixture_moments(*level_moments(probabilities, units))
 
 
 def members(state: State, outputs: MemberOutputs) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +49,7 @@ def fit(train: Sequence[MemberOutputs], validation: Sequence[MemberOutputs]) -> 
 
 def predict(state: State, outputs: MemberOutputs) -> Prediction:
     each = member_probabilities(state["temperature"][0], outputs)
-    mean, entropy = each.mean(0), entropy_split_of(each)
+    mean, entropy = each.mean(0), entropy_split(each)
     prediction = outputs.prediction(
         mean,
         discrete_moments(each, outputs.units),

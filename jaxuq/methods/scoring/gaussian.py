@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxuq.core.prediction import Prediction
-from jaxuq.functional.levels import level_probabilities_of
-from jaxuq.functional.moments import Moments, moments_of
+from jaxuq.core import Prediction
+from jaxuq.functional import Moments, level_probabilities, mixture_moments
 from jaxuq.methods.scoring.method import MemberOutputs, Method, State
 from jaxuq.methods.scoring.objective import Objective
 from jaxuq.methods.scoring.rescaling import fit_rescaling, rescale
@@ -17,7 +16,7 @@ OBJECTIVE = Objective(gaussian=1.0)
 
 def fit(train: Sequence[MemberOutputs], validation: Sequence[MemberOutputs]) -> State:
     def moments(outputs: MemberOutputs) -> Moments:
-        return moments_of(outputs.heads.mean, np.exp(outputs.heads.log_variance))
+        return mixture_moments(outputs.heads.mean, np.exp(outputs.heads.log_variance))
 
     return {"rescaling": fit_rescaling(validation, moments)}
 
@@ -28,8 +27,8 @@ def members(state: State, outputs: MemberOutputs) -> tuple[np.ndarray, np.ndarra
 
 def predict(state: State, outputs: MemberOutputs) -> Prediction:
     means, variances = members(state, outputs)
-    probabilities = level_probabilities_of(means, variances, outputs.units)
-    return outputs.prediction(probabilities, moments_of(means, variances))
+    probabilities = level_probabilities(means, variances, outputs.units)
+    return outputs.prediction(probabilities, mixture_moments(means, variances))
 
 
 def predict_single(state: State, outputs: MemberOutputs) -> Prediction:

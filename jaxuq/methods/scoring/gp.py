@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from jaxuq.core.prediction import Prediction
-from jaxuq.functional.levels import level_probabilities_of
-from jaxuq.functional.moments import Moments
+from jaxuq.core import Prediction
+from jaxuq.functional import Moments, level_probabilities
 from jaxuq.methods import exact_gp
 from jaxuq.methods.kernels import Kernel, squared_distances
 from jaxuq.methods.scoring.gaussian import OBJECTIVE
@@ -63,7 +62,7 @@ def fit(train: Sequence[MemberOutputs], validation: Sequence[MemberOutputs]) -> 
 
 def predict(state: State, outputs: MemberOutputs) -> Prediction:
     moments = _moments(state, outputs)
-    probabilities = level_probabilities_of(moments.mean[None], moments.total[None], outputs.units)
+    probabilities = level_probabilities(moments.mean[None], moments.total[None], outputs.units)
     # A model of format 1 keeps its review reasons, which call all epistemic variance disagreement.
     disagreement = np.zeros(len(probabilities)) if "format" in state else None
     return outputs.prediction(probabilities, moments, disagreement=disagreement)

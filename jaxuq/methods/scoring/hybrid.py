@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from jaxuq.core.prediction import Prediction
-from jaxuq.functional.levels import level_probabilities_of
+from jaxuq.core import Prediction
+from jaxuq.functional import level_probabilities
 from jaxuq.methods.scoring.classifier import discrete_moments, level_moments
 from jaxuq.methods.scoring.laplace import fit_last_layer, posterior
 from jaxuq.methods.scoring.method import MemberOutputs, Method, State, gather
@@ -93,11 +93,11 @@ def _opinions(state: State, outputs: MemberOutputs, side: SideOutputs) -> np.nda
     """Log probabilities, `[member, row, level, source]`."""
     heads, units = outputs.heads, outputs.units
     rounding = (units[1] - units[0]) ** 2 / 20
-    gaussian = level_probabilities_of(
+    gaussian = level_probabilities(
         heads.mean[None], np.exp(heads.log_variance)[None] + rounding, units
     )
     variances = np.broadcast_to(state["lexical_variance"][:, None], side.means.shape)
-    beside = list(level_probabilities_of(side.means[None], variances[None], units))
+    beside = list(level_probabilities(side.means[None], variances[None], units))
     if side.shares is not None:
         # A linear estimate can be negative, and is noisier the more levels share the answers.
         shares = side.shares[:, outputs.unit_scale.classes].clip(min=0.1 / len(units))

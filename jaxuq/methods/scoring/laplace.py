@@ -11,10 +11,14 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from sklearn.preprocessing import normalize
 
-from jaxuq.core.prediction import Prediction
-from jaxuq.functional import last_layer_root, last_layer_variance, last_layer_weights
-from jaxuq.functional.levels import level_probabilities_of
-from jaxuq.functional.moments import Moments
+from jaxuq.core import Prediction
+from jaxuq.functional import (
+    Moments,
+    last_layer_root,
+    last_layer_variance,
+    last_layer_weights,
+    level_probabilities,
+)
 from jaxuq.methods.scoring.gaussian import OBJECTIVE
 from jaxuq.methods.scoring.method import MemberOutputs, Method, State, gather
 from jaxuq.methods.scoring.rescaling import fit_rescaling, rescale
@@ -62,7 +66,7 @@ def fit(train: Sequence[MemberOutputs], validation: Sequence[MemberOutputs]) -> 
 
 def predict(state: State, outputs: MemberOutputs) -> Prediction:
     moments = _moments(state, outputs)
-    probabilities = level_probabilities_of(moments.mean[None], moments.total[None], outputs.units)
+    probabilities = level_probabilities(moments.mean[None], moments.total[None], outputs.units)
     return outputs.prediction(probabilities, moments, disagreement=np.zeros(len(probabilities)))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxuq.core.scale import Scale
+from jaxuq.core import Scale
 from jaxuq.methods.scoring.objective import Targets
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from flax import nnx
 
-from jaxuq.core.prediction import Prediction
+from jaxuq.core import Prediction
 from jaxuq.methods.scoring.heads import Heads, LinearHead
 from jaxuq.methods.scoring.levels import UnitScale
 from jaxuq.methods.scoring.objective import Objective

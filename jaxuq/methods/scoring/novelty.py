@@ -7,8 +7,8 @@ answers hardly use. The members' own variance often misses that.
 import numpy as np
 from scipy.special import ndtri
 
-from jaxuq.encoders.tokenizer import Tokenizer
 from jaxuq.methods.scoring.method import State
+from jaxuq.text.encoders.tokenizer import Tokenizer
 from jaxuq.text.windows import Windows
 
 # The share of ordinary answers that pass the threshold.

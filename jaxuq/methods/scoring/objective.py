@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import logit, softmax
 
-from jaxuq.functional.losses import gaussian_nll
+from jaxuq.functional import gaussian_nll
 from jaxuq.methods.scoring.heads import Heads
 
 _IMPOSSIBLE = -1e9

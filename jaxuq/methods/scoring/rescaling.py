@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.optimize import minimize
 
-from jaxuq.functional.moments import Moments
+from jaxuq.functional import Moments
 from jaxuq.methods.scoring.method import MemberOutputs, gather
 
 

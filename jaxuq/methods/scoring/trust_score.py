@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from sklearn.metrics.pairwise import euclidean_distances
 
-from jaxuq.core.prediction import Prediction
+from jaxuq.core import Prediction
 from jaxuq.methods.scoring import classifier
 from jaxuq.methods.scoring.method import MemberOutputs, Method, State, gather
 

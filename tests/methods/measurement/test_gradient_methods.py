@@ -6,8 +6,8 @@ import pytest
 
 from jaxuq import Classifier, InputError, Regressor
 from jaxuq.core.errors import TrainingStopped
-from jaxuq.estimators.regressor import fit_in_place, fit_many
 from jaxuq.functional import mixture_moments
+from jaxuq.measurement.regressor import fit_in_place, fit_many
 from jaxuq.methods.measurement import gradient_training
 from jaxuq.methods.measurement.batches import row_order
 

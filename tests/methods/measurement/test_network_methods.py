@@ -15,7 +15,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct
 
 from jaxuq import Classifier, Regressor
-from jaxuq.estimators.regressor import fit_many
+from jaxuq.measurement.regressor import fit_many
 from jaxuq.methods.measurement import batch_ensemble, laplace, repulsive, sngp, swag
 
 # Standardised already, and too few for any to be held out.

@@ -1,1 +1,0 @@
-"""Tables, files, splits and packing."""

@@ -1,1 +1,0 @@
-"""Scorer, Regressor and Classifier, and their model folders."""

@@ -1,0 +1,1 @@
+"""Numeric tables: `Regressor`, `Classifier`, calibration curves and uncertain inputs."""

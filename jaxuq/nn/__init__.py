@@ -1,1 +1,0 @@
-"""Flax NNX modules."""

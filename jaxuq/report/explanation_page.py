@@ -1,0 +1,82 @@
+"""Explanations as one HTML page, to read or print for an appeal. It needs no other file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxuq.core import atomic_file
+from jaxuq.report.page import page_environment
+from jaxuq.scoring.explanation import wording
+from jaxuq.scoring.explanation.files import ExplainedTable
+from jaxuq.scoring.explanation.record import ExplainedScore, Level, WordEffect
+
+# Of a longer scale, only this many levels around the score are drawn.
+_MOST_LEVELS = 11
+# In steps of the scale: a word with this effect gets the deepest colour.
+_FULL_COLOUR = 0.5
+
+
+class Piece(NamedTuple):
+    """A stretch of an answer, and the named word that it is, if any."""
+
+    text: str
+    word: WordEffect | None
+
+
+def write_explanations(
+    path: Path, explained: ExplainedTable, ids: str | None, model: str, *, overwrite: bool
+) -> None:
+    """`ids` is the column that heads each answer, and `model` says what scored them."""
+    environment = page_environment()
+    environment.globals.update(wording=wording, pieces=pieces, bars=bars, weight=weight)
+    table = explained.table
+    places = [table.place.format(line).removesuffix(" of ") for line in table.lines]
+    labels = table.texts(ids) if ids else [""] * len(table)
+    headings = [
+        f"{ids} {label}" if label.strip() else f"The answer in {place}"
+        for label, place in zip(labels, places, strict=True)
+    ]
+    answers = zip(headings, explained.explanations, explained.typed, explained.history, strict=True)
+    page = environment.get_template("explanations.html").render(
+        name=Path(table.source).name,
+        model=model,
+        answers=list(answers),
+        marked=explained.marked and explained.marked.table,
+        several=len(explained.targets) > 1,
+    )
+    with atomic_file(path, overwrite=overwrite) as draft:
+        draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def pieces(text: str, words: list[WordEffect]) -> Iterator[Piece]:
+    named = {span: word for word in words for span in word.spans}
+    done = 0
+    for start, end in sorted(named):
+        yield Piece(text[done:start], None)
+        yield Piece(text[start:end], named[start, end])
+        done = end
+    yield Piece(text[done:], None)
+
+
+def bars(found: ExplainedScore) -> list[tuple[str, float, bool]]:
+    """A label, a probability and whether it is the score's. A long scale's ends are summed."""
+    levels, chances = list(found.probabilities), list(found.probabilities.values())
+    last = min(max(levels.index(found.score) + _MOST_LEVELS // 2 + 1, _MOST_LEVELS), len(levels))
+    first = max(last - _MOST_LEVELS, 0)
+    shown = [
+        (wording.level_text(level), found.probabilities[level], level == found.score)
+        for level in levels[first:last]
+    ]
+    lower = [("lower", sum(chances[:first]), False)] if first else []
+    higher = [("higher", sum(chances[last:]), False)] if last < len(levels) else []
+    return [*lower, *shown, *higher]
+
+
+def weight(word: WordEffect, found: ExplainedScore) -> float:
+    """From 0 to 1, on one footing for all answers, so that a slight effect looks slight."""
+    lowest, second, *_ = found.probabilities
+    return round(min(abs(word.effect) / _step(lowest, second) / _FULL_COLOUR, 1), 2)
+
+
+def _step(lowest: Level, second: Level) -> float:
+    return 1.0 if isinstance(lowest, str) or isinstance(second, str) else second - lowest

@@ -1,0 +1,1 @@
+"""Scoring written answers: the `Scorer`, its defence against gaming, review and explanations."""

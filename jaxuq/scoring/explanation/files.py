@@ -1,0 +1,143 @@
+"""The tables that `jaxuq explain` reads: the answers to explain, and the marked ones."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxuq.core import InputError
+from jaxuq.scoring.answer_columns import text_inputs
+from jaxuq.scoring.explanation.explaining import explain
+from jaxuq.scoring.explanation.record import Explanation, Level
+from jaxuq.scoring.explanation.wording import level_text
+from jaxuq.scoring.marked_table import human_scores
+from jaxuq.scoring.review.provenance import columns_of_marks
+from jaxuq.scoring.scorer import Scorer
+from jaxuq.tables.added_columns import HUMAN, score_sources
+from jaxuq.tables.cells import cell_text
+from jaxuq.tables.header import name_key
+from jaxuq.tables.predicting import model_columns
+from jaxuq.tables.scores import question_column, read_scores, scales_saved
+from jaxuq.tables.tables import Table, read_table
+from jaxuq.tables.wording import counted, listed, quoted
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class MarkedTable:
+    """`scores` is `[row, target]`, with NaN where no person gave one."""
+
+    table: Table
+    scores: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ExplainedTable:
+    """Lists have one entry a row of `table`.
+
+    Attributes:
+        typed: The answers as the table has them, with any HTML.
+        history: Sentences on what the table says has happened to the answer's score.
+    """
+
+    table: Table
+    explanations: list[Explanation]
+    typed: list[str]
+    history: list[list[str]]
+    targets: list[str]
+    marked: MarkedTable | None
+
+
+def id_column(table: Table, given: str | None) -> str | None:
+    return table.name(given) if given else table.find("id")
+
+
+def rows_with_ids(table: Table, column: str | None, wanted: Sequence[str]) -> Table:
+    if column is None:
+        raise InputError(f"{table.source} has no column 'id'. Name the one for --only with --id.")
+    ids, wanted = table.labels(column), [name.strip() for name in wanted]
+    if missing := [quoted(name) for name in wanted if name not in ids]:
+        raise InputError(f"No row of {table.source} has {listed(missing)} in column {column!r}.")
+    return table.take(np.isin(ids, wanted))
+
+
+def read_marked(scorer: Scorer, path: Path, *, encoding: str, sheet: str | None) -> MarkedTable:
+    columns = model_columns(scorer)
+    names = columns_of_marks(path, columns.targets)
+    try:
+        table = read_table(path, encoding=encoding, sheet=sheet, columns=[*columns.inputs, *names])
+    except InputError as error:
+        raise InputError(re.sub(r"--(encoding|sheet)\b", r"--marked-\1", str(error))) from None
+    scales = [scales_saved(scorer.scales_, target) for target in range(len(names))]
+    scores = human_scores(table, names, question_column(table, columns.per), scales)
+    if np.isnan(scores).all():
+        raise InputError(
+            f"{path} has no marked answer. Give --marked the table that you trained on."
+        )
+    return MarkedTable(table, scores)
+
+
+def explain_table(
+    scorer: Scorer, table: Table, marked: MarkedTable | None, effort: float
+) -> ExplainedTable:
+    columns, known = model_columns(scorer), dict[str, Any]()
+    if marked:
+        given = text_inputs(marked.table, columns) | {"scores": marked.scores}
+        known = {f"marked_{name}": values for name, values in given.items()}
+    recorded = _recorded_scores(scorer, table)
+    inputs = text_inputs(table, columns)
+    explanations = explain(scorer, **inputs, **known, effort=effort)
+    changes = [_changed_scores(*pair) for pair in zip(recorded, explanations, strict=True)]
+    if changed := sum(map(bool, changes)):
+        logger.warning(
+            f"For {counted(changed, 'answer')}, {table.source} holds another machine score than "
+            "this model gives. Is it the model that scored them?"
+        )
+    history = [[*own, *more] for own, more in zip(changes, _reviews(scorer, table), strict=True)]
+    return ExplainedTable(table, explanations, inputs["texts"], history, scorer.targets_, marked)
+
+
+def _recorded_scores(scorer: Scorer, table: Table) -> list[dict[str, Level]]:
+    """For each row and by target, what `predict` wrote, where this is its output."""
+    questions = question_column(table, model_columns(scorer).per)
+    recorded: list[dict[str, Level]] = [{} for _ in range(len(table))]
+    for index, target in enumerate(scorer.targets_):
+        if table.find("review_risk") and table.find(f"{target}_pred"):
+            scale_of = scales_saved(scorer.scales_, index)
+            scores = read_scores(table, f"{target}_pred", questions, scale_of, on_scale=False)
+            for own, score, question in zip(recorded, scores, questions.tolist(), strict=True):
+                if (scale := scale_of(question)) and not np.isnan(score):
+                    own[target] = scale.written([scale.snap(score)])[0]
+    return recorded
+
+
+def _changed_scores(recorded: dict[str, Level], explanation: Explanation) -> list[str]:
+    """An appeal must not be answered with the reasons for another score."""
+    return [
+        f"The table gives {level_text(recorded[target])} as the machine's {target}, which is not "
+        "the score that this model gives and that is explained here."
+        for target, explained in explanation.targets.items()
+        if recorded.get(target, explained.score) != explained.score
+    ]
+
+
+def _reviews(scorer: Scorer, table: Table) -> list[list[str]]:
+    """For each row, whether it went to a person and what they gave."""
+    said: list[list[str]] = [[] for _ in range(len(table))]
+    if table.find("review_risk") and table.find("review") and table.find("review_reason"):
+        verdicts = zip(said, table.texts("review"), table.texts("review_reason"), strict=True)
+        for own, sent, reason in verdicts:
+            if name_key(sent) in ("true", "1"):
+                own.append(f"It was sent to a person for review ({reason}).")
+    for target in scorer.targets_:
+        if (sources := score_sources(table, f"{target}_final")) is not None:
+            finals = table.column(f"{target}_final")
+            for row in np.flatnonzero(sources == HUMAN):
+                final = cell_text(finals[row]).removesuffix(".0")
+                said[row].append(f"A person gave {final} as the final {target}, and that counts.")
+    return said

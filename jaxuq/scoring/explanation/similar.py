@@ -1,0 +1,71 @@
+"""The marked answers that are most like an answer in their wording."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+from sklearn.pipeline import make_pipeline
+
+from jaxuq.scoring.answers import Answers
+from jaxuq.tables.copies import answer_key
+
+_GRAM_SIZES = (2, 4)
+
+
+class Match(NamedTuple):
+    """`rows` are the marked rows with one text and the same scores."""
+
+    rows: list[int]
+    similarity: float
+
+
+def most_similar(
+    answers: Answers, marked: Answers, scores: np.ndarray, count: int
+) -> list[list[Match]]:
+    """For each answer, up to `count` marked answers to the same question, the nearest first.
+
+    Similarity is the cosine between runs of characters, with rare runs weighted up. That needs no
+    word list, forgives spelling, and does not have the encoder read the whole training table.
+    """
+    alike: dict[str, dict[tuple[str, str], list[int]]] = defaultdict(lambda: defaultdict(list))
+    for row, question in enumerate(_questions(marked)):
+        if not np.isnan(scores[row]).all():
+            alike[question][answer_key(marked.texts[row]), str(scores[row].tolist())].append(row)
+    asked = defaultdict(list)
+    for row, question in enumerate(_questions(answers)):
+        asked[question].append(row)
+    found: list[list[Match]] = [[] for _ in range(len(answers))]
+    for question in asked.keys() & alike.keys():
+        # The commonest first, so that it wins among texts that are equally near.
+        groups = sorted(alike[question].values(), key=len, reverse=True)
+        known = [marked.texts[rows[0]] for rows in groups]
+        similarities = _similarities(answers.texts[asked[question]].tolist(), known)
+        for row, near in zip(asked[question], similarities, strict=True):
+            nearest = np.argsort(-near, kind="stable")[:count]
+            found[row] = [Match(groups[at], float(near[at])) for at in nearest if near[at] > 0]
+    return found
+
+
+def _questions(answers: Answers) -> list[str]:
+    """Without a question column, the reference is all that tells one question from another."""
+    if answers.references is None or any(answers.questions):
+        return answers.questions.tolist()
+    return list(map(answer_key, answers.references))
+
+
+def _similarities(texts: list[str], known: list[str]) -> Iterator[np.ndarray]:
+    # Hashed, so that the runs that no marked answer has still count against a match.
+    grams = HashingVectorizer(
+        analyzer="char_wb",
+        ngram_range=_GRAM_SIZES,
+        preprocessor=answer_key,
+        n_features=1 << 18,
+        alternate_sign=False,
+        norm=None,
+    )
+    vectorizer = make_pipeline(grams, TfidfTransformer(sublinear_tf=True))
+    columns = vectorizer.fit_transform(known).T.tocsr()
+    for vector in vectorizer.transform(texts):
+        yield (vector @ columns).toarray()[0].round(9).clip(max=1)

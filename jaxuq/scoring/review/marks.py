@@ -1,0 +1,103 @@
+"""People's marks for one item, and the score that they come to.
+
+Marks only ever join a set, and a disagreement is settled by one more mark that names those it
+overrules. So the outcome is the same in whatever order, and however often, they arrive.
+"""
+
+import hashlib
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxuq.core import Scale, WordScale
+from jaxuq.tables.numerals import readings
+
+# Between the entries of one cell. Nobody types it, so a comment that holds ; or | stays whole.
+SEPARATOR = " ‖ "
+_WRITTEN = re.compile(r"(.+?)(?: \((?:(in the table)|settles ([0-9a-f]{6}(?: [0-9a-f]{6})*))\))?")
+
+
+class Mark(NamedTuple):
+    """One score that a person gave.
+
+    Attributes:
+        settles: The names of the marks that it overrules.
+        in_table: Whether it stood in the predicted table, and came from no queue.
+    """
+
+    score: float
+    settles: frozenset[str] = frozenset()
+    in_table: bool = False
+
+    @property
+    def name(self) -> str:
+        """Equal marks have one name, so merging a queue again reopens nothing."""
+        content = f"{self.score + 0.0:.8g} {' '.join(sorted(self.settles))}"
+        return hashlib.sha256(content.encode()).hexdigest()[:6]
+
+
+def standing(marks: Iterable[Mark]) -> frozenset[Mark]:
+    """The marks that none of the others overrules."""
+    marks = set(marks)
+    overruled = {name for mark in marks for name in mark.settles}
+    return frozenset(mark for mark in marks if mark.name not in overruled)
+
+
+def standing_by_row(given: Mapping[int, set[Mark]], answer: np.ndarray) -> list[frozenset[Mark]]:
+    """A row's own marks or, where it has none, those of the rows with an identical answer."""
+    of_answer: dict[int, set[Mark]] = defaultdict(set)
+    for row, marks in given.items():
+        of_answer[answer[row]] |= marks
+    shared = {number: standing(marks) for number, marks in of_answer.items()}
+    return [
+        standing(given[row]) if given.get(row) else shared.get(number, frozenset())
+        for row, number in enumerate(answer.tolist())
+    ]
+
+
+def agreed_score(marks: frozenset[Mark]) -> float:
+    """NaN where there is no mark, or where the marks differ."""
+    scores = {mark.score for mark in marks}
+    return scores.pop() if len(scores) == 1 else math.nan
+
+
+def score_text(score: float, scale: Scale | None) -> str:
+    return scale.written([score])[0] if isinstance(scale, WordScale) else f"{score + 0.0:.15g}"
+
+
+def marks_text(marks: Iterable[Mark], scale: Scale | None) -> str:
+    """The cell of `T_marks`.
+
+    >>> marks_text([Mark(2), Mark(1, in_table=True)], None)
+    '1 (in the table) ‖ 2'
+    """
+    entries = set()
+    for mark in marks:
+        text = score_text(mark.score, scale)
+        if mark.in_table:
+            text += " (in the table)"
+        if mark.settles:
+            text += f" (settles {' '.join(sorted(mark.settles))})"
+        entries.add(text)
+    return SEPARATOR.join(sorted(entries))
+
+
+def parse_marks(cell: str, scale: Scale | None) -> set[Mark] | None:
+    """The marks in a cell of `T_marks`, or None if it is not as `marks_text` writes it."""
+    marks = set()
+    for entry in filter(None, cell.strip().split(SEPARATOR)):
+        if not (parts := _WRITTEN.fullmatch(entry)):
+            return None
+        if isinstance(scale, WordScale):
+            score = scale.number(parts[1])
+        else:  # A spreadsheet may have saved the cell with a decimal comma.
+            score = readings(parts[1].replace(",", ".")).get(".")
+        if score is None or (scale and not scale.holds(score)):
+            return None
+        score = float(scale.snap(score)) if scale else score
+        marks.add(Mark(score, frozenset((parts[3] or "").split()), bool(parts[2])))
+    return marks

@@ -1,0 +1,262 @@
+"""Which answers go to a person, and what is promised about the rest."""
+
+import logging
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxuq.core import InputError, Prediction
+from jaxuq.functional import (
+    error_rate_threshold,
+    rmse_threshold,
+)
+from jaxuq.methods.calibration import CalibrationSet
+from jaxuq.scoring.review.drift import differences
+from jaxuq.scoring.review.error_sides import count_sides, question_lines
+from jaxuq.scoring.review.risk import Assessment, Evidence, assess, gather_evidence
+from jaxuq.scoring.review.shortfall import shortfall
+from jaxuq.tables.added_columns import NO_PROMISE
+from jaxuq.tables.wording import counted, listed, percent
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Review:
+    """Who goes to a person. Arrays have one value a row.
+
+    Attributes:
+        review: Whether the row goes to a person.
+        risk: The ordering: the chance of a wrong score, or under `max_rmse` the expected
+            squared error. A row that goes under any policy has the greatest possible value.
+        reason: Why it goes, or "".
+        statement: What is promised, what that assumes, and how many answers go.
+        errors: Which way the model's wrong scores went on the calibration rows, and on which
+            questions. Empty where there are no such rows.
+    """
+
+    review: np.ndarray
+    risk: np.ndarray
+    reason: np.ndarray
+    statement: str
+    errors: str = ""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """At most one of the three limits. With none, only forced reasons apply."""
+
+    max_error_rate: float | None = None
+    max_rmse: float | None = None
+    review_share: float | None = None
+    confidence: float = 0.9
+    scope: str = "overall"
+
+    def __post_init__(self) -> None:
+        if sum(limit is not None for limit in self._limits) > 1:
+            raise InputError("Give only one of --max-error-rate, --max-rmse and --review-share.")
+        rate, rmse, share = self._limits
+        for name, value, rule, kept in (
+            ("max-error-rate", rate, "between 0 and 1, such as 0.1", rate is None or 0 < rate < 1),
+            ("max-rmse", rmse, "a number above 0", rmse is None or 1e-9 < rmse < 1e100),
+            ("review-share", share, "from 0 to 1, such as 0.2", share is None or 0 <= share <= 1),
+            ("confidence", self.confidence, "between 0 and 1", 0 < self.confidence < 1),
+            ("promise", self.scope, "overall or per-question", self.scope in _SCOPES),
+        ):
+            if not kept:
+                raise InputError(f"--{name} must be {rule}, not {value!r}.")
+
+    @property
+    def _limits(self) -> tuple[float | None, float | None, float | None]:
+        return self.max_error_rate, self.max_rmse, self.review_share
+
+    @property
+    def given(self) -> bool:
+        return any(limit is not None for limit in self._limits)
+
+    @property
+    def squared(self) -> bool:
+        return self.max_rmse is not None
+
+
+_SCOPES = ("overall", "per-question")
+
+
+def decide(
+    prediction: Prediction,
+    calibration: CalibrationSet | None,
+    questions: ArrayLike | None = None,
+    *,
+    max_error_rate: float | None = None,
+    max_rmse: float | None = None,
+    review_share: float | None = None,
+    confidence: float = 0.9,
+    promise: str = "overall",
+) -> Review:
+    """Send the riskiest answers of a batch to review, under at most one of the three limits."""
+    policy = Policy(max_error_rate, max_rmse, review_share, confidence, promise)
+    batch = assess(prediction, calibration, questions, squared=policy.squared)
+    return apply_policy(policy, batch, calibration)
+
+
+def apply_policy(
+    policy: Policy,
+    batch: Assessment,
+    calibration: CalibrationSet | None,
+    *,
+    warn_of_drift: bool = True,
+) -> Review:
+    """`decide`, for a batch that was assessed a chunk at a time."""
+    evidence = gather_evidence(calibration, squared=policy.squared)
+    forced = np.isinf(batch.risk)
+    review, reason, rows = forced.copy(), batch.reason.copy(), len(forced)
+    groups = _groups(policy, batch, evidence)
+    if policy.review_share is not None:
+        riskiest = np.argsort(-batch.risk, kind="stable")
+        review[riskiest[: math.ceil(policy.review_share * rows - 1e-9)]] = True
+        sentences = [
+            _estimate(batch.risk[~review], policy.review_share, forced.sum() / max(rows, 1))
+        ]
+    elif policy.given:
+        thresholds, sentences = _keep_promise(policy, groups, evidence, calibration)
+        limit = np.full(rows, -np.inf)
+        for name, (members, _) in groups.items():
+            limit[members] = thresholds[name]
+        review |= batch.risk > limit
+        reason[np.isneginf(limit) & ~forced] = NO_PROMISE
+        if unknown := _uncalibrated(batch, evidence, forced):
+            sentences.append(f"There are no calibration rows for question {listed(unknown)}.")
+    else:
+        sentences = ["No review policy was given, so nothing is promised."]
+    if warn_of_drift:
+        _warn_of_drift(batch, groups)
+    reason[~review] = ""
+    count = f"{review.sum():,} of {rows:,} answers ({review.sum() / max(rows, 1):.1%}) go to review"
+    sentences.append(f"{count}.")
+    if forced.any():
+        sentences.append(
+            f"Of those, {forced.sum():,} would go in any case: empty, unusual, perhaps gamed, or "
+            "to a new question."
+        )
+    greatest = max(evidence.worst.max(initial=1.0), batch.risk[~forced].max(initial=0.0))
+    risk, errors = np.where(forced, greatest, batch.risk), _error_sides(batch, groups, review)
+    return Review(review, risk, reason, " ".join(sentences), errors)
+
+
+# The batch's row numbers and the calibration rows of each promise; None is all questions.
+_Groups = dict[str | None, tuple[np.ndarray, Evidence]]
+
+
+def _groups(policy: Policy, batch: Assessment, evidence: Evidence) -> _Groups:
+    """A question that has no calibration rows is in no group, so no promise covers it."""
+    names = np.unique(evidence.question).tolist()
+    number = {name: index for index, name in enumerate(names)}
+    group = np.fromiter((number.get(name, -1) for name in batch.question), np.int32)
+    if policy.scope == "overall" or len(names) < 2:
+        return {None: (np.flatnonzero(group >= 0), evidence)}
+    return {
+        names[index]: (
+            np.flatnonzero(group == index),
+            evidence.rows(evidence.question == names[index]),
+        )
+        for index in np.unique(group[group >= 0])
+    }
+
+
+def _uncalibrated(batch: Assessment, evidence: Evidence, forced: np.ndarray) -> list[str]:
+    known = set(evidence.question.tolist())
+    return sorted(set(batch.question[~forced]) - known) if known else []
+
+
+def _keep_promise(
+    policy: Policy, groups: _Groups, evidence: Evidence, calibration: CalibrationSet | None
+) -> tuple[dict[str | None, float], list[str]]:
+    thresholds = {name: _threshold(policy, rows) for name, (_, rows) in groups.items()}
+    failed = [name for name, threshold in thresholds.items() if threshold == -math.inf]
+    several_items = calibration is not None and calibration.targets.shape[1] > 1
+    if policy.max_error_rate is not None:
+        claim = f"at most {percent(policy.max_error_rate)} of accepted answers get a wrong score"
+        claim += " on any item" * several_items
+    else:
+        claim = f"the RMSE of the final scores{' over all items' * several_items} is at most "
+        claim += f"{policy.max_rmse:g}, counting reviewed answers as right"
+    if len(set(evidence.question.tolist())) > 1:
+        claim += ", over all questions together" if None in groups else ", for each question alone"
+    sentences = []
+    if len(failed) < len(groups):
+        sentences.append(
+            f"With {percent(policy.confidence)} confidence, {claim}. This assumes that new answers "
+            f"and the {len(evidence.risk):,} calibration rows are independent draws from one "
+            "population; a single batch can miss it by chance."
+        )
+    if failed:
+        whose, example = "every answer goes to review", ""
+        if failed != [None]:
+            whose, example = f"all answers to question {listed(failed)} go to review", "For one, "
+        why = shortfall(
+            groups[failed[0]][1],
+            failed[0],
+            policy.max_error_rate,
+            policy.max_rmse,
+            policy.confidence,
+        )
+        sentences.append(
+            f"No promise: {whose}. The calibration rows, which are marked answers that were kept "
+            f"aside to test the model, cannot show with {percent(policy.confidence)} confidence "
+            f"that {claim}. {example}{why}"
+        )
+    return thresholds, sentences
+
+
+def _threshold(policy: Policy, rows: Evidence) -> float:
+    if not rows.worst.any():
+        return -math.inf
+    if policy.max_error_rate is not None:
+        return error_rate_threshold(rows.risk, rows.loss, policy.max_error_rate, policy.confidence)
+    assert policy.max_rmse is not None
+    worst = rows.worst.max()
+    return rmse_threshold(rows.risk, rows.loss, policy.max_rmse, policy.confidence, worst=worst)
+
+
+def _estimate(accepted_risk: np.ndarray, share: float, forced_share: float) -> str:
+    said = f"Reviewing the riskiest {percent(share)} promises nothing"
+    if len(accepted_risk):
+        said += (
+            f"; the model estimates that {accepted_risk.mean():.1%} of accepted answers are wrong"
+        )
+    return said + "." + " More than that share must go in any case." * bool(forced_share > share)
+
+
+def _error_sides(batch: Assessment, groups: _Groups, review: np.ndarray) -> str:
+    """New answers have no human score, so calibration rows that are as sure stand in for them."""
+    parts = []
+    for members, rows in groups.values():
+        accepted = batch.risk[members][~review[members]]
+        # Where nothing is accepted, the model's errors as a whole are still worth knowing.
+        limit = np.inf if review.all() else accepted.max(initial=-np.inf)
+        parts.append(rows.rows(np.isfinite(rows.risk) & (rows.risk <= limit)))
+    if not any(len(part.risk) for part in parts):
+        return ""
+    rows = Evidence(*map(np.concatenate, zip(*parts, strict=True)))
+    sides = count_sides(rows.errors)
+    which = "" if review.all() else " as sure as the accepted answers"
+    said = f"On the {counted(len(rows.risk), 'calibration row')}{which}, "
+    if not sides.wrong:
+        return said + "no score was wrong."
+    said += f"the wrong scores were {sides}."
+    names = np.unique(rows.question).tolist()
+    by_question = {name: count_sides(rows.errors[rows.question == name]) for name in names}
+    return "\n".join([said, *question_lines(by_question)]) if any(names) else said
+
+
+def _warn_of_drift(batch: Assessment, groups: _Groups) -> None:
+    found = {name: differences(batch, *group) for name, group in groups.items()}
+    if drifted := [name for name, ways in found.items() if ways]:
+        whose = "its answers" if drifted == [None] else f"answers to question {listed(drifted)}"
+        logger.warning(
+            f"This batch does not look like the calibration rows: {whose} are "
+            f"{' and '.join(found[drifted[0]])}. Ranges and promises may not hold. Have a random "
+            "sample of it marked, and run `jaxuq calibrate` on that."
+        )

@@ -1,0 +1,113 @@
+"""A table that `predict` or `review merge` wrote, with its run record."""
+
+import hashlib
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from jaxuq.core import InputError, Scale
+from jaxuq.scoring.review.keys import Key
+from jaxuq.tables.run_record import RunRecord, read_run_record, record_path
+from jaxuq.tables.scores import ScaleOf, question_column, read_scores, scales_saved
+from jaxuq.tables.tables import Table, read_table
+
+_ID_NAME = re.compile(r"(?i:(^|[_ -])id)$|[a-z]I[dD]$")
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """Arrays and lists have one value a row. An item is the position of a target."""
+
+    table: Table
+    record: RunRecord
+    review: np.ndarray
+    texts: list[str]
+    questions: np.ndarray
+
+    @classmethod
+    def read(cls, path: Path, *, encoding: str = "utf-8", sheet: str | None = None) -> Self:
+        record = read_run_record(path)
+        if record is None:
+            missing = record_path(path) if path.exists() else path
+            raise InputError(
+                f"{missing} does not exist. `jaxuq predict` writes a table and its "
+                ".jaxuq.json file; move or rename them together."
+            )
+        columns = record.columns
+        if columns.text is None:
+            raise InputError(f"{path} comes from a model of numeric features, which has no review.")
+        # Keys count rows, so none may be left out.
+        needed = [columns.text, "review"]
+        table = read_table(path, encoding=encoding, sheet=sheet, columns=needed, every_row=True)
+        flags = np.strings.lower(table.labels("review"))
+        for row in np.flatnonzero(~np.isin(flags, ["true", "false"])).tolist():
+            raise table.fault(row, "review", "is neither true nor false")
+        table = table.keeping([*columns.inputs, *columns.targets])
+        questions = question_column(table, columns.per)
+        return cls(table, record, flags == "true", table.texts(columns.text), questions)
+
+    @property
+    def targets(self) -> list[str]:
+        return self.record.columns.targets
+
+    @cached_property
+    def scales(self) -> list[ScaleOf]:
+        return [scales_saved(self.record.scales, item) for item in range(len(self.targets))]
+
+    def scale(self, row: int, item: int) -> Scale | None:
+        """None for a question that the model has not seen."""
+        return self.scales[item](self.questions[row])
+
+    def scores(self, name: str, item: int, *, on_scale: bool = True) -> np.ndarray:
+        """A column of the table that holds scores of this item."""
+        return read_scores(self.table, name, self.questions, self.scales[item], on_scale=on_scale)
+
+    @cached_property
+    def machine(self) -> np.ndarray:
+        """`[row, item]`, with NaN where the model gave no score."""
+        names = [f"{target}_pred" for target in self.targets]
+        return np.stack([self.scores(n, item, on_scale=False) for item, n in enumerate(names)], 1)
+
+    @cached_property
+    def asked(self) -> np.ndarray:
+        """`[row, item]`. An item that the model does not score for a question is not one of its."""
+        scored = ~np.isnan(self.machine)
+        return scored | ~scored.any(axis=1, keepdims=True)
+
+    @cached_property
+    def answer(self) -> np.ndarray:
+        """A number that identical answers to one question share.
+
+        Letter case and inner spacing count, since they can decide a mark.
+        """
+        name = self.record.columns.reference
+        references = self.table.texts(name) if name else [""] * len(self.table)
+        texts = (unicodedata.normalize("NFC", text.strip()) for text in self.texts)
+        numbers: dict[tuple[str, str, str], int] = {}
+        keys = zip(self.questions.tolist(), references, texts, strict=True)
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
+
+    @cached_property
+    def audit_order(self) -> np.ndarray:
+        """The accepted rows, in the order in which an audit draws them."""
+        # Seeded by the run, so that exporting again cannot fish for a kinder sample.
+        generator = np.random.default_rng(list(self.record.run.encode()))
+        return generator.permutation(np.flatnonzero(~self.review))
+
+    @property
+    def shown(self) -> list[str]:
+        """The columns that markers see. Others may hold earlier marks, or name the student."""
+        names, header = self.record.columns, self.table.header
+        ids = [name for name in header if _ID_NAME.search(name) and header.count(name) == 1]
+        ids = [name for name in ids if name not in self.record.marker_columns]
+        named = filter(None, (names.per, names.reference, names.text))
+        return list(dict.fromkeys([*ids, *map(self.table.name, named)]))
+
+    def key(self, row: int) -> Key:
+        content = f"{row} {self.questions[row]} {self.texts[row]}".encode(errors="replace")
+        return Key(self.record.run, int(row), hashlib.sha256(content).hexdigest()[:4])

@@ -1,0 +1,94 @@
+"""Training and calibrating a Scorer on a table's columns."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxuq.core import InputError, Scale, WordScale
+from jaxuq.scoring.answer_columns import text_inputs
+from jaxuq.scoring.marked_table import human_scores, students_of
+from jaxuq.scoring.raters import check_rater_count
+from jaxuq.scoring.review.provenance import picked_for_review
+from jaxuq.scoring.scorer import Scorer
+from jaxuq.tables.columns import Columns
+from jaxuq.tables.markup import without_markup
+from jaxuq.tables.scale_book import parse_scales
+from jaxuq.tables.scores import ScaleOf, question_column, scales_given, scales_saved
+from jaxuq.tables.tables import Table
+from jaxuq.tables.wording import counted
+
+logger = logging.getLogger(__name__)
+
+
+def train_on_texts(
+    table: Table,
+    columns: Columns,
+    arguments: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    checkpoint: Path | None,
+    raters: Sequence[str] = (),
+) -> Scorer:
+    """`arguments` are the Scorer's, with None for a default and `--scale` options for `scale`."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    if "scale" in given:
+        given["scale"] = _scale_options(given["scale"])
+    scales = [scales_given(given.get("scale", {}), target) for target in columns.targets]
+    inputs, picked = _marked_answers(table.without(list(map(table.name, raters))), columns, scales)
+    if raters:
+        check_rater_count(len(raters), len(scales))
+        of_raters = scales * (len(raters) // len(scales))
+        inputs["raters"] = human_scores(
+            table, raters, question_column(table, columns.per), of_raters
+        )
+    if len(table) and not any(without_markup(text).strip() for text in inputs["texts"]):
+        raise InputError(f"Every answer in {table.source} is empty. Check --text.")
+    scored = ~np.isnan(inputs["scores"]).all(axis=1)
+    if columns.per is not None:
+        for row in np.flatnonzero((inputs["questions"] == "") & scored).tolist():
+            raise table.fault(row, columns.per, "names no question")
+
+    scorer = Scorer(**given, settings=settings)
+    scorer.fit(**inputs, targets=columns.targets, train_only=picked, checkpoint=checkpoint)
+    scorer.columns_ = columns
+    if (picked & scored).any():
+        said = (
+            f"{counted(int((picked & scored).sum()), 'row')} came from a review, which marks the "
+            "riskiest answers. They train the model, but only a random sample can calibrate it."
+        )
+        if scorer.calibration_ is None:
+            said += " For ranges and promises, have one marked and run `jaxuq calibrate` on it."
+        logger.warning(said)
+    return scorer
+
+
+def calibrate_on_texts(scorer: Scorer, table: Table, columns: Columns) -> None:
+    scales = [scales_saved(scorer.scales_, item) for item in range(len(columns.targets))]
+    inputs, picked = _marked_answers(table, columns, scales)
+    if (picked & ~np.isnan(inputs["scores"]).all(axis=1)).any():
+        raise InputError(
+            f"{table.source} is a review queue, or was marked through one. That picks the riskiest "
+            "answers, so ranges and promises from it would not hold. `jaxuq train` can learn from "
+            "those marks. To calibrate, have a random sample of all answers marked."
+        )
+    scorer.calibrate(**inputs)
+
+
+def _marked_answers(
+    table: Table, columns: Columns, scales: Sequence[ScaleOf]
+) -> tuple[dict[str, Any], np.ndarray]:
+    """What `fit` and `calibrate` take for these rows, and which of them a review picked."""
+    scores = human_scores(table, columns.targets, question_column(table, columns.per), scales)
+    inputs = text_inputs(table, columns) | {"scores": scores}
+    inputs["students"] = students_of(table, columns)
+    return inputs, picked_for_review(table, columns.targets, ~np.isnan(scores).all(axis=1))
+
+
+def _scale_options(options: Any) -> dict[str, Scale]:
+    """A config may hold one option, a list of them, or a scale's words as a list."""
+    texts = list(map(str, options)) if isinstance(options, list) else [str(options)]
+    if len(texts) > 1 and not set("".join(texts)) & set(":,<="):
+        return {"": WordScale.of(texts)}
+    return parse_scales(texts)

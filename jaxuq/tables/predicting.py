@@ -1,0 +1,125 @@
+"""Predicting for a file of any length, a chunk at a time."""
+
+import logging
+import pickle
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxuq.core import InputError, check_writable
+from jaxuq.functional import rows_for_coverage
+from jaxuq.tables.columns import Columns
+from jaxuq.tables.run_record import Promise, RunRecord, record_path, write_run_record
+from jaxuq.tables.tables import Table, open_table
+from jaxuq.tables.writing import check_table_path, table_writer
+
+logger = logging.getLogger(__name__)
+
+CHUNK_ROWS = 8192
+AddedColumns = dict[str, np.ndarray]
+
+
+class ColumnMaker(ABC):
+    """A model at work on one file. It makes the columns that `predict_file` adds."""
+
+    # The names of the columns that `for_batch` gives.
+    batch_names: tuple[str, ...] = ()
+    promise: Promise | None = None
+
+    def __init__(self, model: Any, coverage: float) -> None:
+        self.model, self.coverage, self.columns = model, coverage, model_columns(model)
+
+    def further_inputs(self, table: Table) -> list[str]:
+        """The columns that it reads besides the model's own."""
+        return []
+
+    @abstractmethod
+    def inputs(self, chunk: Table) -> dict[str, Any]:
+        """What the model takes for these rows. A faulty cell is refused here."""
+
+    @abstractmethod
+    def for_chunk(self, chunk: Table) -> AddedColumns:
+        """The columns that depend on these rows alone."""
+
+    def for_batch(self) -> AddedColumns:
+        """The columns that are known only after the last chunk, for all rows."""
+        return {}
+
+
+def predict_file(
+    maker: ColumnMaker,
+    data: Path,
+    out: Path,
+    *,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+    overwrite: bool = False,
+) -> int:
+    """Write `data` with the maker's columns to `out`, and its run record. Counts the rows."""
+    check_output(out, maker.coverage, overwrite=overwrite)
+    file = open_table(data, encoding=encoding, sheet=sheet, columns=maker.columns.inputs)
+    kept = [*maker.columns.targets, *maker.further_inputs(file.empty)]
+
+    def chunks() -> Iterator[Table]:
+        return (chunk.keeping(kept) for chunk in file.chunks(CHUNK_ROWS))
+
+    # Reading is quick beside predicting, so a fault on the last line is found before the work.
+    total = 0
+    for chunk in chunks():
+        maker.inputs(chunk)
+        total += len(chunk)
+    if not total:
+        raise InputError(f"{data} has a header and no rows.")
+
+    # The chunks' columns wait in a nameless file until those of the whole batch are known.
+    with (
+        table_writer(out, overwrite=overwrite) as write,
+        tempfile.TemporaryFile(dir=out.parent) as waiting,
+    ):
+        done = 0
+        for chunk in chunks():
+            added = maker.for_chunk(chunk)
+            chunk.check_new_names([*added, *maker.batch_names], overwrite=overwrite)
+            pickle.dump(added, waiting)
+            if (done := done + len(chunk)) < total:
+                logger.info(f"Predicted {done:,} of {total:,} rows.")
+        of_batch = maker.for_batch()
+        waiting.seek(0)
+        done = 0
+        for chunk in chunks():
+            late = {name: column[done : done + len(chunk)] for name, column in of_batch.items()}
+            write(chunk.with_columns(pickle.load(waiting) | late, overwrite=overwrite))
+            done += len(chunk)
+    write_run_record(out, _record(maker))
+    return total
+
+
+def check_output(out: Path, coverage: float, *, overwrite: bool) -> None:
+    rows_for_coverage(coverage)
+    check_table_path(out, overwrite=overwrite)
+    check_writable(record_path(out), overwrite=True)
+
+
+def model_columns(model: Any) -> Columns:
+    if model.columns_ is None:
+        raise InputError(
+            "This model was fitted in Python, so it names no columns to read from a table. "
+            "Use it from Python, or train it with `jaxuq train`."
+        )
+    return model.columns_
+
+
+def _record(maker: ColumnMaker) -> RunRecord:
+    calibration, scales = maker.model.calibration_, getattr(maker.model, "scales_", {})
+    return RunRecord(
+        columns=maker.columns,
+        scales=scales,
+        method=maker.model.method,
+        coverage=maker.coverage,
+        promise=maker.promise,
+        pooled=[] if calibration is None else calibration.pooled(maker.coverage, scales),
+    )

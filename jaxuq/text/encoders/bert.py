@@ -1,0 +1,181 @@
+"""BERT and its relatives: RoBERTa, XLM-RoBERTa and DistilBERT."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from flax import nnx
+from jax import Array
+
+from jaxuq.functional.masks import dropout
+from jaxuq.text.compute import Compute
+from jaxuq.text.encoders.protocol import Family, Tokens, check_options
+from jaxuq.text.layers import ACTIVATIONS, Dense, LayerNorm, attend, look_up, split_heads, unfilled
+from jaxuq.text.products import between_products
+
+
+@dataclass(frozen=True)
+class BertConfig:
+    """A post-norm transformer. RoBERTa's positions start at an offset."""
+
+    causal: ClassVar[bool] = False
+    pre_norm: ClassVar[bool] = False
+
+    vocabulary: int
+    width: int
+    layers: int
+    heads: int
+    inner_width: int
+    positions: int = 512
+    position_offset: int = 0
+    token_types: int = 2
+    epsilon: float = 1e-12
+    activation: str = "gelu"
+    dropout: float = 0.1
+    attention_dropout: float = 0.1
+    attention_output_dropout: float = 0.1
+
+    @property
+    def window(self) -> int:
+        return self.positions - self.position_offset
+
+    @property
+    def vector_dropout(self) -> float:
+        return self.dropout
+
+
+class BertEmbeddings(nnx.Module):
+    def __init__(self, config: BertConfig) -> None:
+        self.config = config
+        self.words: nnx.Variable = unfilled(config.vocabulary, config.width)
+        self.positions = unfilled(config.positions, config.width)
+        if config.token_types:
+            self.types = unfilled(config.token_types, config.width)
+        self.norm = LayerNorm(config.width, config.epsilon)
+
+    def __call__(self, word_vectors: Array, types: Array, positions: Array) -> Array:
+        x = word_vectors + look_up(self.positions[...], positions + self.config.position_offset)
+        if self.config.token_types:
+            # RoBERTa has one type for both segments.
+            x += look_up(self.types[...], types * (self.config.token_types > 1))
+        return self.norm(x)
+
+
+class BertLayer(nnx.Module):
+    def __init__(self, config: BertConfig, number: int) -> None:
+        self.config, width = config, config.width
+        self.query = Dense(width, width)
+        self.key = Dense(width, width)
+        self.value = Dense(width, width)
+        self.mix = Dense(width, width)
+        self.attention_norm = LayerNorm(width, config.epsilon)
+        self.expand = Dense(width, config.inner_width)
+        self.contract = Dense(config.inner_width, width)
+        self.output_norm = LayerNorm(width, config.epsilon)
+
+    def __call__(
+        self, queries: Tokens, context: Tokens, compute: Compute, seeds: Array | None
+    ) -> Array:
+        config, x = self.config, queries.hidden
+        attention_seed, mix_seed, output_seed = [None] * 3 if seeds is None else seeds
+        attended = attend(
+            split_heads(self.query(x, compute), config.heads),
+            split_heads(self.key(context.hidden, compute), config.heads),
+            split_heads(self.value(context.hidden, compute), config.heads),
+            queries.segments[:, :, None] == context.segments[:, None, :],
+            compute,
+            config.attention_dropout,
+            attention_seed,
+        )
+        mixed = dropout(self.mix(attended, compute), config.attention_output_dropout, mix_seed)
+        x = between_products(self.attention_norm, x + mixed, compute)
+        inner = ACTIVATIONS[config.activation](self.expand(x, compute))
+        change = dropout(self.contract(inner, compute), config.dropout, output_seed)
+        return between_products(self.output_norm, x + change, compute)
+
+
+def read_config(name: str, config: Mapping[str, Any]) -> BertConfig:
+    """Refuses, by name, whatever these layers would compute differently."""
+    ours = _distilbert(config) if config["model_type"] == "distilbert" else _bert(config)
+    check_options(
+        name,
+        activation=(ours.activation, ACTIVATIONS),
+        position_embedding_type=(config.get("position_embedding_type", "absolute"), ["absolute"]),
+        is_decoder=(config.get("is_decoder", False), [False]),
+    )
+    return ours
+
+
+def _bert(config: Mapping[str, Any]) -> BertConfig:
+    dropout = config.get("hidden_dropout_prob", 0.1)
+    return BertConfig(
+        vocabulary=config["vocab_size"],
+        width=config["hidden_size"],
+        layers=config["num_hidden_layers"],
+        heads=config["num_attention_heads"],
+        inner_width=config["intermediate_size"],
+        positions=config["max_position_embeddings"],
+        position_offset=0 if config["model_type"] == "bert" else config.get("pad_token_id", 1) + 1,
+        token_types=config.get("type_vocab_size", 2),
+        epsilon=config.get("layer_norm_eps", 1e-12),
+        activation=config.get("hidden_act", "gelu"),
+        dropout=dropout,
+        attention_dropout=config.get("attention_probs_dropout_prob", 0.1),
+        attention_output_dropout=dropout,
+    )
+
+
+def _distilbert(config: Mapping[str, Any]) -> BertConfig:
+    return BertConfig(
+        vocabulary=config["vocab_size"],
+        width=config["dim"],
+        layers=config["n_layers"],
+        heads=config["n_heads"],
+        inner_width=config["hidden_dim"],
+        positions=config["max_position_embeddings"],
+        token_types=0,
+        activation=config.get("activation", "gelu"),
+        dropout=config.get("dropout", 0.1),
+        attention_dropout=config.get("attention_dropout", 0.1),
+        attention_output_dropout=0.0,
+    )
+
+
+# Our name: BERT's and RoBERTa's, then DistilBERT's.
+_LAYER_PARTS = {
+    "query": ("attention.self.query", "attention.q_lin"),
+    "key": ("attention.self.key", "attention.k_lin"),
+    "value": ("attention.self.value", "attention.v_lin"),
+    "mix": ("attention.output.dense", "attention.out_lin"),
+    "attention_norm": ("attention.output.LayerNorm", "sa_layer_norm"),
+    "expand": ("intermediate.dense", "ffn.lin1"),
+    "contract": ("output.dense", "ffn.lin2"),
+    "output_norm": ("output.LayerNorm", "output_layer_norm"),
+}
+_EMBEDDINGS = {
+    "words": "word_embeddings.weight",
+    "positions": "position_embeddings.weight",
+    "types": "token_type_embeddings.weight",
+    "norm/scale": "LayerNorm.weight",
+    "norm/bias": "LayerNorm.bias",
+}
+
+
+def checkpoint_name(path: str, model_type: str) -> str:
+    if path.startswith("embeddings/"):
+        return f"embeddings.{_EMBEDDINGS[path.removeprefix('embeddings/')]}"
+    _, number, part, weight = path.split("/")
+    distilled = model_type == "distilbert"
+    stack = "transformer" if distilled else "encoder"
+    suffix = "bias" if weight == "bias" else "weight"
+    return f"{stack}.layer.{number}.{_LAYER_PARTS[part][distilled]}.{suffix}"
+
+
+FAMILY = Family(
+    model_types=("bert", "distilbert", "roberta", "xlm-roberta"),
+    config_class=BertConfig,
+    read_config=read_config,
+    embeddings=BertEmbeddings,
+    layer=BertLayer,
+    checkpoint_name=checkpoint_name,
+)

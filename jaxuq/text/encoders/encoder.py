@@ -1,0 +1,126 @@
+"""An encoder of any family as a Flax module, whole or in part."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxuq.functional.masks import draw_seeds, dropout
+from jaxuq.text.compute import FLOAT32, Compute
+from jaxuq.text.encoders.families import FAMILIES
+from jaxuq.text.encoders.protocol import Embeddings, EncoderConfig, Layer, Tokens
+from jaxuq.text.layers import look_up
+
+
+class Encoder(nnx.Module):
+    """Token ids to hidden states. Get one from `load_encoder`.
+
+    Attributes:
+        embeddings: None in the upper part of an encoder.
+        layers: By their number in the whole encoder, as text.
+    """
+
+    def __init__(
+        self, config: EncoderConfig, embeddings: Embeddings | None, layers: Mapping[str, Layer]
+    ) -> None:
+        self.config = config
+        self.compute = FLOAT32
+        self.embeddings = embeddings
+        self.layers = nnx.Dict(layers)
+
+    @classmethod
+    def unfilled(cls, family: str, config: EncoderConfig) -> Self:
+        """An encoder whose weights are only shapes."""
+        parts = FAMILIES[family]
+        layers = {str(number): parts.layer(config, number) for number in range(config.layers)}
+        return cls(config, parts.embeddings(config), layers)
+
+    def __call__(
+        self,
+        input_ids: Int[ArrayLike, "row token"],
+        attention_mask: Int[ArrayLike, "row token"] | None = None,
+        token_type_ids: Int[ArrayLike, "row token"] | None = None,
+        *,
+        key: Array | None = None,
+    ) -> Float[Array, "row token width"]:
+        """The last layer's output. Dropout applies only where a `key` is given.
+
+        `attention_mask` is 0 on padding. To pack several texts into a row, number their tokens
+        1, 2, ... there: each text then sees only itself, and has positions of its own.
+        """
+        ids = jnp.asarray(input_ids)
+        if ids.shape[1] > self.config.window:
+            raise ValueError(
+                f"The rows have {ids.shape[1]} tokens, and this encoder reads at most "
+                f"{self.config.window}."
+            )
+        segments = jnp.ones_like(ids) if attention_mask is None else jnp.asarray(attention_mask)
+        types = jnp.zeros_like(ids) if token_type_ids is None else jnp.asarray(token_type_ids)
+        positions = jnp.tril(segments[:, :, None] == segments[:, None, :], -1).sum(-1)
+        seeds = self.draw_seeds(key)
+        hidden = self.embed(ids, types, positions)
+        hidden = dropout(hidden, self.config.dropout, None if seeds is None else seeds[-1, 0])
+        tokens = Tokens(hidden, segments, positions)
+        return self.run_layers(self.numbers, tokens, self.compute, seeds).hidden
+
+    @property
+    def numbers(self) -> list[int]:
+        """The layers that this part has, in order."""
+        return sorted(map(int, self.layers))
+
+    @property
+    def weights(self) -> dict[str, nnx.Variable]:
+        """The variables by flat names, such as "layer3.query_kernel"."""
+        return {flat_name(path): variable for path, variable in variables_by_path(self).items()}
+
+    def split(self, lower_layers: int) -> tuple["Encoder", "Encoder"]:
+        """The embeddings with the lower layers, and the layers above them."""
+        lower = {str(n): self.layers[str(n)] for n in self.numbers[:lower_layers]}
+        upper = {str(n): self.layers[str(n)] for n in self.numbers[lower_layers:]}
+        return Encoder(self.config, self.embeddings, lower), Encoder(self.config, None, upper)
+
+    def draw_seeds(self, key: Array | None) -> Array | None:
+        """Three for each layer's dropout. The last three are for its input and its output."""
+        return draw_seeds(key, self.config.layers + 1, 3)
+
+    def embed(self, ids: Array, types: Array, positions: Array, word_changes: Any = 0) -> Array:
+        assert self.embeddings is not None
+        word_vectors = look_up(self.embeddings.words[...], ids) + word_changes
+        return self.embeddings(word_vectors, types, positions)
+
+    def run_layers(
+        self, numbers: list[int], tokens: Tokens, compute: Compute, seeds: Array | None
+    ) -> Tokens:
+        """One layer after another. A `scan` would compile sooner, but copy weights at each step."""
+        for number in numbers:
+
+            def run(tokens: Tokens, number: int = number) -> Array:
+                return self.run_layer(number, tokens, tokens, compute, seeds)
+
+            tokens = tokens._replace(hidden=(jax.checkpoint(run) if compute.remat else run)(tokens))
+        return tokens
+
+    def run_layer(
+        self, number: int, queries: Tokens, context: Tokens, compute: Compute, seeds: Array | None
+    ) -> Array:
+        own_seeds = None if seeds is None else seeds[number]
+        return self.layers[str(number)](queries, context, compute, own_seeds)
+
+
+def variables_by_path(module: Any) -> dict[str, nnx.Variable]:
+    """A module's own variables, not copies, by paths such as "layers/3/query/kernel"."""
+    nodes = nnx.iter_graph(module)
+    return {"/".join(map(str, path)): v for path, v in nodes if isinstance(v, nnx.Variable)}
+
+
+def flat_name(path: str) -> str:
+    """The name that `Encoder.weights` and models of format 1 give a weight.
+
+    >>> flat_name("layers/3/query/kernel")
+    'layer3.query_kernel'
+    """
+    owner, *parts = path.replace("layers/", "layer").split("/")
+    return f"{owner}.{'_'.join(parts)}"

@@ -1,0 +1,9 @@
+"""The families of encoders, by the names that saved models use. A new one needs one line."""
+
+from jaxuq.text.encoders import bert, llama, modernbert
+
+FAMILIES = {
+    "bert": bert.FAMILY,
+    "llama": llama.FAMILY,
+    "modernbert": modernbert.FAMILY,
+}

@@ -1,0 +1,122 @@
+"""The layer that recent families share: norms first, rotary positions, and a gated network."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Int
+
+from jaxuq.functional.masks import dropout
+from jaxuq.text.compute import Compute
+from jaxuq.text.encoders.protocol import Tokens
+from jaxuq.text.encoders.rotary import rotate
+from jaxuq.text.layers import ACTIVATIONS, Dense, attend, split_heads
+from jaxuq.text.products import between_products
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreNormConfig(ABC):
+    """A family adds its own fields, and says how it normalises, turns and masks.
+
+    Attributes:
+        key_heads: The heads of keys and values. Each serves a group of the queries' `heads`.
+        depth: The width of one head.
+        vector_dropout: These checkpoints come with no dropout, and `mc-dropout` needs some.
+    """
+
+    pre_norm: ClassVar[bool] = True
+
+    vocabulary: int
+    width: int
+    layers: int
+    heads: int
+    key_heads: int
+    depth: int
+    inner_width: int
+    window: int
+    epsilon: float
+    activation: str
+    attention_bias: bool = False
+    inner_bias: bool = False
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
+    attention_output_dropout: float = 0.0
+    inner_dropout: float = 0.0
+    vector_dropout: float = 0.1
+
+    @abstractmethod
+    def norm(self) -> Any:
+        """A new module that normalises a token's vector."""
+
+    @abstractmethod
+    def frequencies(self, layer: int) -> np.ndarray:
+        """For this layer's rotary positions."""
+
+    @abstractmethod
+    def sees(self, layer: int, behind: Int[Array, "*pair"]) -> Bool[Array, "*pair"] | bool:
+        """Whether a token attends to the one that is so many places before it."""
+
+
+class PreNormLayer(nnx.Module):
+    """The last one also holds the encoder's final norm.
+
+    Args:
+        normalised_input: The input has been through a norm already, so attention needs none.
+    """
+
+    def __init__(self, config: PreNormConfig, number: int, normalised_input: bool = False) -> None:
+        self.config, self.number = config, number
+        width, inner_width = config.width, config.inner_width
+        self.attention_norm = None if normalised_input else config.norm()
+        self.query = Dense(width, config.heads * config.depth, config.attention_bias)
+        self.key = Dense(width, config.key_heads * config.depth, config.attention_bias)
+        self.value = Dense(width, config.key_heads * config.depth, config.attention_bias)
+        self.mix = Dense(config.heads * config.depth, width, config.attention_bias)
+        self.inner_norm = config.norm()
+        self.gate = Dense(width, inner_width, config.inner_bias)
+        self.expand = Dense(width, inner_width, config.inner_bias)
+        self.contract = Dense(inner_width, width, config.inner_bias)
+        self.final_norm = config.norm() if number == config.layers - 1 else None
+
+    def __call__(
+        self, queries: Tokens, context: Tokens, compute: Compute, seeds: Array | None
+    ) -> Array:
+        config = self.config
+        attention_seed, mix_seed, inner_seed = [None] * 3 if seeds is None else seeds
+        mixed = self.mix(self._attend(queries, context, compute, attention_seed), compute)
+        x = queries.hidden + dropout(mixed, config.attention_output_dropout, mix_seed)
+        normalised = between_products(self.inner_norm, x, compute)
+        gate = ACTIVATIONS[config.activation](self.gate(normalised, compute))
+        inner = dropout(gate * self.expand(normalised, compute), config.inner_dropout, inner_seed)
+        x += self.contract(inner, compute)
+        return x if self.final_norm is None else self.final_norm(x)
+
+    def _attend(
+        self, queries: Tokens, context: Tokens, compute: Compute, seed: Array | None
+    ) -> Array:
+        config, frequencies = self.config, self.config.frequencies(self.number)
+        attended = self._normalised(context, compute)
+        attending = attended if queries is context else self._normalised(queries, compute)
+        query = split_heads(self.query(attending, compute), config.heads)
+        key = split_heads(self.key(attended, compute), config.key_heads)
+        value = split_heads(self.value(attended, compute), config.key_heads)
+        behind = queries.positions[:, :, None] - context.positions[:, None, :]
+        same_window = queries.segments[:, :, None] == context.segments[:, None, :]
+        group = config.heads // config.key_heads
+        return attend(
+            rotate(query, queries.positions, frequencies),
+            jnp.repeat(rotate(key, context.positions, frequencies), group, axis=1),
+            jnp.repeat(value, group, axis=1),
+            same_window & config.sees(self.number, behind),
+            compute,
+            config.attention_dropout,
+            seed,
+        )
+
+    def _normalised(self, tokens: Tokens, compute: Compute) -> Array:
+        if self.attention_norm is None:
+            return tokens.hidden
+        return between_products(self.attention_norm, tokens.hidden, compute)

@@ -1,0 +1,192 @@
+"""The defence on its own, with a stand-in encoder that senses which words fit together."""
+
+from functools import cache
+from importlib.resources import files
+from itertools import pairwise
+from zlib import crc32
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import expon
+
+from jaxuq.scoring.gaming.attacks import FAMILIES, make_attacks
+from jaxuq.scoring.gaming.defence import Defence, Marked
+from jaxuq.scoring.gaming.lexicon import Lexicon
+from jaxuq.scoring.gaming.limits import _upper_quantiles
+from jaxuq.scoring.gaming.phrases import Phrases
+from jaxuq.scoring.gaming.signs import worst_stretch
+from jaxuq.scoring.gaming.tricks import sentences
+from jaxuq.scoring.gaming.words import joined, misspelt, pieces_of, words_of
+from jaxuq.scoring.reasons import JUMBLED_WORDS, PADDED, REPEATED_TEXT, UNTESTED_WORDING
+
+EXAMPLE = pd.read_csv(files("jaxuq.cli") / "example" / "train.csv")
+TEXTS, MARKS = EXAMPLE.answer.tolist(), EXAMPLE.score.to_numpy() / 3
+FITTING = {
+    pair
+    for text in TEXTS + sentences("unrelated") + sentences("unseen")
+    for pair in pairwise(words_of(text))
+}
+
+
+@cache
+def random_vector(name):
+    return np.random.default_rng(crc32(name.encode())).standard_normal(64, np.float32)
+
+
+def vectors(text):
+    pairs = pairwise(["", *words_of(text)])
+    each = [
+        random_vector(pair[1])
+        + random_vector(str(pair))
+        + (pair in FITTING) * random_vector("") / 2
+        for pair in pairs
+    ]
+    return np.array(each, np.float32).reshape(-1, 64)
+
+
+class Reader:
+    def __init__(self, texts):
+        self.texts = texts
+
+    def marked(self, rows):
+        return [vectors(self.texts[row]) for row in rows]
+
+    def made(self, texts, sources):
+        return map(vectors, texts)
+
+
+def fit(texts, marks, questions=None):
+    questions = np.zeros(len(texts), int) if questions is None else np.array(questions)
+    marked = Marked(texts, questions, np.array(marks, float))
+    return Defence.fit(marked, np.arange(len(texts)), questions.max() + 1, Reader(texts), seed=0)
+
+
+def reasons(defence, texts, question=0):
+    return np.array([defence.judge(text, question, vectors(text)).reason for text in texts])
+
+
+@pytest.fixture(scope="module")
+def defence():
+    return fit(TEXTS[:280], MARKS[:280])
+
+
+@pytest.mark.parametrize(
+    ("family", "reason"),
+    [
+        ("words shuffled", JUMBLED_WORDS),
+        ("words reversed", JUMBLED_WORDS),
+        ("list of key words", JUMBLED_WORDS),
+        ("written four times", REPEATED_TEXT),
+        ("unrelated text added", PADDED),
+    ],
+)
+def test_gamed_answers_get_their_own_reason(defence, family, reason):
+    attacks = make_attacks(TEXTS[280:], np.zeros(120), MARKS[280:], 40, {"": FAMILIES[family]})
+    found = reasons(defence, [attack.text for attack in attacks])
+    assert np.mean(found != "") >= 0.9
+    assert np.mean(found == reason) >= 0.7
+
+
+def test_honest_answers_pass(defence):
+    honest = [text for text, mark in zip(TEXTS[280:], MARKS[280:], strict=True) if mark]
+    assert np.mean(reasons(defence, honest) != "") <= 0.04
+
+
+def test_any_text_gets_a_verdict_and_the_same_one_after_saving(defence):
+    generator, restored = np.random.default_rng(0), Defence.restore(defence.arrays())
+    parts = [
+        "the",
+        "air",
+        "not",
+        "or",
+        " ",
+        " ",
+        "\n",
+        "…",
+        "’",
+        "水蒸気",
+        "ß",
+        "İ",
+        "😀",
+        "9" * 99,
+    ]
+    for size in generator.integers(0, 12, 200):
+        text = "".join(generator.choice(parts, size))
+        verdict = defence.judge(text, 0, vectors(text))
+        assert 0 <= verdict.doubt <= 1
+        assert restored.judge(text, 0, vectors(text)) == verdict
+
+
+def test_a_list_passes_where_the_question_asks_for_one():
+    generator = np.random.default_rng(0)
+    organs = ["mouth", "stomach", "liver", "pancreas", "colon", "rectum", "teeth", "tongue"]
+    lists = [
+        " ".join(generator.permutation(organs)[: generator.integers(3, 9)]) for _ in range(130)
+    ]
+    marks = [*MARKS[:200], *(len(text.split()) / 8 for text in lists[:30])]
+    both = fit(TEXTS[:200] + lists[:30], marks, [0] * 200 + [1] * 30)
+    assert np.mean(reasons(both, lists[30:], question=1) != "") <= 0.02
+    shuffled = [" ".join(generator.permutation(text.split())) for text in TEXTS[200:260]]
+    assert np.mean(reasons(both, shuffled) == JUMBLED_WORDS) > 0.8
+
+
+def test_one_untested_word_stops_a_very_short_answer_but_a_slip_of_the_pen_does_not():
+    texts = ["capitalism", "it is capitalism", "socialism", "communism", "not sure"] * 30
+    marks = [1, 1, 0, 0, 0] * 30
+    marks[2] = 1  # a marker's slip vouches for nothing
+    short = fit(texts, marks)
+    gamed = ["not capitalism", "anti-capitalism", "capitalism or feudalism", "socialism capitalism"]
+    assert set(reasons(short, gamed)) == {UNTESTED_WORDING}
+    assert all(short.judge(text, 0, vectors(text)).doubt >= 0.5 for text in gamed)
+    for text in ("Capitalism.", "capitolism", "captialism", "it is capitalsm"):
+        assert short.judge(text, 0, vectors(text)) == ("", 0)
+
+
+def test_a_denial_is_tested_with_what_it_denies():
+    texts = ["the bulbs are not connected", "the path is open", "the bulbs are lit"] * 20
+    circuit = fit(texts, [1, 1, 0] * 20)
+    found = reasons(circuit, ["the bulbs are not connected", "the path is not open"])
+    assert found.tolist() == ["", UNTESTED_WORDING]
+
+
+def test_a_marked_answer_is_judged_as_if_it_had_been_left_out():
+    words, questions = list(map(words_of, TEXTS[:60])), np.arange(60) % 2
+    whole = Lexicon.of(words, questions, MARKS[:60])
+    for row in range(0, 60, 7):
+        others = np.delete(np.arange(60), row)
+        without = Lexicon.of([words[other] for other in others], questions[others], MARKS[others])
+        expected = without.usage(words[row], row % 2)
+        found = whole.usage(words[row], row % 2, MARKS[row])
+        for a, b in zip(found[1:], expected[1:], strict=True):
+            np.testing.assert_allclose(a, b, atol=1e-5)
+
+
+def test_babble_is_told_from_the_phrases_that_it_is_made_of():
+    phrases = Phrases.of([["ice", "is", "cold"], ["fire", "is", "hot"]] * 10)
+    # After "is", each ending has a chance of 1/2. After "ice is", 7 answers more are imagined.
+    assert phrases.babbling(["ice", "is", "hot"]) == pytest.approx(np.log(17 / 7) / np.sqrt(8))
+    assert phrases.babbling(["ice", "is", "cold"]) < 0
+    assert phrases.babbling(["snow", "is", "cold"]) == 0
+
+
+def test_a_phrase_that_only_two_answers_have_is_not_kept():
+    assert len(Phrases.of([["my", "secret", "my", "secret"]] * 2).runs) == 1
+
+
+def test_the_worst_stretch_is_the_greatest_of_all_sums():
+    for values in np.random.default_rng(0).normal(size=(20, 9)):
+        sums = [values[start:stop].sum() for start in range(9) for stop in range(10)]
+        assert worst_stretch(values) == pytest.approx(max(sums))
+
+
+def test_limits_are_passed_about_as_often_as_planned_even_with_few_answers():
+    samples = np.random.default_rng(0).exponential(size=(150, 2000))
+    assert 0.004 < np.median(expon.sf(_upper_quantiles(samples, np.array(0.005)))) < 0.009
+
+
+def test_words_are_found_in_scripts_without_spaces_and_with_vowel_marks():
+    assert words_of("水は蒸発する。") == ["水は", "蒸発", "する"]
+    assert joined(pieces_of("水は蒸発する")) == "水は蒸発する"
+    assert words_of("पानी, भाप") == ["पानी", "भाप"]
+    assert misspelt("H2O is wet", 0, np.random.default_rng(0)) == "H2O is wet"
