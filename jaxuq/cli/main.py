@@ -5,8 +5,10 @@ import gc
 import io
 import logging
 import os
+import re
 import sys
 from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -25,7 +27,7 @@ from jaxuq.cli import (
     review,
     train,
 )
-from jaxuq.core import InputError, TrainingStopped
+from jaxuq.core import CheckpointMismatch, InputError, TrainingStopped
 from jaxuq.tables.wording import printable
 
 app = typer.Typer(
@@ -58,14 +60,31 @@ def _root(
     """Score answers and model measurements, with uncertainty that you can act on."""
 
 
-class _CurrentStderr(logging.Handler):
-    """Looks `sys.stderr` up for each message, because a progress bar replaces it."""
+class _Messages(logging.Handler):
+    """Prints to standard error, with the library's arguments as the running command's flags."""
+
+    def __init__(self, command: Any, arguments: list[str]) -> None:
+        super().__init__()
+        for word in arguments[:2]:
+            command = getattr(command, "commands", {}).get(word, command)
+        self._flags = {flag for parameter in command.params for flag in parameter.opts}
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(printable(record.getMessage()), file=sys.stderr)
+        self.say(record.getMessage())
+
+    def say(self, message: str) -> None:
+        # `sys.stderr` is looked up each time, because a progress bar replaces it.
+        translated = re.sub(r"`(\w+)(?:=([^`]+))?`", self._as_flag, message)
+        print(printable(translated), file=sys.stderr)
+
+    def _as_flag(self, argument: re.Match[str]) -> str:
+        flag, value = "--" + argument[1].replace("_", "-"), argument[2]
+        if flag not in self._flags:
+            return argument[0]
+        return flag if value in (None, "True") else flag + " " + value.strip("'\"")
 
 
-def _configure_process() -> None:
+def _configure_process(messages: _Messages) -> None:
     """Settings that a library must leave alone. The user's own environment wins."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxuq"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
@@ -78,19 +97,22 @@ def _configure_process() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("jaxuq")
-    logger.handlers = [_CurrentStderr()]
+    logger.handlers = [messages]
     logger.setLevel(logging.INFO)
     logger.propagate = False
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run one command, and exit: with 2 for a user's mistake, after one plain message."""
-    _configure_process()
+    command = typer.main.get_command(app)
+    messages = _Messages(command, sys.argv[1:] if arguments is None else arguments)
+    _configure_process(messages)
     try:
-        app(arguments, prog_name="jaxuq")
+        command(arguments, prog_name="jaxuq")
     except (InputError, OSError) as error:
-        print(printable(f"Error: {error}"), file=sys.stderr)
+        afresh = " To replace it, give --overwrite and no --resume."
+        messages.say(f"Error: {error}{afresh if isinstance(error, CheckpointMismatch) else ''}")
         sys.exit(2)
     except TrainingStopped as stopped:
-        print(stopped, file=sys.stderr)
+        messages.say("Training stopped. Run the same command with --resume to go on.")
         sys.exit(128 + stopped.signal_number)

@@ -21,13 +21,14 @@ if TYPE_CHECKING:
         setting,
     )
     from jaxuq.core.device import Device, this_device, unused_gpu_advice
-    from jaxuq.core.errors import InputError, TrainingStopped
+    from jaxuq.core.errors import CheckpointMismatch, InputError, TrainingStopped
     from jaxuq.core.files import atomic_file, atomic_folder, check_writable
     from jaxuq.core.prediction import Prediction, concatenate_rows, stack_targets
     from jaxuq.core.scale import Scale, WordScale
     from jaxuq.core.storage import StoredModel, check_replaceable, open_model, save_model
 
 __all__ = [
+    "CheckpointMismatch",
     "Device",
     "InputError",
     "Prediction",

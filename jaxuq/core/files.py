@@ -26,7 +26,7 @@ def check_writable(path: str | Path, *, overwrite: bool, folder: bool = False) -
             if folder and Path.cwd().is_relative_to(target):
                 raise InputError(f"{path} holds the working folder. Name a new folder.")
             if not overwrite and (not folder or any(target.iterdir())):
-                raise InputError(f"{path} already exists. Give --overwrite to replace it.")
+                raise InputError(f"{path} already exists. Give `overwrite=True` to replace it.")
         # Only trying tells: permission bits say nothing of quotas, mounts or access lists.
         nearest = next(parent for parent in target.parents if parent.exists())
         os.rmdir(tempfile.mkdtemp(prefix=".jaxuq-", dir=nearest))

@@ -71,7 +71,7 @@ class Scale:
         seen = np.unique(np.asarray(scores, float))
         seen = seen[~np.isnan(seen)]
         if len(seen) < 2:
-            raise InputError("The scores are all the same, so they show no scale. Give --scale.")
+            raise InputError("The scores are all the same, so they show no scale. Give `scale`.")
         # Rounded thirds are accepted only where they make a short scale.
         steps = _fewest_steps(seen, 30, _TOLERANCE / 10)
         if not steps:

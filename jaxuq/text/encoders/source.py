@@ -85,6 +85,6 @@ def _download(name: str, patterns: list[str], revision: str | None) -> Path:
         problem = (
             f"is not a folder, and could not be downloaded from huggingface.co ({cause!r}). Check "
             "its spelling, the network and any proxy (HTTPS_PROXY), then try again: finished "
-            "files are kept. Or download it elsewhere and give its folder as --encoder"
+            "files are kept. Or download it elsewhere and give its folder in place of the name"
         )
     raise InputError(f"The encoder {name!r} {problem}.")
