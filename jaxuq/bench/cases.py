@@ -1,7 +1,9 @@
 """What to time: every combination of the benchmark's options."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 
 import jax
@@ -83,17 +85,9 @@ def list_cases(
             own_layouts = ["map"]
         # Enough to fill several batches, and few enough that a slow device ends in seconds.
         file = answers or (160 if on_cpu else max(8192 // number, 1024))
-        work = (size, preset, number, length, precision)
+        work = partial(Case, size, preset, number, length, precision)
         cases += [
-            Case(
-                *work,
-                layout,
-                batch_size,
-                lora_rank,
-                task,
-                count,
-                file if task == "predict" else None,
-            )
+            work(layout, batch_size, lora_rank, task, count, file if task == "predict" else None)
             for layout, count in product(own_layouts, sorted(counts))
         ]
     return list(dict.fromkeys(cases))
@@ -101,9 +95,10 @@ def list_cases(
 
 def _checked_devices(count: int) -> int:
     present = jax.local_device_count()
-    if 1 <= count <= present:
+    if check_number("--devices", count, 1, math.inf) <= present:
         return count
-    message = f"--devices asks for {count}, but this machine has {present}."
-    if this_device().is_host and count > present:
-        message += f" To simulate more on the CPU, set JAX_NUM_CPU_DEVICES={count}."
-    raise InputError(message if count > 0 else f"--devices must be at least 1, not {count}.")
+    advice = f" To simulate more on the CPU, set JAX_NUM_CPU_DEVICES={count}."
+    raise InputError(
+        f"--devices asks for {count}, but this machine has {present}."
+        + (advice if this_device().is_host else "")
+    )

@@ -15,8 +15,8 @@ WORKLOAD = ("task", "size", "preset", "length", "batch_size", "lora_rank")
 Record = dict[str, Any]
 
 # The fields that a report reads. A number may be missing, unless it is whole.
-_WORK = {"size": str, "preset": str, "precision": str}
-_WORK_COUNTS = {"length": int, "batch_size": int, "lora_rank": int}
+_WORK = {"task": str, "size": str, "preset": str, "precision": str}
+_WORK_COUNTS = {"length": int, "batch_size": int, "lora_rank": int, "members": int}
 _FIGURES = (
     *("spread", "steps_per_second", "answers_per_second", "scaling_efficiency", "matmul_share"),
     *("bandwidth_share", "compile_only_seconds", "peak_memory_bytes", "devices_used"),
@@ -81,14 +81,14 @@ def read_results(path: Path) -> Record:
         )
     try:
         _check_fields("", sweep, {"versions": dict, "device": dict, "results": list})
-        sweep = in_todays_schema(sweep)
+        sweep = _in_todays_schema(sweep)
         _check_sweep(sweep)
     except InputError as error:
         raise InputError(f"{path} is damaged: {error!s:.200}") from None
     return sweep
 
 
-def in_todays_schema(sweep: Record) -> Record:
+def _in_todays_schema(sweep: Record) -> Record:
     """Schema 1 timed only training, on all devices, with no check and no peer."""
     if sweep["schema"] != 1:
         return sweep
@@ -119,11 +119,9 @@ def _check_sweep(sweep: Record) -> None:
     )
     _check_figures("device.matmul_flops.", device["matmul_flops"], device["matmul_flops"])
     for number, result in enumerate(sweep["results"]):
-        _check_result(
-            f"results[{number}].", result, {"layout": str, "members": int, "devices": int}
-        )
+        _check_result(f"results[{number}].", result, {"layout": str, "devices": int})
     for number, peer in enumerate(sweep["peers"]):
-        _check_result(f"peers[{number}].", peer, {"kind": str, "members": int})
+        _check_result(f"peers[{number}].", peer, {"kind": str})
     if sweep.get("check") is not None:
         check = sweep["check"]
         _check_fields("check.", check, {"passed": bool, "steps": int, "cpu": str, "results": list})
@@ -133,15 +131,14 @@ def _check_sweep(sweep: Record) -> None:
 
 
 def _check_result(place: str, result: Any, own_fields: Mapping[str, type]) -> None:
-    _check_fields(place, result, {"task": str, **_WORK, **_WORK_COUNTS, **own_fields})
+    _check_fields(place, result, {**_WORK, **_WORK_COUNTS, **own_fields})
     check_choice(f"{place}task", result["task"], TASKS)
     _check_figures(place, result, _FIGURES)
     if "skipped" in result:
         _check_fields(place, result, {"skipped": str})
     else:
         _check_fields(place, result, {"tokens_per_second": float})
-        speed = result["tokens_per_second"]
-        check_number(f"{place}tokens_per_second", speed, 1e-9, _LARGEST)
+        check_number(f"{place}tokens_per_second", result["tokens_per_second"], 1e-9, _LARGEST)
 
 
 def _check_fields(place: str, record: Any, kinds: Mapping[str, type]) -> None:
@@ -154,8 +151,7 @@ def _check_fields(place: str, record: Any, kinds: Mapping[str, type]) -> None:
             check_number(place + name, record[name], 0, 10**6)
         elif kind is float:
             check_type(place + name, record[name], int | float, "a number")
-            if not 0 <= record[name] <= _LARGEST:
-                raise InputError(f"{place}{name} cannot be {record[name]}.")
+            check_number(place + name, record[name], 0.0, _LARGEST)
         else:
             check_type(place + name, record[name], kind, words[kind])
 

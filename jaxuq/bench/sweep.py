@@ -1,29 +1,35 @@
 """The whole benchmark: the check, the device's own rates, the peers and every case."""
 
+import gc
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
+
+import jax
 
 from jaxuq.bench import machine
-from jaxuq.bench.cases import Case, list_cases
+from jaxuq.bench.cases import Case
 from jaxuq.bench.check import check_device
-from jaxuq.bench.measure import measure_or_excuse
 from jaxuq.bench.meters import Timing
 from jaxuq.bench.peer import run_peers
-from jaxuq.bench.results import SCHEMA, WORKLOAD, Record, agreeing, measured, peers_of
+from jaxuq.bench.prediction import time_prediction
+from jaxuq.bench.results import (
+    SCHEMA,
+    WORKLOAD,
+    Record,
+    agreeing,
+    describe_failure,
+    measured,
+    peers_of,
+)
 from jaxuq.bench.tables import check_sentence
+from jaxuq.bench.training import time_training
+from jaxuq.core import InputError
 
 logger = logging.getLogger(__name__)
 
-
-def run_sweep(*, profile: Path | None = None, **options: Any) -> Record:
-    """The JSON document for the `options` of `list_cases`. By default it times only training."""
-    options.setdefault("tasks", ["train"])
-    *_, sweep = run_cases(list_cases(**options), Timing(profile=profile))
-    return sweep
+_TIMERS = {"train": time_training, "predict": time_prediction}
 
 
 def run_cases(
@@ -72,3 +78,18 @@ def relative_speeds(result: Record, results: list[Record], peers: list[Record]) 
         "scaling_efficiency": efficiency if fewest is not result or devices == 1 else None,
         "times_peer": {peer["kind"]: speed / peer["tokens_per_second"] for peer in rivals},
     }
+
+
+def measure_or_excuse(case: Case, timing: Timing) -> Record:
+    """Its figures, or why the device could not run it."""
+    gc.collect()  # the last case's arrays may hang in cycles, such as an error's traceback
+    try:
+        return _TIMERS[case.task](case, timing)
+    except InputError as refusal:  # the planner foresees that the case cannot fit
+        return {"skipped": str(refusal), "out_of_memory": True}
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        return describe_failure(error)
+    except ValueError as error:  # JAX raises this too, where an allocation fails
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return describe_failure(error)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from jaxuq.bench.results import WORKLOAD, Record, agreeing, measured, peers_of
+from jaxuq.tables.wording import counted
 
 _TASK_NAMES = {"train": "Training", "predict": "Prediction"}
 _CASE = ("members", "devices", "precision", "layout")
@@ -198,7 +199,7 @@ def _case_cells(result: Record) -> list[str]:
 
 
 def _case_words(result: Record) -> str:
-    counts = f"{plural(result['members'], 'member')}, {plural(result['devices'], 'device')}"
+    counts = f"{counted(result['members'], 'member')}, {counted(result['devices'], 'device')}"
     return f"{counts}, {result['precision']}, {result['layout']}"
 
 
@@ -210,10 +211,6 @@ def _why_skipped(result: Record) -> str:
     if result.get("out_of_memory"):
         return "out of memory"
     return "failed" if result.get("failed") else "skipped"
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _ratio(value: float, other: float | None) -> str:

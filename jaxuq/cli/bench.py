@@ -17,8 +17,7 @@ _THIS_RUN = "this run"
 
 def bench(
     task: Annotated[
-        list[str] | None,
-        Option(metavar="train,predict", help="What to time. Default: both; with --json, train."),
+        list[str] | None, Option(metavar="train,predict", help="Default: both.")
     ] = None,
     members: Annotated[
         list[str] | None, Option(metavar="R,...", help="Default: 1,5 on a CPU, else 1,5,16,32.")
@@ -64,8 +63,7 @@ def bench(
 ) -> None:
     """Check this device, and time training and prediction on it. Needs no network and no data."""
     from jaxuq.bench import results
-    from jaxuq.bench.page import write_page
-    from jaxuq.bench.report import as_text, comparison_text
+    from jaxuq.bench.report import as_text, comparison_text, write_page
 
     if no_run and not against:
         raise InputError("--no-run needs result files to show. Give each with --against.")
@@ -78,8 +76,7 @@ def bench(
     sweep = None
     if not no_run:
         options = {
-            # Programs that read the JSON and name no task take every result for training.
-            "tasks": _words(task) or (["train"] if as_json else []),
+            "tasks": _words(task),
             "members": _whole_numbers("members", members),
             "devices": _whole_numbers("devices", devices),
             "lengths": _whole_numbers("length", length),

@@ -31,7 +31,7 @@ def invert(
     from jaxuq.measurement.feature_columns import inverted_columns
     from jaxuq.measurement.feature_inputs import check_coverage_factor
     from jaxuq.measurement.regressor import Regressor
-    from jaxuq.report.measurement_text import budget
+    from jaxuq.report.budgets import budget
     from jaxuq.tables.predicting import model_columns
     from jaxuq.tables.tables import read_table
     from jaxuq.tables.writing import check_table_path, write_table

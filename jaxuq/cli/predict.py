@@ -85,7 +85,7 @@ def predict(
         maker = AnswerColumns(estimator, policy, coverage, precision)
     else:
         from jaxuq.measurement.feature_columns import FeatureColumns
-        from jaxuq.report.measurement_text import budget
+        from jaxuq.report.budgets import budget
 
         if policy.given:
             raise InputError(f"Review policies are for text, and {model} reads numeric features.")

@@ -36,7 +36,7 @@ def propagate(
     from jaxuq.measurement import propagation as formula_propagation
     from jaxuq.measurement.formula_columns import formula_arguments, result_columns
     from jaxuq.methods.formulas.formula import CONSTANTS, formula_names
-    from jaxuq.report.formula_text import formula_budget
+    from jaxuq.report.budgets import formula_budget
     from jaxuq.tables.tables import read_table
     from jaxuq.tables.writing import check_table_path, write_table
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxuq.compare.config import FLOOR, Comparison, Entry
 from jaxuq.compare.scores import COSTS, HEADINGS, quality_names
-from jaxuq.tables.wording import printable
+from jaxuq.tables.wording import aligned, counted, printable
 
 _SIGNIFICANT = 0.05
 _PAPERS_METRICS = ["rmse", "r", "roc_auc"]
@@ -89,8 +89,7 @@ def _protocol(comparison: Comparison, by_item: pd.DataFrame) -> str:
 
 def _data_sentence(comparison: Comparison, by_item: pd.DataFrame) -> str:
     files = ", ".join(table.path.name for table in comparison.tables)
-    count = len(by_item.index.unique("item"))
-    items = "1 item" if count == 1 else f"{count} items"
+    items = counted(len(by_item.index.unique("item")), "item")
     if comparison.max_rows:
         items += f", on at most {comparison.max_rows:,} rows each"
     splits = ", ".join(table.splits.name for table in comparison.tables if table.splits)
@@ -134,9 +133,10 @@ def _number(value: float) -> str:
 
 
 def _table(header: list[str], rows: Sequence[list[str]]) -> str:
-    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
-    lines = [header, ["-" * width for width in widths], *rows]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    edged = [["", *row, ""] for row in (header, ["---"] * len(header), *rows)]
+    lines = [line.lstrip() for line in aligned(edged, gap=" | ")]
+    lines[1] = re.sub(r"- +(?= \|)", lambda padding: "-" * len(padding[0]), lines[1])
+    return "\n".join(lines)
 
 
 def _escaped(text: str) -> str:

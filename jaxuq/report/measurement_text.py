@@ -1,19 +1,14 @@
-"""What the command line prints about a model of numeric features."""
+"""What `jaxuq train` prints about a model of numeric features."""
 
 import numpy as np
 
-from jaxuq.core import Prediction
 from jaxuq.measurement.classifier import Classifier
 from jaxuq.measurement.regressor import Regressor
 from jaxuq.methods.measurement.gp import ExactGP
 from jaxuq.methods.measurement.known_noise import ChiSquared
 from jaxuq.methods.measurement.parametric import Coefficients, Parametric
 from jaxuq.methods.measurement.registry import METHODS
-from jaxuq.report.budget_table import aligned, cell, root_mean_square
-from jaxuq.tables.tables import Table
-from jaxuq.tables.wording import printable
-
-_MOST_BUDGET_ROWS = 20
+from jaxuq.tables.wording import aligned, printable
 
 
 def training_summary(model: Regressor | Classifier, rows: int) -> str:
@@ -40,28 +35,6 @@ def training_summary(model: Regressor | Classifier, rows: int) -> str:
     return "\n".join(lines)
 
 
-def budget(prediction: Prediction, quantity: str, coverage_factor: float, table: Table) -> str:
-    """Standard uncertainties in GUM's terms: of each row, or their root mean square over many."""
-    named = {
-        "input": prediction.input_variance,
-        "epistemic": prediction.epistemic,
-        "aleatoric": prediction.aleatoric,
-        "combined": prediction.variance,
-        f"expanded (k = {coverage_factor:g})": coverage_factor**2 * prediction.variance,
-    }
-    variances = {name: part for name, part in named.items() if part is not None}
-    title = f"Uncertainty budget for {printable(quantity)}, as standard uncertainties"
-    if len(prediction) > _MOST_BUDGET_ROWS:
-        title += f" (root mean square of {len(prediction):,} rows from {table.where(0)})"
-        rows = [list(variances), [f"{root_mean_square(part):.4g}" for part in variances.values()]]
-    else:
-        rows = [["line", "value", *variances]]
-        for row, line in enumerate(table.lines):
-            parts = (cell(np.sqrt(part[row]), ".4g") for part in variances.values())
-            rows.append([str(line), cell(prediction.mean[row], ".10g"), *parts])
-    return f"{title}:\n{aligned(rows)}"
-
-
 def _scatter(found: ChiSquared, target: str) -> str:
     return (
         f"χ² = {found.value:.6g} on {round(found.degrees_of_freedom, 1):,g} degrees of freedom "
@@ -71,12 +44,11 @@ def _scatter(found: ChiSquared, target: str) -> str:
 
 
 def _coefficients(fit: Coefficients, target: str) -> str:
-    names = [printable(name) for name in fit.names]
     numbers = np.column_stack([fit.values, fit.standard_uncertainties, fit.intervals(0.95)])
 
     def listed(header: list[str], matrix: np.ndarray) -> str:
-        cells = ([f"{value:.10g}" for value in row] for row in matrix)
-        return aligned([header, *([name, *row] for name, row in zip(names, cells, strict=True))])
+        rows = zip(fit.names, np.char.mod("%.10g", matrix).tolist(), strict=True)
+        return "\n".join(aligned([header, *([name, *row] for name, row in rows)]))
 
     noise = (
         f"The noise in {target} has the standard deviation {fit.noise_variance**0.5:.6g}, "
@@ -85,4 +57,4 @@ def _coefficients(fit: Coefficients, target: str) -> str:
     if np.isinf(fit.degrees_of_freedom):
         noise = "The covariance follows from the stated uncertainties, and is not scaled by χ²."
     values = listed(["coefficient", "value", "standard uncertainty", "95% from", "to"], numbers)
-    return "\n\n".join([values, listed(["covariance", *names], fit.covariance), noise])
+    return "\n\n".join([values, listed(["covariance", *fit.names], fit.covariance), noise])

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich.cells import cell_len
-
 from jaxuq.report import rater_wording
 from jaxuq.report.evaluation import Evaluation, Result, Summary
 from jaxuq.report.figures import Figures
 from jaxuq.report.glossary import TERMS, flag_sentence, shown
 from jaxuq.report.lead import flag_count, lead_lines
-from jaxuq.tables.wording import printable
+from jaxuq.tables.wording import aligned, printable
 
 # What fits on a line for each question or group. The JSON has every figure for each.
 _BY_QUESTION = {
@@ -146,12 +144,4 @@ def _table(
 
 
 def _aligned(rows: list[list[str]], labels: int = 1) -> list[str]:
-    """The first `labels` columns to the left and the others to the right."""
-    rows = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        pads = [" " * (width - cell_len(cell)) for width, cell in zip(widths, row, strict=True)]
-        left = map(str.__add__, row[:labels], pads)
-        lines.append("  ".join(["", *left, *map(str.__add__, pads[labels:], row[labels:])]))
-    return lines
+    return [f"  {line}" for line in aligned(rows, left=labels)]

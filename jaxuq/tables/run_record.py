@@ -10,7 +10,6 @@ from jaxuq.tables.columns import Columns
 from jaxuq.tables.scale_book import ScaleBook
 
 FORMAT_VERSION = 1
-_OF_A_MERGE = ("merged", "ignores_scores", "marker_columns")
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,6 @@ def write_run_record(table_path: str | Path, record: RunRecord) -> None:
     """Write the record beside its table. It replaces that of any earlier table of the name."""
     scales = {question: list(map(str, row)) for question, row in record.scales.items()}
     content = {"format_version": FORMAT_VERSION, **asdict(record), "scales": scales}
-    if not record.merged:  # So that the first release can still read a record of `predict`.
-        content = {name: value for name, value in content.items() if name not in _OF_A_MERGE}
     with atomic_file(record_path(table_path), overwrite=True) as temporary:
         temporary.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
 

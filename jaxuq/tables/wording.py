@@ -1,7 +1,9 @@
-"""Users' text, numbers and lists as they stand in a message, safe to print."""
+"""Users' text, numbers, lists and tables as they stand in a message, safe to print."""
 
 import re
 from collections.abc import Sequence
+
+from rich.cells import cell_len
 
 # Control codes, line separators, and the marks that reverse the direction of what follows.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -14,6 +16,21 @@ def printable(text: str) -> str:
     red\x1b[31m\ncafé
     """
     return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def aligned(rows: Sequence[Sequence[str]], left: int | None = None, gap: str = "  ") -> list[str]:
+    """A table's lines. The first `left` columns, by default all, are flush left and the rest right.
+
+    >>> aligned([["name", "n"], ["かぎ", "120"], ["a", "7"]], left=1)
+    ['name    n', 'かぎ  120', 'a       7']
+    """
+    columns = []
+    for index, column in enumerate(zip(*rows, strict=True)):
+        cells = list(map(printable, column))
+        width = max(map(cell_len, cells))
+        pad = str.ljust if left is None or index < left else str.rjust
+        columns.append([pad(cell, len(cell) + width - cell_len(cell)) for cell in cells])
+    return [gap.join(row).rstrip() for row in zip(*columns, strict=True)]
 
 
 def quoted(text: str, width: int = 60) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxuq.bench.plots import speed_charts
+from jaxuq.bench.report import speed_charts
 from jaxuq.bench.results import read_results
 
 OLD = Path(__file__).parent / "schema-1.json"
