@@ -20,8 +20,7 @@ def calibrate(
     """Renew a model's ranges and promises from a fresh marked sample. Nothing is retrained."""
     from jaxuq.core import check_replaceable, check_writable
     from jaxuq.scoring.review.provenance import columns_of_marks
-    from jaxuq.tables.models import load_model
-    from jaxuq.tables.predicting import model_columns
+    from jaxuq.tables.predicting import load_model, model_columns
     from jaxuq.tables.tables import read_table
 
     check_writable(out, overwrite=overwrite, folder=True)

@@ -46,9 +46,9 @@ def evaluate(
 ) -> None:
     """Compare predictions with human scores or measured values, and raters with each other."""
     from jaxuq.core import InputError, check_writable
-    from jaxuq.report.disputes import disputed_table
     from jaxuq.report.evaluation import evaluate_marked
     from jaxuq.report.marked_file import read_marked_file
+    from jaxuq.report.raters import disputed_table
     from jaxuq.report.text import attack_text, evaluation_text
     from jaxuq.tables.scale_book import parse_scales
     from jaxuq.tables.writing import check_table_path, write_table

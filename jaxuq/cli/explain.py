@@ -43,8 +43,7 @@ def explain(
     from jaxuq.report.explanation_page import write_explanations
     from jaxuq.scoring.explanation import files
     from jaxuq.scoring.explanation.table import added_names, with_explanations
-    from jaxuq.tables.models import load_model
-    from jaxuq.tables.predicting import model_columns
+    from jaxuq.tables.predicting import load_model, model_columns
     from jaxuq.tables.tables import read_table
     from jaxuq.tables.wording import counted
     from jaxuq.tables.writing import write_table

@@ -29,8 +29,8 @@ def invert(
     """Turn readings back into values along a calibration curve, with their uncertainty."""
     from jaxuq.core import InputError
     from jaxuq.measurement.feature_columns import inverted_columns
-    from jaxuq.measurement.feature_inputs import check_coverage_factor
     from jaxuq.measurement.regressor import Regressor
+    from jaxuq.measurement.uncertain_inputs import check_coverage_factor
     from jaxuq.report.budgets import budget
     from jaxuq.tables.predicting import model_columns
     from jaxuq.tables.tables import read_table

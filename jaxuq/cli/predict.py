@@ -67,8 +67,7 @@ def predict(
     from jaxuq.core import check_choice
     from jaxuq.scoring.answer_columns import AnswerColumns
     from jaxuq.scoring.review.policy import Policy
-    from jaxuq.tables.models import load_model
-    from jaxuq.tables.predicting import check_output, model_columns, predict_file
+    from jaxuq.tables.predicting import check_output, load_model, model_columns, predict_file
     from jaxuq.text.planning import PRECISIONS
 
     policy = Policy(max_error_rate, max_rmse, review_share, confidence, promise)

@@ -1,5 +1,6 @@
 """`jaxuq train`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -106,9 +107,7 @@ def train(
     # The names as typed, so that the output's columns do not change with a header's letter case.
     columns = Columns([name.strip() for name in target], text, reference, per, inputs)
 
-    from jaxuq.cli.processes import join_processes
-
-    leads = join_processes()
+    leads = _join_processes()
     if text is None:
         from jaxuq.measurement.feature_training import known_uncertainties, train_on_features
         from jaxuq.report.measurement_text import training_summary
@@ -119,8 +118,8 @@ def train(
         model: Any = train_on_features(
             table,
             columns,
-            **flags,
-            settings=settings,
+            flags,
+            settings,
             checkpoint=checkpoint,
             resume=resume,
             known=known,
@@ -138,3 +137,32 @@ def train(
         if plot is not None:
             write_fit_plot(plot, model, table, known, overwrite=overwrite)
             print(f"Drew the fit in {plot}.")
+
+
+def _join_processes() -> bool:
+    """Start `jax.distributed` if JAXUQ_DISTRIBUTED asks for it. True in the process that saves.
+
+    Its value is `auto`, for JAX's own detection on a TPU slice or under Slurm, or
+    `HOST:PORT,PROCESSES,INDEX`. Nothing is detected unasked, because detection uses the network.
+    """
+    setting = os.environ.get("JAXUQ_DISTRIBUTED")
+    if not setting:
+        return True
+    import jax
+
+    if setting == "auto":
+        jax.distributed.initialize()
+        return jax.process_index() == 0
+    try:
+        address, *numbers = setting.split(",")
+        processes, index = map(int, numbers)
+    except ValueError:
+        raise InputError("JAXUQ_DISTRIBUTED must be auto or HOST:PORT,PROCESSES,INDEX.") from None
+    jax.distributed.initialize(
+        address,
+        processes,
+        index,
+        coordinator_bind_address=address,
+        cluster_detection_method="deactivate",
+    )
+    return index == 0

@@ -1,5 +1,6 @@
 """The YAML file that describes a comparison."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
@@ -14,17 +15,6 @@ FLOOR = "ridge"
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One row of the table: a method with its settings."""
-
-    method: str
-    label: str
-    settings: dict[str, Any]
-    run_folds: int | None
-    max_train_rows: int | None
-
-
-@dataclass(frozen=True)
 class DataFile:
     """A table to compare on. `name` is empty where a config has only one."""
 
@@ -32,27 +22,6 @@ class DataFile:
     path: Path
     columns: Columns
     splits: Path | None
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """docs/compare.md describes each key."""
-
-    tables: list[DataFile]
-    methods: list[Entry]
-    scale: list[str]
-    questions: list[str]
-    max_rows: int | None
-    separate_targets: bool
-    folds: int
-    fold_column: str | None
-    coverage: float
-    baseline: str
-    seed: int
-
-    @property
-    def of_text(self) -> bool:
-        return self.tables[0].columns.text is not None
 
 
 def _check_name(key: str, value: Any) -> str:
@@ -70,11 +39,11 @@ _check_mapping = partial(check_type, kind=dict, wanted="lines of the form 'name:
 
 
 @dataclass(frozen=True)
-class _MethodKeys:
-    """One of a file's `methods`, as it is written."""
+class Entry:
+    """One row of the table: a method with its settings."""
 
-    method: str | None = setting(None, _check_name)
-    label: str | None = setting(None, _check_name)
+    method: str = setting("", _check_name)
+    label: str = setting("", _check_name)
     settings: Any = setting(None, _check_mapping)
     run_folds: int | None = count(None)
     max_train_rows: int | None = count(None)
@@ -94,29 +63,36 @@ class _TableKeys:
 
 
 @dataclass(frozen=True)
-class _FileKeys(_TableKeys):
-    """A file, as it is written."""
+class Comparison(_TableKeys):
+    """docs/compare.md describes each key. `read_comparison` completes the first two."""
 
-    tables: Any = setting(None, _check_list)
-    methods: Any = setting(None, _check_list)
+    tables: Sequence[DataFile] = setting((), _check_list)
+    methods: Sequence[Entry] = setting((), _check_list)
     scale: tuple[str, ...] = setting((), _check_names)
     questions: tuple[str, ...] = setting((), _check_names)
     max_rows: int | None = count(None)
     separate_targets: bool = flag(False)
-    folds: int | None = count(None, least=2)
+    folds: int = count(5, least=2)
     fold_column: str | None = setting(None, _check_name)
     coverage: float = number(0.9, most=1)
-    baseline: str | None = setting(None, _check_name)
+    baseline: str = setting("ensemble", _check_name)
     seed: int = count(0, least=0)
     settings: Any = setting(None, _check_mapping)
     calibration: float = number(0.2, most=0.99)
     run_folds: int | None = count(None)
     max_train_rows: int | None = count(None)
 
+    @property
+    def of_text(self) -> bool:
+        return self.tables[0].columns.text is not None
+
 
 def read_comparison(path: str | Path) -> Comparison:
-    keys = read_settings(_FileKeys, read_config(path), str(path))
+    stated = read_config(path)
+    keys = read_settings(Comparison, stated, str(path))
     tables = [_table(given, keys, path) for given in keys.tables or [{}]]
+    if sum(map(bool, (stated.get("folds"), keys.fold_column, any(t.splits for t in tables)))) > 1:
+        raise InputError(f"{path} may give only one of folds, fold_column and splits.")
     if len({table.name for table in tables}) < len(tables):
         raise InputError(f"The tables of {path} need files of different names.")
     if len({table.columns.text is None for table in tables}) > 1:
@@ -127,25 +103,13 @@ def read_comparison(path: str | Path) -> Comparison:
     labels = [entry.label for entry in methods]
     if repeated := [label for label in labels if labels.count(label) > 1]:
         raise InputError(f"{path} lists {repeated[0]!r} twice. Give each its own label.")
-    if keys.baseline and keys.baseline not in labels:
+    if stated.get("baseline") and keys.baseline not in labels:
         raise InputError(f"The baseline {keys.baseline!r} is not among the methods of {path}.")
     rows_for_coverage(keys.coverage)
-    return Comparison(
-        tables=tables,
-        methods=methods,
-        scale=list(keys.scale),
-        questions=list(keys.questions),
-        max_rows=keys.max_rows,
-        separate_targets=keys.separate_targets,
-        folds=keys.folds or 5,
-        fold_column=keys.fold_column,
-        coverage=keys.coverage,
-        baseline=keys.baseline or "ensemble",
-        seed=keys.seed,
-    )
+    return replace(keys, tables=tables, methods=methods)
 
 
-def _table(given: Any, file: _FileKeys, path: str | Path) -> DataFile:
+def _table(given: Any, file: Comparison, path: str | Path) -> DataFile:
     values = given if isinstance(given, dict) else {"data": given}
     own = read_settings(_TableKeys, values, f"A table of {path}")
     stated = [field.name for field in fields(own) if getattr(own, field.name)]
@@ -154,24 +118,16 @@ def _table(given: Any, file: _FileKeys, path: str | Path) -> DataFile:
         raise InputError(f"{path} needs data, target and methods.")
     if bool(keys.text) == bool(keys.features):
         raise InputError(f"{path} needs either text or features.")
-    if sum(map(bool, (keys.folds, keys.fold_column, keys.splits))) > 1:
-        raise InputError(f"{path} may give only one of folds, fold_column and splits.")
     if keys.questions and not keys.per:
         raise InputError(f"{path} lists questions, so it needs per: the column that holds them.")
-    columns = Columns(
-        targets=list(keys.target),
-        text=keys.text,
-        reference=keys.reference,
-        per=keys.per,
-        features=list(keys.features),
-    )
+    columns = Columns(list(keys.target), keys.text, keys.reference, keys.per, list(keys.features))
     name = Path(keys.data).stem if file.tables else ""
     return DataFile(name, Path(keys.data), columns, Path(keys.splits) if keys.splits else None)
 
 
-def _entry(given: Any, file: _FileKeys, path: str | Path) -> Entry:
+def _entry(given: Any, file: Comparison, path: str | Path) -> Entry:
     values = given if isinstance(given, dict) else {"method": given}
-    keys = read_settings(_MethodKeys, values, f"A method of {path}")
+    keys = read_settings(Entry, values, f"A method of {path}")
     if not keys.method:
         raise InputError(f"Each of the methods in {path} needs a name, as method: NAME.")
     settings = {"seed": file.seed, "calibration": file.calibration}

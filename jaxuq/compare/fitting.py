@@ -11,12 +11,11 @@ import numpy as np
 
 import jaxuq
 from jaxuq.compare.config import FLOOR, Comparison, Entry
-from jaxuq.compare.folds import Fold, FoldedData
+from jaxuq.compare.folds import Fold, FoldedData, off_topic_rows, rows_out_of_range
 from jaxuq.compare.ridge import NgramRidge
 from jaxuq.compare.sharing import SharingScorer, Training
 from jaxuq.compare.timing import Duration, Stopwatch
-from jaxuq.compare.unusual import off_topic_rows, rows_out_of_range
-from jaxuq.core import InputError, Prediction
+from jaxuq.core import Prediction, check_choice
 from jaxuq.measurement.regressor import fit_many
 from jaxuq.methods.scoring.registry import METHODS
 from jaxuq.scoring.settings import Settings
@@ -47,8 +46,9 @@ def check_methods(comparison: Comparison) -> None:
         elif entry.method != FLOOR:
             METHODS.find(entry.method, "A scorer")
             Settings.read(_estimator(jaxuq.Scorer, entry).settings)
-        elif entry.settings.keys() - {"seed", "calibration"}:
-            raise InputError(f"The only settings of {FLOOR} are seed and calibration.")
+        else:
+            for name in entry.settings:
+                check_choice(f"A setting of {FLOOR}", name, ("seed", "calibration"))
 
 
 def fit_scorers(data: FoldedData, jobs: list[Job], coverage: float) -> Iterator[Tested]:

@@ -1,8 +1,9 @@
-"""A comparison's tables, cut into what one model learns and the folds that test it."""
+"""A comparison's tables, cut into what one model learns, its folds, and inputs unlike them."""
 
 import json
 import logging
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,10 +14,12 @@ from jaxuq.core import InputError, Scale
 from jaxuq.scoring.marked_table import human_scores, marked_originals
 from jaxuq.tables.copies import find_pasted_rows
 from jaxuq.tables.scale_book import parse_scales, resolve_scales
-from jaxuq.tables.scores import scales_given
+from jaxuq.tables.scores import question_column, scales_given
 from jaxuq.tables.tables import Table, read_table
 
 logger = logging.getLogger(__name__)
+
+_MOST_ANSWERS = 300
 
 
 class Fold(NamedTuple):
@@ -43,20 +46,17 @@ class FoldedData:
 def read_folded_data(
     comparison: Comparison, *, encoding: str, sheet: str | None
 ) -> list[FoldedData]:
-    datasets = []
-    for file in comparison.tables:
-        datasets += _read_file(file, comparison, encoding, sheet)
-    return datasets
+    by_file = (_read_file(file, comparison, encoding, sheet) for file in comparison.tables)
+    return list(chain.from_iterable(by_file))
 
 
 def _read_file(
     file: DataFile, comparison: Comparison, encoding: str, sheet: str | None
 ) -> list[FoldedData]:
     columns = file.columns
-    optional = (columns.text, columns.reference, columns.per, comparison.fold_column)
-    needed = [*columns.targets, *columns.features, *filter(None, optional)]
+    needed = [*columns.targets, *columns.inputs, *filter(None, [comparison.fold_column])]
     table = read_table(file.path, encoding=encoding, sheet=sheet, columns=needed)
-    questions = table.labels(columns.per) if columns.per else np.full(len(table), "")
+    questions = question_column(table, columns.per)
     if columns.text:
         given_scales = parse_scales(comparison.scale)
         scale_of = [scales_given(given_scales, target) for target in columns.targets]
@@ -152,3 +152,22 @@ def _read_splits(path: Path, rows: int) -> list[Fold]:
         if np.isin(fold.test, fold.train).any():
             raise InputError(f"Split {number} of {path} tests on rows that it trains on.")
     return folds
+
+
+def rows_out_of_range(data: FoldedData, fold: Fold) -> np.ndarray:
+    """The test rows, each with one feature 1 to 3 standard deviations past its training range."""
+    generator = np.random.default_rng(fold.test)
+    train, moved = data.inputs[fold.train], data.inputs[fold.test]
+    feature = generator.integers(moved.shape[1], size=len(moved))
+    spread = np.where(np.ptp(train, axis=0) > 0, train.std(axis=0), 1.0)
+    distance = generator.uniform(1, 3, len(moved)) * spread[feature]
+    above, below = train.max(axis=0)[feature] + distance, train.min(axis=0)[feature] - distance
+    goes_above = generator.random(len(moved)) < 0.5
+    moved[np.arange(len(moved)), feature] = np.where(goes_above, above, below)
+    return moved
+
+
+def off_topic_rows(data: FoldedData, fold: Fold) -> np.ndarray:
+    """The row numbers of some answers to the table's other questions, if it has any."""
+    shuffled = np.random.default_rng(fold.test).permutation(data.other_rows)
+    return shuffled[: min(len(fold.test), _MOST_ANSWERS)]

@@ -1,4 +1,4 @@
-"""The metrics of each finished fold."""
+"""The metrics of each finished fold, their means, and paired tests against the baseline."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from jaxuq import metrics
-from jaxuq.compare.store import FoldResult
-from jaxuq.compare.unusual import doubt
+from jaxuq.compare.store import FoldResult, doubt
+from jaxuq.metrics import paired_t_test
 
 # Each metric's column in the CSV files, and its heading.
 HEADINGS = {
@@ -32,6 +32,7 @@ HEADINGS = {
 }
 COSTS = ("seconds", "cpu_seconds", "megabytes")
 _CLASSIFIERS = ("classifier", "classifier-ensemble", "trust-score")
+_UNTESTED = ["mean_z2", "coverage", "range_width", *COSTS]
 
 
 def score_folds(results: Sequence[FoldResult], baseline: str) -> pd.DataFrame:
@@ -97,3 +98,26 @@ def _unrounded(result: FoldResult) -> np.ndarray:
     """The prediction as the paper defines it: a classifier's is its most probable level."""
     classifies = result.scale is not None and result.method in _CLASSIFIERS
     return result.prediction.score if classifies else result.prediction.mean
+
+
+def summarise(folds: pd.DataFrame, baseline: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The means for each method and item, and for each method with `_sd` and `_p` columns.
+
+    Spreads and tests are over items, or over folds where there is one item.
+    """
+    values = folds.drop(columns="rows")
+    grouped = folds.groupby(["method", "item"], sort=False)
+    by_item = grouped.mean().assign(rows=grouped["rows"].sum(), folds=grouped.size())
+    one_item = len(folds.index.unique("item")) == 1
+    units = values if one_item else by_item[values.columns]
+    by_method = units.groupby("method", sort=False)
+    overall = by_method.mean().join(by_method.std().add_suffix("_sd"))
+    if baseline in overall.index:
+        for label in overall.index.drop(baseline):
+            # Only the folds that both have run.
+            own, other = values.loc[label].align(values.loc[baseline], join="inner", axis=0)
+            if not one_item:
+                own, other = own.groupby("item").mean(), other.groupby("item").mean()
+            for name in values.columns.drop(_UNTESTED, errors="ignore"):
+                overall.loc[label, f"{name}_p"] = float(paired_t_test(own[name], other[name]))
+    return by_item, overall.assign(folds=by_item["folds"].groupby("method").max())

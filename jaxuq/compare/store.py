@@ -50,6 +50,11 @@ class FoldResult:
         return f"{self.question}/{self.target}" if self.question else self.target
 
 
+def doubt(prediction: Prediction) -> np.ndarray:
+    """What should mark an unusual input: the epistemic variance, where a method has one."""
+    return prediction.uncertainty if prediction.epistemic is None else prediction.epistemic
+
+
 def load_results(folder: str | Path) -> list[FoldResult]:
     """What `jaxuq compare` kept in a folder: the last used of each label, item and fold."""
     paths = sorted(Path(folder).glob("folds/*/*.npz"), key=lambda path: path.stat().st_mtime_ns)

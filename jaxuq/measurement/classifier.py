@@ -13,8 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from jaxuq.core import InputError, StoredModel
 from jaxuq.functional import conformal_rank, rows_for_coverage
-from jaxuq.measurement.measured_rows import warn_of_trained_rows
-from jaxuq.measurement.tabular import TabularEstimator
+from jaxuq.measurement.tabular import TabularEstimator, warn_of_trained_rows
 from jaxuq.methods.measurement.method import TrainingRows
 from jaxuq.methods.measurement.network import Network
 from jaxuq.methods.measurement.registry import CLASSIFIERS

@@ -10,13 +10,13 @@ from jaxuq.core import InputError, Prediction
 from jaxuq.measurement.classifier import Classifier
 from jaxuq.measurement.feature_inputs import (
     StatedUncertainty,
-    check_coverage_factor,
     numeric_columns,
     standard_uncertainty,
     stated_correlations,
     stated_uncertainties,
 )
 from jaxuq.measurement.regressor import Regressor
+from jaxuq.measurement.uncertain_inputs import check_coverage_factor
 from jaxuq.methods.calibration import by_target
 from jaxuq.tables.added_columns import prediction_columns
 from jaxuq.tables.predicting import AddedColumns, ColumnMaker, model_columns
@@ -73,8 +73,8 @@ class FeatureColumns(ColumnMaker):
             arguments["input_correlation"] = pairs
         return arguments
 
-    def for_chunk(self, chunk: Table) -> AddedColumns:
-        stated, targets = self.inputs(chunk), self.columns.targets
+    def for_chunk(self, chunk: Table, inputs: dict[str, Any]) -> AddedColumns:
+        stated, targets = dict(inputs), self.columns.targets
         x = stated.pop("X")
         if isinstance(self.model, Classifier):
             added = _class_columns(self.model, x, targets[0], self.coverage)

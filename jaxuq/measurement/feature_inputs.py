@@ -1,13 +1,16 @@
 """Numeric features and their stated uncertainties, from a table's columns."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxuq.core import InputError
-from jaxuq.measurement.uncertain_inputs import check_distribution, correlation_matrix
+from jaxuq.measurement.uncertain_inputs import (
+    check_distribution,
+    correlation_matrix,
+    standard_uncertainties,
+)
 from jaxuq.tables.header import name_key
 from jaxuq.tables.numerals import readings
 from jaxuq.tables.tables import Table
@@ -26,30 +29,22 @@ def numeric_columns(table: Table, names: list[str]) -> np.ndarray:
     return np.column_stack([table.numbers(name) for name in names])
 
 
-def check_coverage_factor(factor: float) -> None:
-    if not 0 < factor < math.inf:
-        raise InputError(f"The coverage factor must be above 0, such as 2, not {factor:g}.")
-
-
 def standard_uncertainty(table: Table, source: str) -> np.ndarray:
     """One value a row, from a column's name or a number."""
     try:
-        values = None if table.find(source) else np.full(len(table), float(source))
+        value = None if table.find(source) else float(source)
     except ValueError:
-        values = None
-    if values is not None and not 0 <= float(source) < math.inf:
+        value = None
+    if value is not None:
+        return standard_uncertainties(value, (len(table),), repr(source))
+    if not table.find(source) and (readings(source) or source.endswith("%")):
         raise InputError(
-            f"A standard uncertainty must be a finite number, 0 or more, not {source}."
+            f"{source!r} is no column. Write an uncertainty as a plain number in its "
+            "quantity's unit, such as 0.5, or give a column of them."
         )
-    if values is None:
-        if not table.find(source) and (readings(source) or source.endswith("%")):
-            raise InputError(
-                f"{source!r} is no column. Write an uncertainty as a plain number in its "
-                "quantity's unit, such as 0.5, or give a column of them."
-            )
-        values = table.numbers(source)
-        for row in np.flatnonzero(values < 0)[:1]:
-            raise table.fault(row, source, "is negative, which an uncertainty cannot be")
+    values = table.numbers(source)
+    for row in np.flatnonzero(values < 0)[:1]:
+        raise table.fault(row, source, "is negative, which an uncertainty cannot be")
     return values
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxuq.core import InputError
+from jaxuq.core import InputError, check_choice
 from jaxuq.measurement import classifier, regressor
 from jaxuq.measurement.classifier import Classifier
 from jaxuq.measurement.feature_inputs import (
@@ -29,29 +29,23 @@ _MOST_CLASSES = 100
 def train_on_features(
     table: Table,
     columns: Columns,
-    *,
-    method: str | None,
-    members: int | None,
-    epochs: int | None,
-    calibration: float | None,
-    seed: int | None,
+    parameters: dict[str, Any],
     settings: dict[str, Any],
+    *,
     checkpoint: Path | None,
     resume: bool,
     known: KnownUncertainties,
     draws_plot: bool = False,
 ) -> Regressor | Classifier:
-    """Fit a model. None stands for a default. The caller saves."""
-    method, settings = method or "ensemble", dict(settings)
-    if method not in METHODS:
-        raise InputError(f"--features has no method {method!r}. Choose {', '.join(METHODS)}.")
+    """Fit a model with the estimator's `parameters`, where None is a default. The caller saves."""
+    given, settings = {n: v for n, v in parameters.items() if v is not None}, dict(settings)
+    method = given.setdefault("method", "ensemble")
+    METHODS.find(method, "--features")
     x = numeric_columns(table, columns.features)
     classifies = _classifies(table, columns.targets, method, settings.pop("task", None))
     if classifies and (draws_plot or known.is_given):
         raise InputError("Uncertainties and --plot are for a model of numbers, not of classes.")
-    given = {"members": members, "epochs": epochs, "calibration": calibration, "seed": seed}
-    parameters: dict[str, Any] = {name: v for name, v in given.items() if v is not None}
-    model = (Classifier if classifies else Regressor)(method, settings=settings, **parameters)
+    model = (Classifier if classifies else Regressor)(settings=settings, **given)
     if isinstance(model, Classifier):
         classifier.fit_in_place(model, x, _labels(table, columns.targets), checkpoint, resume)
     else:
@@ -94,10 +88,8 @@ def calibrate_on_features(model: Regressor | Classifier, table: Table) -> None:
 
 
 def _classifies(table: Table, targets: list[str], method: str, task: Any) -> bool:
-    if task not in (None, "regression", "classification"):
-        raise InputError(f"The setting task must be regression or classification, not {task!r}.")
     if task is not None:
-        return task == "classification"
+        return check_choice("task", task, ("regression", "classification")) == "classification"
     if method not in REGRESSORS or method not in CLASSIFIERS:
         return method in CLASSIFIERS
     labels = set(table.labels(targets[0]).tolist()) - {""}

@@ -12,6 +12,7 @@ from scipy.stats import norm
 from jaxuq.core import InputError, check_number
 from jaxuq.measurement.uncertain_inputs import (
     Correlations,
+    check_coverage_factor,
     check_distribution,
     correlation_matrix,
     standard_uncertainties,
@@ -97,19 +98,17 @@ def propagate(
     >>> found.shares["V"].round(2).tolist()
     [0.36]
     """
-    coverage = check_number("The coverage", coverage, 0.0, 1.0, strict=True)
-    coverage_factor = check_number("The coverage factor", coverage_factor, 0.0, np.inf, strict=True)
-    draws = 1 << (check_number("draws", draws, _LEAST_DRAWS, _MOST_DRAWS) - 1).bit_length()
+    coverage = check_number("`coverage`", coverage, 0.0, 1.0, strict=True)
+    coverage_factor = check_coverage_factor(coverage_factor)
+    draws = 1 << (check_number("`draws`", draws, _LEAST_DRAWS, _MOST_DRAWS) - 1).bit_length()
     inputs, uncertainties = _checked_inputs(formula, values, dict(input_uncertainty))
     names = list(uncertainties)
     correlation = correlation_matrix(names, input_correlation)
     offsets = unit_draws(_distributions(names, input_distribution), correlation, draws)
 
     def measure(at: Inputs) -> np.ndarray:
-        result = (
-            call_function(formula, **at) if callable(formula) else evaluate_formula(formula, at)
-        )
-        return np.broadcast_to(result, np.broadcast_shapes(*map(np.shape, at.values())))
+        value = call_function(formula, **at) if callable(formula) else evaluate_formula(formula, at)
+        return np.broadcast_to(value, np.broadcast_shapes(*map(np.shape, at.values())))
 
     with np.errstate(all="ignore"):
         value = _finite(measure(inputs))
@@ -232,10 +231,8 @@ def _compare(
     deviation, first = np.sqrt(variance), np.sqrt(first_variance)
     rounding = 1e-15 * np.abs(value) + 1e-7 * np.abs(contributions).sum(0)
     tail = (1 - coverage) / 2
-    half_width, sampling_error = (
-        norm.isf(tail) * first,
-        np.sqrt(tail / draws) / norm.pdf(norm.isf(tail)),
-    )
+    half_width = norm.isf(tail) * first
+    sampling_error = np.sqrt(tail / draws) / norm.pdf(norm.isf(tail))
     reach = max(_POSITION_TOLERANCE, 3 * sampling_error) * deviation + rounding
     same_size = np.abs(first - deviation) <= _DEVIATION_TOLERANCE * deviation + rounding
     same_moments = same_size & (np.abs(shift) <= _POSITION_TOLERANCE * deviation + rounding)

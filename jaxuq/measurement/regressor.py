@@ -1,7 +1,7 @@
 """Numbers from numeric features, with their uncertainty."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,14 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 from jaxuq.core import InputError, Prediction, StoredModel, stack_targets
 from jaxuq.measurement.inversion import invert
 from jaxuq.measurement.known_uncertainties import KnownUncertainties, warn_of_scatter
-from jaxuq.measurement.measured_rows import warn_of_trained_rows
-from jaxuq.measurement.model_propagation import propagate
-from jaxuq.measurement.tabular import TabularEstimator
+from jaxuq.measurement.tabular import TabularEstimator, warn_of_trained_rows
 from jaxuq.measurement.uncertain_inputs import (
     Correlations,
     check_distribution,
     correlation_matrix,
     standard_uncertainties,
+    unit_draws,
 )
 from jaxuq.methods.calibration import CalibrationSet
 from jaxuq.methods.measurement.gp import ExactGP
@@ -31,6 +30,9 @@ from jaxuq.methods.measurement.registry import REGRESSORS
 from jaxuq.methods.measurement.standardise import fit_standardised
 
 logger = logging.getLogger(__name__)
+
+_DRAWS = 1024
+_BLOCK_ROWS = 64
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
@@ -114,13 +116,13 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
         x = self._checked(X, reset=False)
         if input_uncertainty is None:
             if input_correlation is not None:
-                raise InputError("input_correlation needs input_uncertainty.")
+                raise InputError("`input_correlation` needs `input_uncertainty`.")
             prediction = self._predict(x)
         else:
             inputs = _stated_inputs(x, input_uncertainty, input_distribution)
             matrix = correlation_matrix(self._feature_names(), input_correlation)
             parts = [
-                _prediction(*propagate(one.predict, x, *inputs, matrix)) for one in self._fitted
+                _prediction(*_propagate(one.predict, x, *inputs, matrix)) for one in self._fitted
             ]
             prediction = stack_targets(parts)
         if coverage is not None and self.calibration_ is not None:
@@ -278,3 +280,28 @@ def _stated_inputs(
         raise InputError(f"Give one distribution, or one for each of {x.shape[1]} features.")
     cells = standard_uncertainties(uncertainty, x.shape, "the inputs' uncertainty")
     return cells, list(map(check_distribution, names))
+
+
+def _propagate(
+    predict: Callable[[np.ndarray], Estimate],
+    x: np.ndarray,
+    uncertainty: np.ndarray,
+    distributions: Sequence[str],
+    correlation: np.ndarray,
+) -> tuple[Estimate, np.ndarray]:
+    """The estimate averaged over draws of the inputs, and the variance of its mean over them.
+
+    This is the Monte Carlo method of GUM Supplement 1.
+    `uncertainty` holds the standard uncertainty of each cell of `x`.
+    Every row uses the same draws, so its result does not depend on the rows beside it.
+    """
+    draws = unit_draws(distributions, correlation, _DRAWS)
+    parts = []
+    for start in range(0, len(x), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        drawn = x[block, None] + uncertainty[block, None] * draws
+        estimates = np.reshape(predict(drawn.reshape(-1, x.shape[1])), (3, -1, _DRAWS))
+        offsets = estimates[0] - estimates[0, :, :1]
+        parts.append([*estimates.mean(2), offsets.var(1)])
+    mean, aleatoric, epistemic, from_inputs = np.concatenate(parts, axis=1)
+    return Estimate(mean, aleatoric, epistemic), from_inputs

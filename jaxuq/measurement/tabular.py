@@ -14,13 +14,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxuq.core import InputError, StoredModel, check_number, open_model, read_settings, save_model
-from jaxuq.measurement.measured_rows import remember_rows, without_copies
 from jaxuq.methods.calibration import CalibrationSet
 from jaxuq.methods.measurement.method import FitOptions, Method
 from jaxuq.methods.measurement.parametric import Parametric
 from jaxuq.methods.measurement.standardise import Fitted
 from jaxuq.methods.registry import Registry
 from jaxuq.tables.columns import Columns
+from jaxuq.tables.copies import find_pasted_rows
 from jaxuq.tables.splits import Split, split_rows
 from jaxuq.tables.trained_rows import TrainedRows
 
@@ -29,6 +29,8 @@ logger = logging.getLogger(__name__)
 # A fifth of these is 9 rows, the fewest that give a 90% range.
 CALIBRATED_FROM_ROWS = 45
 _MOST, _MOST_MEMBERS = 2**31 - 1, 4096
+# Enough to know the training table again, and few enough to keep a model small.
+_REMEMBERED_ROWS = 500
 
 
 class TabularEstimator(BaseEstimator):
@@ -149,7 +151,6 @@ class TabularEstimator(BaseEstimator):
         rows = len(values)
         if share is None:
             share = 0.2 if rows >= CALIBRATED_FROM_ROWS else 0.0
-        share = check_number("The calibration share", share, 0.0, 1.0)
         # The method draws its validation rows from `seed`, and these must be independent of them.
         split = split_rows(
             np.zeros(rows), calibration=share, validation=0, seed=int(self.seed) + 2**31
@@ -162,8 +163,8 @@ class TabularEstimator(BaseEstimator):
         x = values[:, : self.n_features_in_]
         self.feature_range_ = np.array([x.min(0), x.max(0)])
         self.columns_ = self.calibration_ = None
-        self._trained_rows = remember_rows(values, split.train)
-        return split._replace(calibration=without_copies(values, split.calibration))
+        self._trained_rows = _remember_rows(values, split.train)
+        return split._replace(calibration=_without_copies(values, split.calibration))
 
     def _tell_of_held_rows(self) -> None:
         """For `fit`. The command line has its own words."""
@@ -198,3 +199,41 @@ class TabularEstimator(BaseEstimator):
             return columns.features
         numbered = [f"x{number + 1}" for number in range(self.n_features_in_)]
         return list(getattr(self, "feature_names_in_", numbered))
+
+
+def _without_copies(values: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """Of the rows `held` out, those that repeat neither another of them nor a training row."""
+    if not len(held):
+        return held
+    originals = find_pasted_rows(values)
+    unseen = held[~np.isin(originals[held], np.delete(originals, held))]
+    kept = unseen[np.sort(np.unique(originals[unseen], return_index=True)[1])]
+    if len(kept) < len(held):
+        logger.warning(
+            f"Rows of this table were pasted more than once, so only {len(kept):,} of the "
+            f"{len(held):,} rows held out can calibrate. Remove the copies to use them all."
+        )
+    return kept
+
+
+def _remember_rows(values: np.ndarray, train: np.ndarray) -> TrainedRows:
+    texts, questions = _as_answers(values)
+    learnt = np.isin(np.arange(len(texts)), train)
+    return TrainedRows.of(texts, questions, None, learnt, np.ones(len(texts), bool))
+
+
+def warn_of_trained_rows(trained: TrainedRows | None, values: np.ndarray) -> None:
+    """Only a warning, since a curve with few coefficients gains little on its own rows."""
+    try:
+        if trained is not None:
+            trained.check(*_as_answers(values), None)
+    except InputError:
+        logger.warning(
+            "The model was trained on these rows, and fits them better than new ones. Its ranges "
+            "will be too narrow. Calibrate on a fresh sample."
+        )
+
+
+def _as_answers(values: np.ndarray) -> tuple[list[str], np.ndarray]:
+    texts = [row.tobytes().hex() for row in values[:_REMEMBERED_ROWS]]
+    return texts, np.full(len(texts), "")

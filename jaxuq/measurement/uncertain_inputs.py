@@ -1,14 +1,15 @@
 """What is stated about uncertain inputs, checked, and the draws that follow from it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
-from scipy.stats import qmc
+from scipy.stats import qmc, triang
 
-from jaxuq.core import InputError, check_number
+from jaxuq.core import InputError, check_choice, check_number
 
 # Coefficients by pairs of names, such as {("V", "I"): -0.36}, or a whole matrix.
 Correlations = Mapping[tuple[str, str], float] | ArrayLike
@@ -16,23 +17,17 @@ Correlations = Mapping[tuple[str, str], float] | ArrayLike
 _ROUNDING = 1e-10
 
 
-def _triangular(probability: np.ndarray) -> np.ndarray:
-    tail = np.minimum(probability, 1 - probability)
-    return np.sign(probability - 0.5) * (1 - np.sqrt(2 * tail))
-
-
 # From a probability to a draw, up to scale.
 DISTRIBUTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "normal": ndtri,
     "rectangular": lambda probability: probability - 0.5,
-    "triangular": _triangular,
+    "triangular": lambda probability: triang.ppf(probability, 0.5) - 0.5,
 }
 
-
-def check_distribution(name: Any) -> str:
-    if not isinstance(name, str) or name not in DISTRIBUTIONS:
-        raise InputError(f"A distribution is triangular, normal or rectangular, not {name!r}.")
-    return name
+check_distribution = partial(check_choice, "A distribution", choices=DISTRIBUTIONS)
+check_coverage_factor = partial(
+    check_number, "`coverage_factor`", least=0.0, most=np.inf, strict=True
+)
 
 
 def standard_uncertainties(stated: ArrayLike, shape: tuple[int, ...], name: str) -> np.ndarray:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from jaxuq.core import InputError
+from jaxuq.core import refusal
 from jaxuq.methods.measurement import registry as measurement
 from jaxuq.methods.scoring import registry as scoring
 
@@ -21,12 +21,13 @@ def register_method(name: str, method: Any) -> None:
             `jaxuq.methods.scoring.Method`.
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
-        raise InputError(f"name must be letters, digits, '-', '_' and '.', not {name!r}.")
+        raise refusal("name", name, "letters, digits, '-', '_' and '.'")
     for registry in (measurement.METHODS, scoring.METHODS):
         if registry.accepts(method):
             registry.add(name, method)
             return
-    raise InputError(
-        "method must be a subclass of jaxuq.methods.measurement.Method (the class itself) with "
-        f"`predict` or `classify`, or a jaxuq.methods.scoring.Method, not {method!r}."
+    wanted = (
+        "a subclass of jaxuq.methods.measurement.Method (the class itself) with `predict` or "
+        "`classify`, or a jaxuq.methods.scoring.Method"
     )
+    raise refusal("method", method, wanted)

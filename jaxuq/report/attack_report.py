@@ -11,8 +11,7 @@ from jaxuq.scoring.answer_columns import text_inputs
 from jaxuq.scoring.answers import Answers
 from jaxuq.scoring.attacking import AttackResults, run_attacks
 from jaxuq.scoring.review.policy import Policy
-from jaxuq.tables.models import load_model
-from jaxuq.tables.predicting import model_columns
+from jaxuq.tables.predicting import load_model, model_columns
 from jaxuq.tables.wording import percent
 
 

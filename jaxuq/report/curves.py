@@ -30,9 +30,7 @@ def plot_bands(
     along, margin = x[:, feature], 0.1 * np.ptp(x[:, feature])
     grid = np.tile(np.median(x, axis=0), (300, 1))
     grid[:, feature] = steps = np.linspace(along.min() - margin, along.max() + margin, len(grid))
-    # A model fitted on a data frame wants one back.
-    rows = type(X)(grid, columns=X.columns) if hasattr(X, "columns") else grid
-    curve = by_target(model.predict_distribution(rows, coverage=None)).target(target)
+    curve = predict_at(model, X, grid).target(target)
 
     figure, axes = _canvas(axes)
     for part, colour in (("aleatoric", "#009E73"), ("epistemic", "#D55E00")):
@@ -68,6 +66,12 @@ def plot_calibration(
     axes.set(xlabel="Stated coverage", ylabel="Observed coverage", xlim=(0, 1), ylim=(0, 1))
     axes.legend(frameon=False, fontsize="small")
     return figure
+
+
+def predict_at(model: Regressor, X: Any, points: np.ndarray) -> Prediction:
+    """`[row, target]`. A model fitted on the data frame `X` wants one back."""
+    rows = type(X)(points, columns=X.columns) if hasattr(X, "columns") else points
+    return by_target(model.predict_distribution(rows, coverage=None))
 
 
 def _canvas(axes: Axes | None) -> tuple[Any, Axes]:

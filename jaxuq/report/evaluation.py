@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jaxuq.report.disputes import Dispute, find_disputes, plain_dispute
 from jaxuq.report.figures import (
     LIMITS,
     SUBGROUP_LIMITS,
@@ -20,10 +19,13 @@ from jaxuq.report.item import Errors, Item
 from jaxuq.report.marked_file import MarkedFile, natural_order
 from jaxuq.report.raters import (
     Disagreement,
+    Dispute,
     RaterAgreement,
     agreement_by_target,
     disagreement,
+    find_disputes,
     plain_disagreement,
+    plain_dispute,
 )
 from jaxuq.scoring.review.error_sides import add_sides
 

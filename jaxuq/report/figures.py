@@ -63,14 +63,7 @@ def pair_figures(first: np.ndarray, second: np.ndarray, scale: Scale | None) -> 
         "r": _figure(metrics.pearson, *pair),
         "smd": _figure(metrics.smd, *pair, pooled=True),
     }
-    if not scale:
-        return figures
-    return figures | {
-        "qwk": _figure(metrics.qwk, *pair, scale=scale),
-        "kappa": _figure(metrics.kappa, *pair, scale=scale),
-        "exact_agreement": _figure(metrics.agreement_rate, *pair, scale=scale),
-        "adjacent_agreement": _figure(metrics.agreement_rate, *pair, scale=scale, within=1),
-    }
+    return figures | _on_levels(*pair, scale) if scale else figures
 
 
 def subgroup_figures(item: Item, in_group: np.ndarray) -> Figures:
@@ -123,6 +116,16 @@ def _figure(metric: Callable[..., float], *columns: np.ndarray, **options: Any) 
     return Figure(metric(*columns, **options), int(complete.sum()))
 
 
+def _on_levels(first: np.ndarray, second: np.ndarray, scale: Scale) -> Figures:
+    pair = (first, second)
+    return {
+        "qwk": _figure(metrics.qwk, *pair, scale=scale),
+        "kappa": _figure(metrics.kappa, *pair, scale=scale),
+        "exact_agreement": _figure(metrics.agreement_rate, *pair, scale=scale),
+        "adjacent_agreement": _figure(metrics.agreement_rate, *pair, scale=scale, within=1),
+    }
+
+
 def _agreement(item: Item) -> Figures:
     if item.classes:
         return {"accuracy": _figure(average, 1 - item.wrong)}
@@ -135,10 +138,7 @@ def _agreement(item: Item) -> Figures:
     if not scale:
         return figures
     return figures | {
-        "qwk": _figure(metrics.qwk, *rounded, scale=scale),
-        "kappa": _figure(metrics.kappa, *rounded, scale=scale),
-        "exact_agreement": _figure(metrics.agreement_rate, *rounded, scale=scale),
-        "adjacent_agreement": _figure(metrics.agreement_rate, *rounded, scale=scale, within=1),
+        **_on_levels(*rounded, scale),
         "qwk_unrounded": _figure(metrics.qwk, *unrounded),
         "rmse_rounded": _figure(metrics.rmse, *rounded),
         "r_rounded": _figure(metrics.pearson, *rounded),
@@ -178,9 +178,8 @@ def _uncertainty(item: Item) -> Figures:
         figures["range_width"] = _figure(average, item.high - item.low)
     if item.set_size is not None and item.in_set is not None:
         figures["set_coverage"] = _figure(average, item.in_set)
-        figures["share_decided"] = _figure(
-            average, np.where(np.isnan(item.set_size), np.nan, item.set_size == 1)
-        )
+        decided = np.where(np.isnan(item.set_size), np.nan, item.set_size == 1)
+        figures["share_decided"] = _figure(average, decided)
         figures["accuracy_decided"] = _figure(average, item.in_set[item.set_size == 1])
     return figures
 

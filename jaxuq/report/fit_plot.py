@@ -13,10 +13,10 @@ from jaxuq.core import InputError, atomic_file, check_writable
 from jaxuq.measurement.feature_inputs import numeric_columns
 from jaxuq.measurement.known_uncertainties import KnownUncertainties
 from jaxuq.measurement.regressor import Regressor
-from jaxuq.methods.calibration import by_target
 from jaxuq.methods.measurement.parametric import Parametric
 from jaxuq.methods.measurement.registry import METHODS
 from jaxuq.report.charts import thinned
+from jaxuq.report.curves import predict_at
 from jaxuq.tables.tables import Table
 from jaxuq.tables.wording import printable
 
@@ -40,14 +40,8 @@ def plot_fit(
     y = np.asarray(y, float).reshape(len(x), -1)
     of_y, of_x = KnownUncertainties(target_uncertainty, feature_uncertainty).of_cells(x, y)
     rows, is_curve = thinned(len(x)), x.shape[1] == 1
-
-    def predict(at: np.ndarray) -> Any:
-        # A model fitted on a data frame wants one back.
-        table = type(X)(at, columns=X.columns) if hasattr(X, "columns") else at
-        return by_target(model.predict_distribution(table, coverage=None))
-
     grid = np.linspace(x.min(0), x.max(0), 400) if is_curve else x[rows]
-    on_grid, fitted = predict(grid), predict(x[rows]).mean
+    on_grid, fitted = predict_at(model, X, grid), predict_at(model, X, x[rows]).mean
     figure = Figure((6.4 * y.shape[1], 6), layout="constrained")
     panels = figure.subplots(2, y.shape[1], sharex="col", squeeze=False, height_ratios=(3, 2))
     for index, (top, bottom) in enumerate(panels.T):
@@ -75,9 +69,8 @@ def write_fit_plot(
     path: Path, model: Regressor, table: Table, known: KnownUncertainties, *, overwrite: bool
 ) -> None:
     assert model.columns_ is not None
-    x, y = (
-        numeric_columns(table, names) for names in (model.columns_.features, model.columns_.targets)
-    )
+    x = numeric_columns(table, model.columns_.features)
+    y = numeric_columns(table, model.columns_.targets)
     figure = plot_fit(
         model, x, y, target_uncertainty=known.target, feature_uncertainty=known.feature
     )
@@ -87,9 +80,8 @@ def write_fit_plot(
 
 def _factor(model: Regressor, target: int) -> float:
     is_parametric = issubclass(METHODS[model.method], Parametric)
-    return stdtrit(
-        model.coefficients(target).degrees_of_freedom if is_parametric else np.inf, 0.975
-    )
+    freedom = model.coefficients(target).degrees_of_freedom if is_parametric else np.inf
+    return stdtrit(freedom, 0.975)
 
 
 def _draw(

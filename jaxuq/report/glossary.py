@@ -56,6 +56,15 @@ TERMS = {
     "dsm": Term("DSM"),
     "dsm_rounded": Term("DSM, rounded"),
 }
+_SHORT = {
+    "exact_agreement": "Exact",
+    "adjacent_agreement": "Adjacent",
+    "share_reviewed": "Reviewed",
+}
+
+
+def column_head(name: str) -> str:
+    return _SHORT.get(name, TERMS[name].label)
 
 
 def shown(name: str, figure: Figure | None) -> str:

@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-from jaxuq.report.disputes import Dispute
 from jaxuq.report.evaluation import Evaluation
-from jaxuq.report.glossary import shown
-from jaxuq.report.raters import CONFIDENCE, Disagreement, RaterAgreement
+from jaxuq.report.glossary import column_head, shown
+from jaxuq.report.raters import CONFIDENCE, Disagreement, Dispute, RaterAgreement
 from jaxuq.tables.wording import counted, percent
 
 NOT_MARKED_TWICE = "No answer has a score from two raters, so they cannot be compared."
@@ -15,14 +14,7 @@ _ASSUMPTION = (
 )
 # In standard deviations. Markers who share a rubric are a tenth or two apart.
 _FAR_APART = 1.0
-_PAIR_HEADS = {
-    "qwk": "QWK",
-    "kappa": "Kappa",
-    "exact_agreement": "Exact",
-    "adjacent_agreement": "Adjacent",
-    "r": "r",
-    "smd": "SMD",
-}
+_OF_A_PAIR = ("qwk", "kappa", "exact_agreement", "adjacent_agreement", "r", "smd")
 
 
 class QuotedDispute(NamedTuple):
@@ -46,8 +38,8 @@ def promise_sentences(found: Disagreement, target: str | None) -> list[str]:
         "A promise counts the markers' own slips against the machine. With no review, even the "
         f"best possible machine would be wrong on {found.least_error_rate:.1%} to "
         f"{found.share:.1%} of answers, with an RMSE of at least {found.least_rmse:.2g}.",
-        f"So a --max-error-rate under {_rate(found.least_error_rate)} needs review whatever the "
-        f"model, and one under {_rate(found.share)} asks it to beat a second marker.",
+        f"So a --max-error-rate under {found.least_error_rate:.2g} needs review whatever the "
+        f"model, and one under {found.share:.2g} asks it to beat a second marker.",
     ]
 
 
@@ -62,8 +54,8 @@ def cautions(agreement: RaterAgreement) -> list[str]:
 
 def pair_rows(agreement: RaterAgreement, per: str | None) -> list[list[str]]:
     """A head, each pair on each question, and then each pair's mean."""
-    names = [name for name in _PAIR_HEADS if any(name in p.figures for p in agreement.pairs)]
-    rows = [[per or "", "Raters", "n", *(_PAIR_HEADS[name] for name in names)]]
+    names = [name for name in _OF_A_PAIR if any(name in p.figures for p in agreement.pairs)]
+    rows = [[per or "", "Raters", "n", *map(column_head, names)]]
     for pair in [*agreement.pairs_by_question, *agreement.pairs]:
         question = "mean" if pair.question is None else pair.question or "(blank)"
         figures = [shown(name, pair.figures.get(name)) for name in names]
@@ -114,11 +106,3 @@ def quoted_disputes(evaluation: Evaluation, most: int, width: int) -> list[Quote
 def _given_scores(dispute: Dispute) -> dict[str, str]:
     given = {rater: score for rater, score in dispute.scores.items() if score is not None}
     return {rater: s if isinstance(s, str) else f"{s:.5g}" for rater, s in given.items()}
-
-
-def _rate(share: float) -> str:
-    """
-    >>> _rate(0.0432), _rate(0.126)
-    ('0.043', '0.13')
-    """
-    return f"{share:.2g}"

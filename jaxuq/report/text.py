@@ -5,24 +5,14 @@ from collections.abc import Iterator, Sequence
 from jaxuq.report import rater_wording
 from jaxuq.report.evaluation import Evaluation, Result, Summary
 from jaxuq.report.figures import Figures
-from jaxuq.report.glossary import TERMS, flag_sentence, shown
-from jaxuq.report.lead import flag_count, lead_lines
-from jaxuq.tables.wording import aligned, printable
+from jaxuq.report.glossary import TERMS, column_head, flag_sentence, shown
+from jaxuq.scoring.review.error_sides import question_lines
+from jaxuq.tables.wording import aligned, counted, printable
 
 # What fits on a line for each question or group. The JSON has every figure for each.
-_BY_QUESTION = {
-    "qwk": "QWK",
-    "r": "r",
-    "rmse": "RMSE",
-    "exact_agreement": "Exact",
-    "adjacent_agreement": "Adjacent",
-    "accuracy": "Accuracy",
-    "smd": "SMD",
-    "nll": "NLL",
-    "error_auc": "Error AUC",
-    "share_reviewed": "Reviewed",
-}
-_BY_GROUP = {"dsm": "DSM"} | _BY_QUESTION
+_BY_QUESTION = ["qwk", "r", "rmse", "exact_agreement", "adjacent_agreement", "accuracy", "smd"]
+_BY_QUESTION += ["nll", "error_auc", "share_reviewed"]
+_BY_GROUP = ["dsm", *_BY_QUESTION]
 _DISPUTES, _EXCERPT_CHARACTERS = 10, 90
 
 
@@ -42,8 +32,8 @@ def _prediction_blocks(evaluation: Evaluation) -> list[list[str]]:
     blocks: list[list[str]] = []
     for target in evaluation.targets:
         heading = [f"{target}:"] if len(evaluation.targets) > 1 else []
-        blocks.append([*heading, *lead_lines(evaluation, target)])
-    blocks[-1] += flag_count(evaluation)
+        blocks.append([*heading, *_lead_lines(evaluation, target)])
+    blocks[-1] += _flag_count(evaluation)
     for target, summary in evaluation.targets.items():
         results = [result for result in evaluation.results if result.item.target == target]
         blocks += _target_blocks(target, summary, results, evaluation.marked.per)
@@ -82,13 +72,10 @@ def _target_blocks(
 ) -> Iterator[list[str]]:
     rows = sum(int(result.item.judged.sum()) for result in results)
     if per:
-        lines = [
-            (
-                [item.question or "(blank)", str(item.scale or "-"), f"{item.judged.sum():,}"],
-                figures,
-            )
-            for item, figures, _ in results
-        ]
+        lines = []
+        for item, figures, _ in results:
+            start = [item.question or "(blank)", str(item.scale or "-"), f"{item.judged.sum():,}"]
+            lines.append((start, figures))
         lines.append((["mean", "", f"{rows:,}"], summary.figures))
         yield [f"{target} by {per}", *_table([per, "Scale", "n"], lines, _BY_QUESTION)]
         if gaps := list(_gaps(results)):
@@ -111,9 +98,8 @@ def _gaps(results: list[Result]) -> Iterator[str]:
         labels: dict[str, list[str]] = {}
         for name, figure in figures.items():
             if figure.reason and TERMS[name].meaning:
-                labels.setdefault(f"{figure.reason} (n = {figure.n:,})", []).append(
-                    TERMS[name].label
-                )
+                reason = f"{figure.reason} (n = {figure.n:,})"
+                labels.setdefault(reason, []).append(TERMS[name].label)
         for reason, names in labels.items():
             yield f"  {item.question or '(blank)'}: {', '.join(names)}: {reason}"
 
@@ -136,12 +122,58 @@ def _listing(figures: Figures) -> list[str]:
 
 
 def _table(
-    heads: list[str], lines: Sequence[tuple[list[str], Figures]], columns: dict[str, str]
+    heads: list[str], lines: Sequence[tuple[list[str], Figures]], columns: list[str]
 ) -> list[str]:
     names = [name for name in columns if any(name in figures for _, figures in lines)]
     rows = [start + [shown(name, figures.get(name)) for name in names] for start, figures in lines]
-    return _aligned([heads + [columns[name] for name in names], *rows])
+    return _aligned([[*heads, *map(column_head, names)], *rows])
 
 
 def _aligned(rows: list[list[str]], labels: int = 1) -> list[str]:
     return [f"  {line}" for line in aligned(rows, left=labels)]
+
+
+def _lead_lines(evaluation: Evaluation, target: str) -> list[str]:
+    """How good one target's predictions are, which way they err, and what review leaves."""
+    results = [result for result in evaluation.results if result.item.target == target]
+    figures, item = evaluation.targets[target].figures, results[0].item
+    rows = sum(int(result.item.judged.sum()) for result in results)
+    if not rows:
+        return ["No row has both a prediction and a true value, so there is nothing to judge."]
+    if item.classes:
+        right = sum(int((result.item.wrong == 0).sum()) for result in results)
+        return [f"The label is right in {right:,} of {counted(rows, 'row')} ({right / rows:.1%})."]
+    if (errors := evaluation.errors(target)) is None:
+        miss = shown("rmse", figures["rmse"])
+        return [f"Over {counted(rows, 'row')}, a prediction typically misses by {miss} (RMSE)."]
+
+    sides = errors.of_all
+    right = sides.scores - sides.wrong
+    lines = [
+        f"The machine gave the marker's score to {right:,} of {counted(sides.scores, 'answer')} "
+        f"({right / sides.scores:.1%})." + (f" The others were {sides}." if sides.wrong else "")
+    ]
+    if (raters := figures.get("rater_exact_agreement")) and not raters.reason:
+        lines.append(f"Two markers give the same score {raters.value:.1%} of the time.")
+    accepted = errors.of_accepted
+    if accepted is not None and not accepted.scores:
+        lines.append("Every answer goes to a person.")
+    elif accepted is not None and accepted.scores < sides.scores:
+        lines.append(
+            f"{sides.scores - accepted.scores:,} go to a person. Among the {accepted.scores:,} "
+            f"that are accepted, the machine got {accepted.wrong:,} wrong "
+            f"({accepted.wrong / accepted.scores:.1%})"
+            + (f": {accepted}." if accepted.wrong else ".")
+        )
+    by_question = {name: of.of_all for name, of in evaluation.errors_by_question(target).items()}
+    if by_question and sides.wrong:
+        lines += ["Wrong scores by question:", *question_lines(by_question)]
+    return lines
+
+
+def _flag_count(evaluation: Evaluation) -> list[str]:
+    if evaluation.flags:
+        return [
+            f"Outside the usual limits: {counted(len(evaluation.flags), 'figure')}, listed last."
+        ]
+    return ["No figure is flagged."] if any(r.item.scale for r in evaluation.results) else []

@@ -32,8 +32,8 @@ class AnswerColumns(ColumnMaker):
     def inputs(self, chunk: Table) -> dict[str, Any]:
         return text_inputs(chunk, self.columns)
 
-    def for_chunk(self, chunk: Table) -> AddedColumns:
-        inputs, questions = self.inputs(chunk), question_column(chunk, self.columns.per)
+    def for_chunk(self, chunk: Table, inputs: dict[str, Any]) -> AddedColumns:
+        questions = question_column(chunk, self.columns.per)
         prediction = self.model.predict_distribution(
             **inputs, coverage=self.coverage, precision=self._precision
         )

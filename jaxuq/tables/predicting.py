@@ -1,18 +1,19 @@
-"""Predicting for a file of any length, a chunk at a time."""
+"""Opening a model of any kind, and predicting for a file of any length, a chunk at a time."""
 
 import logging
-import pickle
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxuq.core import InputError, check_writable
+import jaxuq
+from jaxuq.core import InputError, check_writable, open_model
 from jaxuq.functional import rows_for_coverage
 from jaxuq.tables.columns import Columns
+from jaxuq.tables.formats.opened_file import Spool
 from jaxuq.tables.run_record import Promise, RunRecord, record_path, write_run_record
 from jaxuq.tables.tables import Table, open_table
 from jaxuq.tables.writing import check_table_path, table_writer
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 CHUNK_ROWS = 8192
 AddedColumns = dict[str, np.ndarray]
+_CLASSES = {"scorer": "Scorer", "regressor": "Regressor", "classifier": "Classifier"}
 
 
 class ColumnMaker(ABC):
@@ -42,8 +44,8 @@ class ColumnMaker(ABC):
         """What the model takes for these rows. A faulty cell is refused here."""
 
     @abstractmethod
-    def for_chunk(self, chunk: Table) -> AddedColumns:
-        """The columns that depend on these rows alone."""
+    def for_chunk(self, chunk: Table, inputs: dict[str, Any]) -> AddedColumns:
+        """The columns that depend on these rows alone, from their `inputs`."""
 
     def for_batch(self) -> AddedColumns:
         """The columns that are known only after the last chunk, for all rows."""
@@ -63,36 +65,33 @@ def predict_file(
     check_output(out, maker.coverage, overwrite=overwrite)
     file = open_table(data, encoding=encoding, sheet=sheet, columns=maker.columns.inputs)
     kept = [*maker.columns.targets, *maker.further_inputs(file.empty)]
-
-    def chunks() -> Iterator[Table]:
-        return (chunk.keeping(kept) for chunk in file.chunks(CHUNK_ROWS))
-
-    # Reading is quick beside predicting, so a fault on the last line is found before the work.
     total = 0
-    for chunk in chunks():
-        maker.inputs(chunk)
-        total += len(chunk)
-    if not total:
-        raise InputError(f"{data} has a header and no rows.")
 
-    # The chunks' columns wait in a nameless file until those of the whole batch are known.
-    with (
-        table_writer(out, overwrite=overwrite) as write,
-        tempfile.TemporaryFile(dir=out.parent) as waiting,
-    ):
+    def read() -> Iterator[tuple[Table, dict[str, Any]]]:
+        nonlocal total
+        for chunk in file.chunks(CHUNK_ROWS):
+            total += len(chunk)
+            yield chunk.keeping(kept), maker.inputs(chunk)
+
+    def predicted() -> Iterator[AddedColumns]:
         done = 0
-        for chunk in chunks():
-            added = maker.for_chunk(chunk)
+        for chunk, inputs in chunks:
+            added = maker.for_chunk(chunk, inputs)
             chunk.check_new_names([*added, *maker.batch_names], overwrite=overwrite)
-            pickle.dump(added, waiting)
+            yield added
             if (done := done + len(chunk)) < total:
                 logger.info(f"Predicted {done:,} of {total:,} rows.")
-        of_batch = maker.for_batch()
-        waiting.seek(0)
-        done = 0
-        for chunk in chunks():
+
+    # Reading is quick beside predicting, so a fault on the last line is found before the work.
+    chunks = Spool(read())
+    if not total:
+        raise InputError(f"{data} has a header and no rows.")
+    # The chunks' columns wait until those of the whole batch are known.
+    of_chunks, of_batch, done = Spool(predicted()), maker.for_batch(), 0
+    with table_writer(out, overwrite=overwrite) as write:
+        for (chunk, _), added in zip(chunks, of_chunks, strict=True):
             late = {name: column[done : done + len(chunk)] for name, column in of_batch.items()}
-            write(chunk.with_columns(pickle.load(waiting) | late, overwrite=overwrite))
+            write(chunk.with_columns(added | late, overwrite=overwrite))
             done += len(chunk)
     write_run_record(out, _record(maker))
     return total
@@ -123,3 +122,14 @@ def _record(maker: ColumnMaker) -> RunRecord:
         promise=maker.promise,
         pooled=[] if calibration is None else calibration.pooled(maker.coverage, scales),
     )
+
+
+def load_model(path: str | PathLike[str]) -> Any:
+    """The Scorer, Regressor or Classifier in a folder. Its kind is the class in lower case."""
+    kind = open_model(path).kind
+    if kind not in _CLASSES:
+        raise InputError(f"The model {path} is a {kind!r}, which needs a newer jaxuq.")
+    try:
+        return getattr(jaxuq, _CLASSES[kind]).load(path)
+    except (KeyError, TypeError) as error:
+        raise InputError(f"The model {path} is damaged: model.json: {error!r}.") from None

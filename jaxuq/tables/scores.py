@@ -96,5 +96,5 @@ def _numbers(table: Table, name: str) -> np.ndarray:
     except InputError as error:
         if any(readings(text) or points_given(text) for text in set(table.texts(name))):
             raise
-        advice = "For words or letters, list them from the lowest up, as in --scale F,D,C,B,A."
+        advice = "For words or letters, list them from the lowest up, as in `scale='F,D,C,B,A'`."
         raise InputError(f"{error} {advice}") from None

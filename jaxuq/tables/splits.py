@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxuq.core import InputError
+from jaxuq.core import check_number
 
 
 class Split(NamedTuple):
@@ -70,8 +70,7 @@ def split_rows(strata: np.ndarray, *, calibration: float, validation: float, see
     Scores and texts play no part: balancing by score, or removing answers that different students
     wrote alike, would void the guarantees that rest on the calibration rows.
     """
-    if not 0 <= calibration <= 0.8:
-        raise InputError(f"The calibration share must be from 0 to 0.8, not {calibration}.")
+    calibration = check_number("`calibration`", calibration, 0.0, 0.8)
     generator = np.random.default_rng(seed)
     role = np.zeros(len(strata), int)
     for stratum in np.unique(strata):

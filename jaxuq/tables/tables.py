@@ -202,7 +202,7 @@ class Table:
         if taken and not overwrite:
             raise InputError(
                 f"{self.source} already has a column {taken[0]!r}. "
-                "Rename it, or give --overwrite to replace it in the output."
+                "Rename it, or give `overwrite=True` to replace it in the output."
             )
 
     def with_columns(self, columns: Mapping[str, Any], *, overwrite: bool = False) -> "Table":

@@ -11,7 +11,8 @@ from pathlib import Path
 import jax
 import pytest
 
-from jaxuq.bench import check, measure, sweep
+from jaxuq.bench import check, sweep
+from jaxuq.bench.cases import Case
 from jaxuq.bench.meters import Timing
 from jaxuq.bench.report import as_text
 from jaxuq.bench.results import read_results
@@ -125,7 +126,7 @@ def fake_timers(monkeypatch):
             raise KeyboardInterrupt
         return {"tokens_per_second": 100.0}
 
-    monkeypatch.setattr(measure, "_TIMERS", {"train": timer, "predict": timer})
+    monkeypatch.setattr(sweep, "_TIMERS", {"train": timer, "predict": timer})
     monkeypatch.setattr(sweep.machine, "matmul_rate", lambda precision: 1e9)
     monkeypatch.setattr(sweep.machine, "memory_rate", lambda: 1e9)
     monkeypatch.setattr(sweep.machine.psutil, "cpu_percent", lambda interval: 60)
@@ -133,14 +134,14 @@ def fake_timers(monkeypatch):
 
 
 def test_a_case_that_runs_out_of_memory_is_recorded_and_the_rest_go_on(cli, fake_timers):
-    done = cli(*fake_timers, "--members", "3,2", "--json")
+    done = cli(*fake_timers, "--members", "3,2", "--task", "train", "--json")
     full, fine = json.loads(done.out)["results"]
     assert (done.status, full["out_of_memory"], fine["tokens_per_second"]) == (0, True, 100)
     assert "out of memory" in cli(*fake_timers, "--members", "3,2").out
 
 
 def test_another_failure_is_recorded_too_but_sets_the_exit_status(cli, fake_timers):
-    done = cli(*fake_timers, "--members", "4,2", "--json")
+    done = cli(*fake_timers, "--members", "4,2", "--task", "train", "--json")
     failed, fine = json.loads(done.out)["results"]
     assert (done.status, failed["out_of_memory"], fine["tokens_per_second"]) == (1, False, 100)
 
@@ -159,8 +160,8 @@ def test_a_stopped_run_keeps_its_finished_cases(cli, fake_timers, tmp_path):
 def test_a_case_that_the_planner_refuses_counts_as_out_of_memory(monkeypatch):
     small = replace(device.this_device(), memory=2**20)
     monkeypatch.setattr(device, "_detect", lambda: small)
-    case = measure.Case("tiny", "paper", 2, 32, "float32", "map", 16, 0)
-    result = measure.measure_or_excuse(case, Timing())
+    case = Case("tiny", "paper", 2, 32, "float32", "map", 16, 0)
+    result = sweep.measure_or_excuse(case, Timing())
     assert result["out_of_memory"]
     assert "GiB" in result["skipped"]
 
@@ -173,26 +174,15 @@ def test_a_device_that_computes_something_else_fails(cli, fake_timers, monkeypat
     assert (done.status, "CHECK FAILED" in done.out) == (status, bool(status))
 
 
-@pytest.mark.usefixtures("fake_timers")
-def test_the_released_functions_still_work(monkeypatch):
-    monkeypatch.setattr(
-        sweep, "check_device", lambda *_: {"passed": True, "steps": 4, "results": []}
-    )
-    found = sweep.run_sweep(
-        members=[1, 2],
-        lengths=[],
-        precisions=["bf16"],
-        layouts=[],
-        preset="fast",
-        size="tiny",
-        batch_size=16,
-        lora_rank=0,
-        profile=None,
-    )
-    assert [case["layout"] for case in found["results"]] == ["map", "vmap", "map"]
-    case = measure.Case("tiny", "paper", 2, 32, "float32", "vmap", 16, 0)
-    assert measure.measure(case, None) == {"tokens_per_second": 100}
-    assert "26,064" in as_text(RELEASED)
+def test_both_tasks_are_timed_and_one_member_has_one_layout(cli, fake_timers):
+    done = cli(*fake_timers, "--layout", "vmap", "--members", "1,2", "--json")
+    layouts = [case["layout"] for case in json.loads(done.out)["results"]]
+    assert layouts == ["map", "map", "vmap", "auto", "auto"]
+
+
+def test_a_file_of_schema_1_is_shown_alone(cli):
+    shown = cli("bench", "--no-run", "--against", Path(__file__).parent / "schema-1.json")
+    assert "26,064" in shown.out
 
 
 @pytest.mark.parametrize(

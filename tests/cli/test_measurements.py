@@ -112,7 +112,7 @@ def test_a_row_of_totals_is_not_fitted(train):
         ("load", "FEATURE=COL_OR_VALUE"),
         ("load=-1", "0 or more"),
         ("load=spread", "no column 'spread'"),
-        ("load=0.1:trapezium", "triangular, normal or rectangular"),
+        ("load=0.1:trapezium", "one of normal, rectangular, triangular"),
         ("load=2%", "plain number"),
     ],
 )

@@ -13,9 +13,8 @@ from sklearn.metrics import cohen_kappa_score, log_loss, roc_auc_score
 from experiments import cost_table, promises
 from jaxuq.compare import experiment, fitting, timing
 from jaxuq.compare.config import read_comparison
-from jaxuq.compare.folds import read_folded_data
+from jaxuq.compare.folds import off_topic_rows, read_folded_data, rows_out_of_range
 from jaxuq.compare.store import load_results
-from jaxuq.compare.unusual import off_topic_rows, rows_out_of_range
 from jaxuq.core.errors import InputError
 from jaxuq.methods.scoring.registry import METHODS
 from tests.test_docs import blocks

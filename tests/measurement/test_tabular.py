@@ -77,8 +77,8 @@ def test_a_python_function_is_never_saved(tmp_path):
         ({"settings": {"learning_rate": "fast"}}, "number above 0"),
         ({"settings": {"likelihood": "cauchy"}}, "gaussian, laplace, student-t"),
         ({"members": 0}, "members must be"),
-        ({"calibration": 1}, "calibration share"),
-        ({"calibration": "some"}, "calibration share"),
+        ({"calibration": 1}, "`calibration` must be a number from 0.0 to 0.8"),
+        ({"calibration": "some"}, "`calibration` must be a number from 0.0 to 0.8"),
         ({"method": "deming"}, "one feature"),
     ],
 )

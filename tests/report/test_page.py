@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jaxuq.report.decision import decide
 from jaxuq.report.evaluation import evaluate_marked
 from jaxuq.report.marked_file import read_marked_file
-from jaxuq.report.page import write_page
+from jaxuq.report.page import decide, write_page
 from jaxuq.tables.tables import Table, read_table
 from jaxuq.tables.writing import write_table
 

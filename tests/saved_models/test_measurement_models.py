@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxuq.methods.measurement.registry import METHODS
-from jaxuq.tables.models import load_model
+from jaxuq.tables.predicting import load_model
 
 FOLDER = Path(__file__).parent / "measurement"
 EXPECTED = {

@@ -4,7 +4,7 @@ from pathlib import Path
 from jaxuq.tables.tables import read_table
 
 ROOT = Path(__file__).parents[2]
-EXAMPLE = ROOT / "jaxuq" / "data" / "example"
+EXAMPLE = ROOT / "jaxuq" / "cli" / "example"
 
 
 def test_the_script_makes_the_shipped_files(tmp_path, monkeypatch):

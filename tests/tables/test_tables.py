@@ -72,7 +72,7 @@ def test_words_are_not_gaps():
     [("windows-1252.csv", "cp1252", "it’s gone to the café"), ("shift-jis.csv", "cp932", "かぎ")],
 )
 def test_encodings_are_named_not_guessed(name, encoding, answer):
-    with pytest.raises(InputError, match=f"{name}.*--encoding"):
+    with pytest.raises(InputError, match=f"{name}.*`encoding`"):
         read_table(INPUTS / name)
     assert read_table(INPUTS / name, encoding=encoding).texts("answer")[1] == answer
 
@@ -165,7 +165,7 @@ def test_a_fault_is_named(read, name, text, message):
 def test_a_missing_file_and_an_unknown_encoding(tmp_path):
     with pytest.raises(InputError, match="does not exist"):
         read_table(tmp_path / "none.csv")
-    with pytest.raises(InputError, match="--encoding 'klingon'"):
+    with pytest.raises(InputError, match="`encoding='klingon'`"):
         read_table(INPUTS / "clean.csv", encoding="klingon")
 
 
@@ -221,7 +221,7 @@ def test_labels_spelt_two_ways_get_a_warning(read, caplog):
 
 def test_a_column_is_replaced_only_on_request():
     table = Table.from_columns({"Review": ["mine"], "b": [1]})
-    with pytest.raises(InputError, match=r"'Review'.*--overwrite"):
+    with pytest.raises(InputError, match=r"'Review'.*`overwrite=True`"):
         table.with_columns({"review": [True]})
     assert table.with_columns({"review": [True]}, overwrite=True).cells == [[True], [1]]
     assert table.cells == [["mine"], [1]]
@@ -241,7 +241,7 @@ def test_the_sheet_with_the_columns_is_found(workbook):
 
 def test_like_sheets_need_a_choice(workbook):
     path = workbook(First=[NAMES, ROWS[0]], Second=[NAMES, ROWS[1]])
-    with pytest.raises(InputError, match=r"'First', 'Second'.*--sheet"):
+    with pytest.raises(InputError, match=r"'First', 'Second'.*`sheet`"):
         read_table(path, columns=NAMES)
     with pytest.raises(InputError, match="no sheet 'Third'"):
         read_table(path, sheet="Third")

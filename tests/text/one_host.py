@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxuq.cli.processes import join_processes
+from jaxuq.cli.train import join_processes
 
 if __name__ == "__main__":
     is_first = join_processes()

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import differentiate
 
 Function = Callable[[np.ndarray], np.ndarray]
 
 _COMPLEX_STEP = 1e-100
-_ROUNDING = 4 * np.finfo(float).eps
 # As shares of the scale. No one step suits both an offset and the centre of a narrow peak.
-_STEPS = 0.1 * 5.0 ** -np.arange(22)
+_FIRST_STEPS = 2.0 ** -np.arange(3, 50, 4)
 
 
 def derivative(
@@ -19,9 +19,9 @@ def derivative(
 ) -> np.ndarray:
     """The slope of each value of `function`. `at` is one number, or one for each value.
 
-    A complex step is exact to rounding, but silently wrong for `abs` and the like. So unless the
-    function is known to be `analytic`, it counts only where a real difference bears it out.
-    `scale` is the argument's usual size.
+    A complex step takes one call and is exact to rounding, but it is silently wrong for `abs` and
+    the like. So unless the function is known to be `analytic`, it counts only where a real
+    difference bears it out. SciPy finds the other slopes. `scale` is the argument's usual size.
 
     >>> derivative(lambda a: np.abs(a) ** 3, [-2.0, 1.0], 1.0).round(8).tolist()
     [-12.0, 3.0]
@@ -35,12 +35,19 @@ def derivative(
             longer = _by_complex_step(function, at, 1e10 * _COMPLEX_STEP)
             trusted = trusted & (np.abs(slope) <= 1.001 * np.abs(longer) + _COMPLEX_STEP)
         else:
-            rough, _ = _by_difference(function, at, 1e-6 * scale)
+            step = 1e-6 * scale
+            rough = (_defined(function, at, step) - _defined(function, at, -step)) / (2 * step)
             # Two zeros prove nothing: the step may have leapt over a narrow peak.
             trusted = trusted & (np.abs(slope - rough) < 1e-6 * np.abs(rough))
         if trusted.all():
             return slope
-        return np.where(trusted, slope, _by_best_difference(function, at, scale))
+        centre = function(at)
+        slope, wanted = slope + np.zeros(centre.shape), np.broadcast_to(~trusted, centre.shape)
+        # Powers of 2, which the argument takes on without rounding.
+        unit = 2.0 ** np.round(np.log2(scale))
+        by_unit = _by_differences(lambda step: _defined(function, at, step * unit)[wanted])
+        slope[wanted] = by_unit / np.broadcast_to(unit, centre.shape)[wanted]
+        return slope
 
 
 def _by_complex_step(function: Function, at: np.ndarray, step: float) -> np.ndarray:
@@ -52,27 +59,28 @@ def _by_complex_step(function: Function, at: np.ndarray, step: float) -> np.ndar
             return np.array(np.nan)
 
 
-def _by_difference(
-    function: Function, at: np.ndarray, step: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A central difference, and what rounding may add to it. NaN outside the function's domain."""
-    up, down = at + step, at - step
+def _by_differences(function: Function) -> np.ndarray:
+    """Each value's slope at 0: the surest of SciPy's estimates from several first steps."""
+    centre = function(np.zeros(()))
+
+    def moved(steps: np.ndarray) -> np.ndarray:
+        values = [function(step) - centre for step in steps[:, 0].ravel()]
+        return np.reshape(values, (len(steps), -1, len(centre))).swapaxes(1, 2).reshape(steps.shape)
+
+    start, first = np.zeros(len(centre)), _FIRST_STEPS[:, None]
+    found = differentiate.derivative(
+        moved, start, initial_step=first, order=4, maxiter=2, step_factor=4, preserve_shape=True
+    )
+    rounding = np.finfo(float).eps * np.abs(centre) / (first / 16)
+    doubt = np.nan_to_num((found.error + rounding) / np.abs(found.df), nan=np.inf)
+    # Beside a kink the long steps find a slope, and the short ones rightly find none.
+    doubt[(found.df == 0) & (found.error == 0)] = 1e-2
+    return np.take_along_axis(found.df, doubt.argmin(0)[None], 0)[0]
+
+
+def _defined(function: Function, at: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """The value a step away. NaN outside the function's domain."""
     try:
-        above, below = function(up), function(down)
+        return function(at + step)
     except (ArithmeticError, ValueError):
-        above = below = function(at) * np.nan
-    return (above - below) / (up - down), _ROUNDING * np.abs(above) / (up - down)
-
-
-def _by_best_difference(function: Function, at: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """For each value, Richardson's extrapolation from the two steps that agree best."""
-    coarse, _ = _by_difference(function, at, _STEPS[0] * scale)
-    best, least = coarse, np.full(coarse.shape, np.inf)
-    for step in _STEPS[1:]:
-        fine, rounding = _by_difference(function, at, step * scale)
-        error = (np.abs(fine - coarse) + rounding) / np.abs(fine)
-        # Beside a kink the long steps find a slope, and the short ones rightly find none.
-        is_flat = (fine == 0) & (coarse == 0) & (least > 1e-2)
-        best = np.where(error < least, fine + (fine - coarse) / 24, np.where(is_flat, 0.0, best))
-        coarse, least = fine, np.fmin(error, least)
-    return best
+        return function(at) * np.nan

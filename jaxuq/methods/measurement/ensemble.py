@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from jaxuq.core import flag
 from jaxuq.methods.measurement.method import FitOptions
-from jaxuq.methods.measurement.mlp import MLP
 from jaxuq.methods.measurement.network import Network
 
 
@@ -14,9 +11,6 @@ from jaxuq.methods.measurement.network import Network
 class Ensemble(Network):
     # None resamples only where no rows validate: nothing else then keeps the members apart.
     bootstrap: bool | None = flag(None)
-
-    def module(self, examples: np.ndarray, classes: int, generator: np.random.Generator) -> MLP:
-        return MLP(self.widths(examples, classes), generator)
 
     def members(self, options: FitOptions) -> int:
         return options.members

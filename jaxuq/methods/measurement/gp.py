@@ -6,16 +6,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jaxuq.core import InputError, choice, positive, refusal, setting
+from jaxuq.core import InputError, check_number, choice, positive, setting
 from jaxuq.methods.exact_gp import (
     MAX_ROWS,
     PILOT_ROWS,
+    SHAPES,
+    Kernel,
     condition,
     log_evidence,
     maximise,
     posterior,
 )
-from jaxuq.methods.kernels import SHAPES, Kernel
 from jaxuq.methods.measurement.known_noise import noise_at, smoother_chi_squared
 from jaxuq.methods.measurement.method import Estimate, Method, State, TrainingRows
 from jaxuq.methods.measurement.standardise import predict_in_blocks
@@ -25,13 +26,8 @@ _LEAST_KNOWN_NOISE = 1e-10
 
 
 def _check_lengths(name: str, given: Any) -> tuple[float, ...]:
-    try:
-        lengths = np.asarray(given, float).ravel()
-    except (TypeError, ValueError):
-        lengths = np.array([np.nan])
-    if not np.all((lengths > 0) & np.isfinite(lengths)):
-        raise refusal(name, given, "numbers above 0")
-    return tuple(lengths.tolist())
+    lengths = np.asarray(given, object).ravel()
+    return tuple(check_number(name, length, 0.0, np.inf, strict=True) for length in lengths)
 
 
 @dataclass(frozen=True)
@@ -66,7 +62,7 @@ class ExactGP(Method):
         if len(x) > MAX_ROWS:
             raise InputError(
                 f"The exact gp takes at most {MAX_ROWS:,} training rows, and there are "
-                f"{len(x):,}. Use --method sparse-gp or --method deep-gp."
+                f"{len(x):,}. Use `method='sparse-gp'` or `method='deep-gp'`."
             )
         kernel = self.exact_kernel(x, y, relative, seed)
         return {"logs": kernel.logs, **condition(kernel, x, y, relative)}

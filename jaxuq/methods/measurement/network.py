@@ -14,6 +14,7 @@ from jaxuq.core import choice, count, positive
 from jaxuq.functional import entropy_split, gaussian_nll, laplace_nll, student_t_nll
 from jaxuq.methods.measurement.gradient import GradientMethod
 from jaxuq.methods.measurement.method import ClassEstimate, Estimate, State
+from jaxuq.methods.measurement.mlp import MLP
 
 # In standardised units: noise below 0.1% of the target's spread is not resolved.
 LEAST_VARIANCE = 1e-6
@@ -31,6 +32,9 @@ class Network(GradientMethod):
 
     def widths(self, examples: np.ndarray, classes: int) -> list[int]:
         return [examples.shape[1], *[self.hidden] * self.layers, classes or 2]
+
+    def module(self, examples: np.ndarray, classes: int, generator: np.random.Generator) -> Any:
+        return MLP(self.widths(examples, classes), generator)
 
     def loss(self, outputs: Array, y: Array) -> Array:
         if jnp.issubdtype(y.dtype, jnp.integer):

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxuq.methods.measurement import MLP, FitOptions, Network, number
+from jaxuq.methods.measurement import FitOptions, Network, number
 
 
 def log_crowding(values: Array) -> Array:
@@ -28,9 +28,6 @@ class Repulsive(Network):
     """Members are compared by their means, or their probabilities, at each batch's rows."""
 
     repulsion: float = number(1.0)
-
-    def module(self, examples: np.ndarray, classes: int, generator: np.random.Generator) -> MLP:
-        return MLP(self.widths(examples, classes), generator)
 
     def members(self, options: FitOptions) -> int:
         return options.members

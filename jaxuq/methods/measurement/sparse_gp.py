@@ -7,8 +7,7 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from jaxuq.core import count
-from jaxuq.methods.exact_gp import maximise
-from jaxuq.methods.kernels import Kernel
+from jaxuq.methods.exact_gp import Kernel, maximise
 from jaxuq.methods.measurement.gp import ExactGP
 from jaxuq.methods.measurement.known_noise import noise_at
 from jaxuq.methods.measurement.method import Estimate, State

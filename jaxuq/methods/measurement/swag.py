@@ -11,7 +11,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxuq import EnsembleState
-from jaxuq.methods.measurement import MLP, Network, State, TrainingRows, count, positive
+from jaxuq.methods.measurement import Network, State, TrainingRows, count, positive
 
 
 class Trail(NamedTuple):
@@ -49,9 +49,6 @@ class SWAG(Network):
     learning_rate: float = positive(0.03)
     snapshots: int = count(20, least=2)
     samples: int = count(30, least=2)
-
-    def module(self, examples: np.ndarray, classes: int, generator: np.random.Generator) -> MLP:
-        return MLP(self.widths(examples, classes), generator)
 
     def optimizer(self, steps: int) -> optax.GradientTransformation:
         record = record_weights(min(self.snapshots, max(steps // 2, 2)), steps)

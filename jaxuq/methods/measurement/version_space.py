@@ -30,7 +30,7 @@ class VersionSpace(Method):
         if not found.success:
             raise InputError(
                 "No straight boundary separates the two classes, so the version space is empty. "
-                "Use --method reliable, which allows for noisy labels."
+                "Use `method='reliable'`, which allows for noisy labels."
             )
         positive, negative = np.split(found.x, 2)
         return {"rows": rows, "weights": positive - negative}

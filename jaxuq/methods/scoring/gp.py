@@ -9,7 +9,7 @@ import numpy as np
 from jaxuq.core import Prediction
 from jaxuq.functional import Moments, level_probabilities
 from jaxuq.methods import exact_gp
-from jaxuq.methods.kernels import Kernel, squared_distances
+from jaxuq.methods.exact_gp import Kernel, squared_distances
 from jaxuq.methods.scoring.gaussian import OBJECTIVE
 from jaxuq.methods.scoring.method import MemberOutputs, Method, State, gather
 from jaxuq.methods.scoring.rescaling import fit_rescaling, rescale

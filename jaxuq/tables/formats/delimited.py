@@ -12,8 +12,14 @@ from typing import Any, NamedTuple
 
 from jaxuq.core import InputError
 from jaxuq.tables.cells import MAX_TEXT_CHARACTERS, cell_text
-from jaxuq.tables.formats.opened_file import OpenedFile, Row, WriteRows
-from jaxuq.tables.formats.text_file import text_lines
+from jaxuq.tables.formats.opened_file import (
+    BLOCK_ROWS,
+    OpenedFile,
+    Row,
+    Spool,
+    WriteRows,
+    text_lines,
+)
 from jaxuq.tables.header import SEARCHED_ROWS, count_named, filled_width, find_header, second_header
 
 logger = logging.getLogger(__name__)
@@ -28,7 +34,7 @@ class _Layout(NamedTuple):
 
 
 def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]) -> OpenedFile:
-    """Check the whole file once, so that a fault near its end is met before any long work."""
+    """Parse the whole file once, so that a fault near its end is met before any long work."""
     separators = "\t,;|" if path.suffix.lower() in (".tsv", ".txt") else ",;\t|"
     trials = (_try_separator(path, encoding, separator, columns) for separator in separators)
     layouts = [layout for layout in trials if layout]
@@ -36,22 +42,27 @@ def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]
         raise InputError(f"{path} is empty, or does not begin with a table.")
     layout = max(layouts, key=lambda layout: layout.merit)
 
-    width, doubts = filled_width(layout.header), list[str]()
-    for line, cells in _records(path, encoding, layout, doubts):
-        if len(cells) > width and (filled := filled_width(cells)) > width:
-            if filled > len(layout.header):
-                if count_named(cells, filter(None, layout.header)) >= min(2, width):
-                    raise second_header(f"line {line} of {path}")
-                raise InputError(
-                    f"Line {line} of {path} has {filled} cells, but the header has "
-                    f"{len(layout.header)}. A cell that holds {layout.separator!r} needs quotes."
-                )
-            width = filled
-    for doubt in doubts:
-        logger.warning(doubt)
+    width = filled_width(layout.header)
+
+    def checked() -> Iterator[tuple[int, list[str]]]:
+        nonlocal width
+        for line, cells in _records(path, encoding, layout):
+            if len(cells) > width and (filled := filled_width(cells)) > width:
+                if filled > len(layout.header):
+                    if count_named(cells, filter(None, layout.header)) >= min(2, width):
+                        raise second_header(f"line {line} of {path}")
+                    raise InputError(
+                        f"Line {line} of {path} has {filled} cells, but the header has "
+                        f"{len(layout.header)}. A cell that holds {layout.separator!r} needs "
+                        "quotes."
+                    )
+                width = filled
+            yield line, cells
+
+    records = Spool(checked(), BLOCK_ROWS)
 
     def rows() -> Iterator[Row]:
-        for line, cells in _records(path, encoding, layout, []):
+        for line, cells in records:
             yield line, cells[:width] + [""] * (width - len(cells))
 
     header = [name.strip() for name in layout.header[:width]]
@@ -83,10 +94,8 @@ def _try_separator(
     return _Layout(separator, spaced, header, end, merit)
 
 
-def _records(
-    path: Path, encoding: str, layout: _Layout, doubts: list[str]
-) -> Iterator[tuple[int, list[str]]]:
-    """The rows below the header, each with its first line. The first doubt goes in `doubts`."""
+def _records(path: Path, encoding: str, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
+    """The rows below the header, each with its first line. The first doubt is told at the end."""
     source = islice(text_lines(path, encoding), layout.header_end, None)
     separator, width = layout.separator, len(layout.header)
     taken: list[str] = []
@@ -104,13 +113,13 @@ def _records(
         in_prose = 0 if layout.spaced or separator == "\t" else text.count(separator + " ")
         return width > 1 and text.count(separator) - in_prose == width - 1
 
-    reader, line = new_reader(), layout.header_end + 1
+    reader, line, first_doubt = new_reader(), layout.header_end + 1, None
     while True:
         doubt = None
         try:
             cells = next(reader)
         except StopIteration:
-            return
+            break
         except csv.Error:
             if len(taken[0]) > MAX_TEXT_CHARACTERS:
                 raise InputError(
@@ -135,13 +144,14 @@ def _records(
             )
             if separator == "\t":
                 raise InputError(doubt)
-        if doubt and not doubts:
-            doubts.append(doubt)
+        first_doubt = first_doubt or doubt
         # In a one-column file, "" is an empty answer where a blank line is nothing.
         if filled_width(cells) or (width == 1 and taken[0].startswith('"')):
             yield line, cells
         line += len(taken)
         taken.clear()
+    if first_doubt:
+        logger.warning(first_doubt)
 
 
 @contextmanager

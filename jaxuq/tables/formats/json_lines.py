@@ -9,8 +9,14 @@ from typing import Any
 
 from jaxuq.core import InputError
 from jaxuq.tables.cells import cell_text, cell_type, column_type
-from jaxuq.tables.formats.opened_file import OpenedFile, Row, WriteRows
-from jaxuq.tables.formats.text_file import text_lines
+from jaxuq.tables.formats.opened_file import (
+    BLOCK_ROWS,
+    OpenedFile,
+    Row,
+    Spool,
+    WriteRows,
+    text_lines,
+)
 
 MAX_NESTING = 100
 
@@ -18,14 +24,15 @@ MAX_NESTING = 100
 def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]) -> OpenedFile:
     """A first pass collects the keys, since any line may bring a new one."""
     seen: dict[str, set[str]] = {}
-    for _, record in _records(path, encoding):
+    records = Spool(_records(path, encoding), BLOCK_ROWS)
+    for _, record in records:
         for key, cell in record.items():
             seen.setdefault(key, set()).add(cell_type(cell))
     if not seen:
         raise InputError(f"{path} is empty.")
 
     def rows() -> Iterator[Row]:
-        for line, record in _records(path, encoding):
+        for line, record in records:
             yield line, [record.get(key) for key in seen]
 
     return OpenedFile(list(seen), [column_type(types) for types in seen.values()], rows)

@@ -7,23 +7,32 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from decimal import Decimal
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
+from openpyxl.reader.excel import ExcelReader
 from openpyxl.styles import Alignment, Font
 from openpyxl.utils import get_column_letter
+from openpyxl.worksheet.datavalidation import DataValidation
 from openpyxl.writer.excel import ExcelWriter
 
 from jaxuq.core import InputError
 from jaxuq.tables.cells import cell_text, cell_type, column_type
-from jaxuq.tables.formats.cell_choices import restrict_column
 from jaxuq.tables.formats.opened_file import Choices, OpenedFile, Row, WriteRows
-from jaxuq.tables.formats.sheet_cells import Cells, SheetReader, stray_cells
+from jaxuq.tables.formats.sheet_cells import (
+    MAX_COLUMNS,
+    MAX_ROWS,
+    Cells,
+    cell_value,
+    filled_rows,
+    sheet_cells,
+    stray_cells,
+)
 from jaxuq.tables.header import SEARCHED_ROWS, count_named, filled_width, find_header, name_key
 from jaxuq.tables.wording import listed
 
@@ -31,13 +40,15 @@ logger = logging.getLogger(__name__)
 
 MAX_UNPACKED_BYTES = 2**30
 MAX_EMPTY_CELLS = 20_000_000
-# Excel's own limits.
-MAX_ROWS, MAX_COLUMNS, MAX_CELL_CHARACTERS = 1_048_576, 16_384, 32_767
+MAX_CELL_CHARACTERS = 32_767  # Excel's own limit.
 
 # XML cannot hold control characters, so a workbook spells them _x001B_. openpyxl leaves that to us.
 _TO_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 _WIDEST_COLUMN = 70
 _WRAPPED = Alignment(wrap_text=True, vertical="top")
+# Excel's limit for a list that is written out in the rule itself.
+_LONGEST_LIST = 255
+_LISTS = "Choices"
 
 
 def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]) -> OpenedFile:
@@ -55,16 +66,14 @@ def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]
 
 def _read_sheet(path: Path, sheet: str | None, columns: Sequence[str]) -> Cells:
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise InputError(f"{path} unpacks to over 1 GiB, the limit. Save it as CSV.")
+        reader = ExcelReader(path, read_only=True)
         # The warnings are about styles and validation rules, which play no part here.
-        with (
-            warnings.catch_warnings(action="ignore"),
-            closing(openpyxl.load_workbook(path, read_only=True)) as book,
-        ):
-            title = _choose_sheet(book, path, sheet, columns)
-            cells = SheetReader(book[title]).cells()
+        with reader.archive, warnings.catch_warnings(action="ignore"):
+            if sum(part.file_size for part in reader.archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise InputError(f"{path} unpacks to over 1 GiB, the limit. Save it as CSV.")
+            reader.read()
+            title = _choose_sheet(reader.wb, path, sheet, columns)
+            cells = sheet_cells(reader, title, path)
     except InputError:
         raise
     except Exception:  # openpyxl lets through whatever its ZIP and XML parsers raise.
@@ -103,14 +112,14 @@ def _choose_sheet(book: Any, path: Path, sheet: str | None, columns: Sequence[st
                 return page.title
         raise InputError(f"{path} has no sheet {sheet!r}. It has {_listed(book.sheetnames)}.")
     named = {}
-    for page in book.worksheets:
-        values = (list(row.values()) for _, row in SheetReader(page).rows())
+    for page in book.worksheets if len(book.worksheets) > 1 else ():
+        values = (list(map(cell_value, row)) for _, row in filled_rows(page))
         rows = list(islice(filter(filled_width, values), SEARCHED_ROWS))
         if rows and page.sheet_state == "visible":
             named[page.title] = max(count_named(row, columns) for row in rows)
     best = [title for title, count in named.items() if count == max(named.values())]
     if len(best) > 1:
-        raise InputError(f"{path} has the sheets {_listed(best)}. Choose one with --sheet.")
+        raise InputError(f"{path} has the sheets {_listed(best)}. Choose one with `sheet`.")
     return best[0] if best else book.worksheets[0].title
 
 
@@ -135,7 +144,7 @@ def writer(path: Path, *, choices: Choices | None = None) -> Iterator[WriteRows]
         if not written:
             page.freeze_panes = "A2"
             for name, allowed in (choices or {}).items():
-                restrict_column(page, header.index(name) + 1, allowed)
+                _restrict_column(page, header.index(name) + 1, allowed)
             if choices:  # Sorting by the filter's buttons moves whole rows.
                 page.auto_filter.ref = f"A1:{get_column_letter(len(header))}{len(lines)}"
             for index, column in enumerate(zip(*lines[:200], strict=True), 1):
@@ -192,3 +201,40 @@ def _is_excel_time(value: Any) -> bool:
     """Excel has no time zones, and no years before 1900."""
     is_time = isinstance(value, datetime.date | datetime.time | datetime.timedelta)
     return is_time and not getattr(value, "tzinfo", None) and getattr(value, "year", 2000) > 1900
+
+
+def _restrict_column(page: Any, column: int, choices: Sequence[tuple[Any, ...]]) -> None:
+    """`choices` has the values that each row below the header accepts. No values means any."""
+    letter, row = get_column_letter(column), 2
+    areas: dict[tuple[Any, ...], list[str]] = {}
+    for values, alike in groupby(choices):
+        count = len(list(alike))
+        areas.setdefault(values, []).append(f"{letter}{row}:{letter}{row + count - 1}")
+        row += count
+    for values in filter(None, areas):
+        rule = DataValidation(
+            sqref=" ".join(areas[values]),
+            type="list",
+            formula1=_source(page.parent, values),
+            allow_blank=True,
+            showErrorMessage=True,
+            errorTitle="Not on the scale",
+            error="Choose one of the values in this cell's list.",
+        )
+        page.data_validations.append(rule)
+
+
+def _source(book: Any, values: tuple[Any, ...]) -> str:
+    """The list itself, or a hidden sheet of it where the text would be too long or misread."""
+    text = ",".join(map(str, values))
+    # Written out, 1.5 is a date where decimals take a comma, and a leading sign starts a formula.
+    is_plain = not any(isinstance(value, float) or set(str(value)) & set(',"') for value in values)
+    if is_plain and len(text) <= _LONGEST_LIST and text[0] not in "=+-@":
+        return f'"{text}"'
+    sheet = book.create_sheet(f"{_LISTS}{len(book.worksheets)}")
+    sheet.sheet_state = "hidden"
+    for value in values:
+        cell = WriteOnlyCell(sheet, value)
+        cell.data_type = "s" if isinstance(value, str) else "n"
+        sheet.append([cell])
+    return f"{sheet.title}!$A$1:$A${len(values)}"

@@ -5,8 +5,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from threadpoolctl import threadpool_info
 
 from jaxuq import InputError, Regressor
-from jaxuq.methods.exact_gp import log_evidence, maximise
-from jaxuq.methods.kernels import Kernel
+from jaxuq.methods.exact_gp import Kernel, log_evidence, maximise
 from jaxuq.methods.measurement.sparse_gp import collapsed_bound
 
 SMOOTHNESS = {"rbf": np.inf, "matern32": 1.5, "matern52": 2.5}

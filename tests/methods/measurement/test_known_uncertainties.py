@@ -5,8 +5,7 @@ from scipy import optimize, stats
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from jaxuq import InputError, Regressor
-from jaxuq.methods.exact_gp import log_evidence
-from jaxuq.methods.kernels import Kernel
+from jaxuq.methods.exact_gp import Kernel, log_evidence
 from jaxuq.methods.measurement.sparse_gp import collapsed_bound
 
 X = np.linspace(1, 6, 40)

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 from scipy import stats
 
-from jaxuq.methods.measurement.noise import normal_like, rehash
+from jaxuq.methods.measurement.mlp import normal_like, rehash
 
 
 def test_draws_are_normal_and_independent_between_seeds():
