@@ -90,7 +90,7 @@ class Comparison(_TableKeys):
 def read_comparison(path: str | Path) -> Comparison:
     stated = read_config(path)
     keys = read_settings(Comparison, stated, str(path))
-    tables = [_table(given, keys, path) for given in keys.tables or [{}]]
+    tables = [_table(given, keys, path) for given in stated.get("tables") or [{}]]
     if sum(map(bool, (stated.get("folds"), keys.fold_column, any(t.splits for t in tables)))) > 1:
         raise InputError(f"{path} may give only one of folds, fold_column and splits.")
     if len({table.name for table in tables}) < len(tables):

@@ -68,7 +68,7 @@ def plot_calibration(
     return figure
 
 
-def predict_at(model: Regressor, X: Any, points: np.ndarray) -> Prediction:
+def predict_at(model: Regressor, X: Any, points: np.ndarray) -> Any:
     """`[row, target]`. A model fitted on the data frame `X` wants one back."""
     rows = type(X)(points, columns=X.columns) if hasattr(X, "columns") else points
     return by_target(model.predict_distribution(rows, coverage=None))
