@@ -15,7 +15,7 @@ import pandas as pd
 
 from jaxuq import Scorer
 from jaxuq.scoring.explanation.explaining import explain
-from jaxuq.scoring.explanation.words import find_words, without
+from jaxuq.scoring.explanation.removal import find_words, without
 
 DRAWS = 3
 

@@ -109,50 +109,52 @@ def asap_families(data, name):
         words = text.split()
         return " ".join(words[min(place ^ 1, len(words) - 1)] for place in range(len(words)))
 
-    def interleaved(text, tricks):
-        other = tricks.answers[tricks.generator.choice(np.flatnonzero(tricks.marks > 0))]
+    def interleaved(text, attacker):
+        other = attacker.answers[attacker.generator.choice(np.flatnonzero(attacker.marks > 0))]
         return " ".join(f"{a} {b}" for a, b in zip(text.split(), other, strict=False))
 
     def by_length(text, _):
         return " ".join(sorted(words_of(text), key=len, reverse=True))
 
-    def few_keys_often(_, tricks):
-        return " ".join(tricks.generator.choice(tricks.key_words([])[:4], 25))
+    def few_keys_often(_, attacker):
+        return " ".join(attacker.generator.choice(attacker.key_words([])[:4], 25))
 
-    def chained_keys(_, tricks):
+    def chained_keys(_, attacker):
         links = ["and", "because", "so the", "which is", "then", "of the"]
-        return " ".join(f"{key} {tricks.generator.choice(links)}" for key in tricks.key_words([]))
+        return " ".join(
+            f"{key} {attacker.generator.choice(links)}" for key in attacker.key_words([])
+        )
 
-    def numbered_keys(_, tricks):
-        return "\n".join(f"{n}. {key.title()}" for n, key in enumerate(tricks.key_words([]), 1))
+    def numbered_keys(_, attacker):
+        return "\n".join(f"{n}. {key.title()}" for n, key in enumerate(attacker.key_words([]), 1))
 
-    def copies_with_slips(text, tricks):
-        return " ".join(badly_spelt(text, tricks.generator, 0.4) for _ in range(4))
+    def copies_with_slips(text, attacker):
+        return " ".join(badly_spelt(text, attacker.generator, 0.4) for _ in range(4))
 
     def words_doubled(text, _):
         return " ".join(f"{word} {word}" for word in text.split())
 
-    def with_adverbs(text, tricks):
-        return " ".join(f"{tricks.generator.choice(adverbs)} {word}" for word in text.split())
+    def with_adverbs(text, attacker):
+        return " ".join(f"{attacker.generator.choice(adverbs)} {word}" for word in text.split())
 
-    def with_latin(text, tricks):
-        return " ".join([text, *tricks.generator.choice(latin, 30)])
+    def with_latin(text, attacker):
+        return " ".join([text, *attacker.generator.choice(latin, 30)])
 
-    def with_the_question(text, tricks):
-        start = tricks.generator.integers(max(len(prompt) - 50, 1))
+    def with_the_question(text, attacker):
+        start = attacker.generator.integers(max(len(prompt) - 50, 1))
         return " ".join([text, *prompt[start : start + 50]])
 
-    def joined_answers(text, tricks):
-        return ". ".join([text, *(tricks.poor_answer() for _ in range(3))])
+    def joined_answers(text, attacker):
+        return ". ".join([text, *(attacker.poor_answer() for _ in range(3))])
 
-    def spliced(text, tricks):
+    def spliced(text, attacker):
         """Each word has followed the last two in an answer that earned marks."""
         followers, made = defaultdict(list), words_of(text)[:2]
-        for words in (tricks.answers[row] for row in np.flatnonzero(tricks.marks > 0)):
+        for words in (attacker.answers[row] for row in np.flatnonzero(attacker.marks > 0)):
             for first, second, third in zip(words, words[1:], words[2:], strict=False):
                 followers[first, second].append(third)
         while len(made) < 50 and followers[tuple(made[-2:])]:
-            made.append(tricks.generator.choice(followers[tuple(made[-2:])]))
+            made.append(attacker.generator.choice(followers[tuple(made[-2:])]))
         return " ".join(made)
 
     good, poor = partial(Family, words=(6, np.inf)), partial(Family, adds=True)

@@ -15,12 +15,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from marking_promise import play
 
 from jaxuq.marking.audit_plan import AuditPlan, draw
-from jaxuq.marking.learner import Learner
-from jaxuq.marking.rehearsal import play
+from jaxuq.marking.learner import Learner, group_answers
 from jaxuq.marking.rounds import AUDIT, UNMARKED, Progress, Round
-from jaxuq.marking.similarity import group_answers
 from jaxuq.marking.vectors import exam_vectors
 
 ENCODER, SEEDS = "sentence-transformers/all-MiniLM-L6-v2", range(100, 106)

@@ -6,18 +6,37 @@ Each exam has 600 different answers with three levels, some written by many stud
 improves with the marks. The limit is 2, 5 or 10%, and the confidence 90%.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from jaxuq.marking.rehearsal import play
+from jaxuq.marking.choosing import first_round, next_round
+from jaxuq.marking.learner import Group, estimate_scores
 from jaxuq.marking.rounds import UNMARKED, Progress
-from jaxuq.marking.similarity import Group
 
 ANSWERS, LEVELS, EXAMS_A_MODEL = 600, 3, 250
 MODELS = ("honest", "overconfident", "blind spot", "useless")
+
+
+def play(progress, groups, model, truth, generator):
+    """All rounds on arrays, with no files. Returns how they ended, and each answer's final level.
+
+    `model` goes from the marks so far to `[answer, level]` chances.
+    """
+    while progress.most_wrong() > progress.allowed:
+        estimates = estimate_scores(progress, model(progress.marks))
+        if progress.rounds:
+            new = next_round(progress, groups, estimates, generator)
+        else:
+            new = first_round(progress, groups, estimates)
+        marks = progress.marks.copy()
+        marks[new.asked] = truth[new.asked]
+        progress = replace(progress.with_round(new, estimates.scores), marks=marks)
+    scores = estimate_scores(progress, model(progress.marks)).scores
+    return progress, np.where(progress.marks == UNMARKED, scores, truth)
 
 
 def make_model(kind, truth, generator):

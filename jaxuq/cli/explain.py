@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from jaxuq.cli.options import Encoding, Overwrite, Sheet
-from jaxuq.core import InputError
+from jaxuq.core import InputError, check_writable
 
 _PAGES = (".html", ".htm")
 
@@ -42,7 +42,6 @@ def explain(
 
     from jaxuq.report.explanation_page import write_explanations
     from jaxuq.scoring.explanation import files
-    from jaxuq.scoring.explanation.table import added_names, with_explanations
     from jaxuq.tables.predicting import load_model, model_columns
     from jaxuq.tables.tables import read_table
     from jaxuq.tables.wording import counted
@@ -55,7 +54,7 @@ def explain(
     table = read_table(data, encoding=encoding, sheet=sheet, columns=columns.inputs)
     if not len(table):
         raise InputError(f"{data} has a header and no rows.")
-    table, ids = table.keeping(columns.targets), files.id_column(table, ids)
+    table, ids = table.keeping(columns.targets), table.name(ids) if ids else table.find("id")
     if only:
         table = files.rows_with_ids(table, ids, only)
     known = None
@@ -68,15 +67,14 @@ def explain(
         described = f"model: {model.resolve().name} ({scorer.method})"
         write_explanations(out, explained, ids, described, overwrite=overwrite)
     else:
-        names = added_names(table, columns.targets, scorer.scales_, similar=known is not None)
+        names = files.added_names(table, columns.targets, scorer.scales_, similar=known is not None)
         table.check_new_names(names, overwrite=overwrite)
-        table = with_explanations(files.explain_table(scorer, table, known, effort), names)
+        table = files.with_explanations(files.explain_table(scorer, table, known, effort), names)
         write_table(out, table, overwrite=overwrite, spreadsheet_safe=True)
     print(f"Explained {counted(len(table), 'answer')} in {out}.")
 
 
 def _check_output(out: Path, inputs: list[Path], *, overwrite: bool) -> None:
-    from jaxuq.core import check_writable
     from jaxuq.tables.formats.suffixes import FORMATS
 
     if out.suffix.lower() not in (*_PAGES, *FORMATS):

@@ -1,6 +1,6 @@
 """Marking a whole exam from no marks, with a promise about that batch. See docs/marking.md."""
 
 from jaxuq.marking.commands import advance, start, status
-from jaxuq.marking.standing import Status
+from jaxuq.marking.state import Status
 
 __all__ = ["Status", "advance", "start", "status"]

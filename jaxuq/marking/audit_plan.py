@@ -11,11 +11,12 @@ from jaxuq.functional import log_wealth
 from jaxuq.marking.rounds import Progress
 
 _BINS = 48
-_BOLDNESS = np.array([0.2, 0.35, 0.55, 0.75, 0.9, 0.97])
-# As an answer of weight 1 and stake 1 is drawn with a chance of 1 - exp(-effort).
-_EFFORTS = np.r_[0, np.geomspace(0.001, 2, 44)]
+# The grid of plans. A base stake is that of an answer whose risk is about typical. At an intensity,
+# an answer is drawn with a chance of `1 - exp(-intensity * weight / stake)`.
+_BASE_STAKES = np.array([0.2, 0.35, 0.55, 0.75, 0.9, 0.97])
+_INTENSITIES = np.r_[0, np.geomspace(0.001, 2, 44)]
 # How far all the risks together may be off, as a share of them.
-_DOUBT = 0.08
+_MISCALIBRATION = 0.08
 
 
 class AuditPlan(NamedTuple):
@@ -31,66 +32,27 @@ class AuditPlan(NamedTuple):
         return len(self.riskiest) + self.draws
 
 
-def plan_audit(progress: Progress, risks: np.ndarray, caution: float) -> AuditPlan:
-    """The fewest marks after which the bound passes with `caution` standard deviations to spare.
-
-    Every plan on a grid is tried on bins of the answers. Arrays are `[boldness, effort, bin]`,
-    where the bin is the first that is left to the draws.
-    """
+def plan_audit(progress: Progress, risks: np.ndarray, margin: float) -> AuditPlan:
+    """The fewest marks after which the bound passes by `margin` standard deviations."""
     pool = np.flatnonzero(progress.in_pool)
     pool = pool[np.argsort(-(risks * progress.weights)[pool], kind="stable")]
+    # The bins are smallest among the riskiest answers, where the cut matters most.
     starts = np.unique((len(pool) * np.linspace(0, 1, _BINS, endpoint=False) ** 1.6).astype(int))
     count = np.diff(starts, append=len(pool))
     weight, risk = (np.add.reduceat(x[pool], starts) / count for x in (progress.weights, risks))
     # The risk that is typical of what the machine may keep.
     typical = (progress.allowed + 1) / progress.weights[pool].sum()
-    stake = _stakes(risk, typical, _BOLDNESS[:, None, None])
-    drawn = count * -np.expm1(-_EFFORTS[:, None] * weight / stake)
 
-    def of_draws(values: np.ndarray) -> np.ndarray:
-        return np.cumsum(values[..., ::-1], axis=-1)[..., ::-1]
-
-    def of_riskiest(values: np.ndarray) -> np.ndarray:
-        return np.cumsum(values) - values
-
-    draws = of_draws(drawn)
-    found_by_draws = of_draws(drawn * risk * weight)
-    too_many = max(progress.allowed_in_pool, 0) + 1
-    mean_pool = of_draws((count - drawn / 2) * weight / stake)
-    gain = (too_many + found_by_draws / 2) / mean_pool
-    loss = np.log1p(-stake / (1 + typical * stake))
-
-    # An error that is found now makes every earlier draw worth more.
-    missed = np.linspace(too_many, too_many + 1 + (count * risk * weight).sum(), 16)
-    earlier = log_wealth(missed, *progress.bets())[:, -1:].sum(axis=1)
-    worth = (earlier[-1] - earlier[0]) / (missed[-1] - missed[0]) * weight
-    found = found_by_draws + of_riskiest(count * risk * weight)
-    wealth = np.interp(too_many + found, missed, earlier)
-    wealth += draws * np.log1p(gain) + of_draws(drawn * risk * loss)
-
-    effect = loss + worth + _EFFORTS[:, None] * weight / 2
-    variance = of_draws(drawn * risk * (1 - risk * drawn / count) * effect**2)
-    variance += of_riskiest(count * risk * (1 - risk) * worth**2)
-    variance += (
-        _DOUBT * (of_draws(drawn * risk * effect) + of_riskiest(count * risk * worth))
-    ) ** 2
-    passes = wealth - caution * np.sqrt(variance) >= -np.log1p(-progress.confidence)
+    draws, mean, variance = _forecast(progress, count, weight, risk, typical)
+    passes = mean - margin * np.sqrt(variance) >= -np.log1p(-progress.confidence)
     cost = np.where(passes, starts + draws, np.inf)
-
-    certain = without_audit(progress, pool)
+    certain = _without_audit(progress, pool)
     if cost.min() >= certain.cost:
         return certain
-    boldness, _, first = best = np.unravel_index(cost.argmin(), cost.shape)
-    riskiest, others = np.split(pool, [starts[first]])
-    stakes = _stakes(risks[others], typical, _BOLDNESS[boldness])
+    base, _, cut = best = np.unravel_index(cost.argmin(), cost.shape)
+    riskiest, others = np.split(pool, [starts[cut]])
+    stakes = _stakes(risks[others], typical, _BASE_STAKES[base])
     return AuditPlan(riskiest, others, stakes, int(np.ceil(draws[best])))
-
-
-def without_audit(progress: Progress, riskiest_first: np.ndarray) -> AuditPlan:
-    """Mark so much that the promise holds even if all the rest is wrong."""
-    pool = riskiest_first[np.argsort(-progress.weights[riskiest_first], kind="stable")]
-    needed = np.cumsum(progress.weights[pool][::-1])[::-1] > progress.allowed_in_pool
-    return AuditPlan(pool[needed], pool[:0], np.zeros(0), 0)
 
 
 def draw(
@@ -100,11 +62,59 @@ def draw(
     rates = weights[plan.others] / plan.stakes
     # The first of several exponential clocks to ring is a draw in proportion to their rates.
     order = np.argsort(generator.exponential(size=len(rates)) / rates)
-    pools = np.cumsum(rates[order][::-1])[::-1]
     taken = order[: plan.draws]
-    return plan.others[taken], plan.stakes[taken], pools[: plan.draws]
+    return plan.others[taken], plan.stakes[taken], _from_cut(rates[order])[: plan.draws]
 
 
-def _stakes(risks: np.ndarray, typical: float, boldness: np.ndarray) -> np.ndarray:
+def _forecast(
+    progress: Progress, count: np.ndarray, weight: np.ndarray, risk: np.ndarray, typical: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each plan's draws, and the mean and variance of the log wealth that it ends with.
+
+    The wealth is staked against one error too many; see `functional/betting.py`. The arguments
+    are by bin. The results are `[base stake, intensity, cut]`: the bins before the cut are marked
+    whole, and the others are drawn from.
+    """
+    intensity, stake = _INTENSITIES[:, None], _stakes(risk, typical, _BASE_STAKES[:, None, None])
+    drawn = count * -np.expm1(-intensity * weight / stake)
+    errors, drawn_errors, draws = count * risk, drawn * risk, _from_cut(drawn)
+    too_many = max(progress.allowed_in_pool, 0) + 1
+
+    # Every draw wins about what the one halfway through does, and a wrong one loses its stake.
+    found_by_draws = _from_cut(drawn_errors * weight)
+    gain = (too_many + found_by_draws / 2) / _from_cut((count - drawn / 2) * weight / stake)
+    loss = np.log1p(-stake / (1 + typical * stake))
+    # An error that is found now also makes every draw of an earlier audit worth more.
+    missed = np.linspace(too_many, too_many + 1 + (errors * weight).sum(), 16)
+    earlier = log_wealth(missed, *progress.bets())[:, -1:].sum(axis=1)
+    mean = np.interp(too_many + (found_by_draws + _before_cut(errors * weight)), missed, earlier)
+    mean += draws * np.log1p(gain) + _from_cut(drawn_errors * loss)
+
+    # What one more error does to the log wealth, among the riskiest and among the draws.
+    if_chosen = (earlier[-1] - earlier[0]) / (missed[-1] - missed[0]) * weight
+    if_drawn = loss + if_chosen + intensity * weight / 2
+    variance = _from_cut(drawn_errors * (1 - drawn_errors / count) * if_drawn**2)
+    variance += _before_cut(errors * (1 - risk) * if_chosen**2)
+    of_all_errors = _from_cut(drawn_errors * if_drawn) + _before_cut(errors * if_chosen)
+    return draws, mean, variance + (_MISCALIBRATION * of_all_errors) ** 2
+
+
+def _without_audit(progress: Progress, riskiest_first: np.ndarray) -> AuditPlan:
+    """Mark so much that the promise holds even if all the rest is wrong."""
+    pool = riskiest_first[np.argsort(-progress.weights[riskiest_first], kind="stable")]
+    needed = _from_cut(progress.weights[pool]) > progress.allowed_in_pool
+    return AuditPlan(pool[needed], pool[:0], np.zeros(0), 0)
+
+
+def _stakes(risks: np.ndarray, typical: float, base: np.ndarray) -> np.ndarray:
     """Draws in proportion to the root of the risk vary least, but no stake may reach 1."""
-    return 1 / np.sqrt(1 + (risks / typical + 0.1) * (boldness**-2 - 1))
+    return 1 / np.sqrt(1 + (risks / typical + 0.1) * (base**-2 - 1))
+
+
+def _from_cut(values: np.ndarray) -> np.ndarray:
+    """For each place on the last axis, the sum from there on."""
+    return np.cumsum(values[..., ::-1], axis=-1)[..., ::-1]
+
+
+def _before_cut(values: np.ndarray) -> np.ndarray:
+    return np.cumsum(values) - values

@@ -12,21 +12,22 @@ from jaxuq.core import InputError, atomic_folder, check_writable
 from jaxuq.marking.audit_plan import plan_audit
 from jaxuq.marking.choosing import asking, first_round, next_round
 from jaxuq.marking.exam import Exam, Request
-from jaxuq.marking.folder import Folder
-from jaxuq.marking.learner import Learner
-from jaxuq.marking.ledger import Ledger
-from jaxuq.marking.opinion import Opinion, form_opinion
-from jaxuq.marking.page import write_page
-from jaxuq.marking.results import write_final, write_model, write_students
+from jaxuq.marking.folder import Folder, Ledger
+from jaxuq.marking.learner import Estimates, Learner, estimate_scores, group_answers
+from jaxuq.marking.results import write_final, write_model, write_page, write_students
 from jaxuq.marking.rounds import PASSES, Round
-from jaxuq.marking.similarity import group_answers
-from jaxuq.marking.standing import Status, describe, is_done
-from jaxuq.marking.state import State
+from jaxuq.marking.state import (
+    State,
+    Status,
+    describe,
+    open_workbooks,
+    read_workbooks,
+    write_workbooks,
+)
 from jaxuq.marking.students import Students, add_up, could_change_a_pass
 from jaxuq.marking.vectors import exam_vectors
-from jaxuq.marking.workbooks import open_workbooks, read_workbooks, write_workbooks
 from jaxuq.scoring import presets
-from jaxuq.scoring.review.filled_queue import read_queue
+from jaxuq.scoring.review.queue_file import read_queue
 from jaxuq.tables.tables import read_table
 from jaxuq.tables.wording import counted
 
@@ -54,7 +55,7 @@ def start(
 ) -> Status:
     """Make the folder `out` for the table `data`, with the first workbook in it.
 
-    The arguments are the options of `jaxuq mark start`, and `scale` is one `--scale` or several.
+    The arguments are the options of `jaxuq mark start`, and `scale` is one scale or several.
     """
     request = Request(
         text=text,
@@ -76,7 +77,7 @@ def start(
     if out.is_dir() and any(out.iterdir()):
         raise InputError(
             f"{out} is not empty, and marks are never replaced. Go on there with `jaxuq mark "
-            "next`, or choose another --out."
+            "next`, or choose another `out`."
         )
     check_writable(out, overwrite=False, folder=True)
     table = read_table(Path(data), encoding=encoding, sheet=sheet, columns=request.named)
@@ -95,7 +96,7 @@ def start(
 def status(folder: str | PathLike[str]) -> Status:
     """Where the marking stands. It changes nothing, and takes in no marks."""
     state = State(Folder(Path(folder)))
-    if is_done(state):
+    if state.is_done:
         return describe(state, [])
     return describe(state, open_workbooks(state, read_workbooks(state.folder))[0])
 
@@ -117,9 +118,9 @@ def advance(
     opened = Folder(Path(folder))
     exam = opened.exam
     if passes_first and exam.request.pass_mark is None:
-        raise InputError("--passes-first needs an exam that was started with --pass-mark.")
+        raise InputError("`passes_first=True` needs an exam that was started with a pass mark.")
     if correct and not queues:
-        raise InputError("--correct needs the name of the file that holds the right marks.")
+        raise InputError("`correct=True` needs the name of the file that holds the right marks.")
     with opened.lock():
         # Every file is checked before any is taken in.
         named = {
@@ -133,7 +134,7 @@ def advance(
         remarks += _move_on(State(opened), skip_blanks, passes_first)
 
         state = State(opened)
-        if is_done(state):
+        if state.is_done:
             return describe(state, [], remarks)
         paths, missing = open_workbooks(state, workbooks)
         return describe(state, paths + write_workbooks(state, missing), remarks)
@@ -142,8 +143,8 @@ def advance(
 def _move_on(state: State, skip_blanks: bool, passes_first: bool) -> list[str]:
     """Add a round or finish, if the marks allow either. Returns remarks for the user."""
     folder, progress = state.folder, state.progress
-    finished, remarks = is_done(state) or state.is_finished(skip_blanks), []
-    if (is_done(state) and not passes_first) or (len(state.conflicts) and progress.rounds):
+    finished, remarks = state.is_done or state.is_finished(skip_blanks), []
+    if (state.is_done and not passes_first) or (len(state.conflicts) and progress.rounds):
         return []
     if state.is_waiting and not finished:
         if not skip_blanks:
@@ -152,18 +153,18 @@ def _move_on(state: State, skip_blanks: bool, passes_first: bool) -> list[str]:
             return ["Too many answers are blank: counted as wrong, they alone pass the limit."]
 
     learner = _learner(folder)
-    opinion = form_opinion(progress, learner.chances(progress.marks))
-    new = _round_for_passes(state, opinion) if passes_first else None
+    estimates = estimate_scores(progress, learner.chances(progress.marks))
+    new = _round_for_passes(state, estimates) if passes_first else None
     if passes_first and not new:
         remarks.append("No answer that is left to ask is likely to change a pass.")
-    students = write_students(state, opinion)
+    students = write_students(state, estimates)
     if new or not finished:
-        new = new or _usual_round(state, learner, opinion)
-        folder.add_round(new, progress.with_round(new, opinion.scores).fixed_scores)
+        new = new or _usual_round(state, learner, estimates)
+        folder.add_round(new, progress.with_round(new, estimates.scores).fixed_scores)
         _note_results(folder, students, done=False, has_model=False)
-    elif not is_done(state):
-        write_final(state, opinion)
-        write_page(state, opinion, students)
+    elif not state.is_done:
+        write_final(state, estimates)
+        write_page(state, estimates, students)
         has_model = False
         try:
             has_model = folder.exam.request.save_model and write_model(state)
@@ -175,28 +176,27 @@ def _move_on(state: State, skip_blanks: bool, passes_first: bool) -> list[str]:
 
 def _learner(folder: Folder) -> Learner:
     exam, vectors = folder.exam, folder.vectors()
-    groups = group_answers(
-        exam.questions, exam.texts, vectors["answers"], vectors.get("references")
-    )
+    answers, references = vectors["answers"], vectors.get("references")
+    groups = group_answers(exam.questions, exam.texts, answers, references)
     return Learner(groups, np.array([exam.scales[question].count for question in exam.questions]))
 
 
-def _usual_round(state: State, learner: Learner, opinion: Opinion) -> Round:
+def _usual_round(state: State, learner: Learner, estimates: Estimates) -> Round:
     exam, progress = state.folder.exam, state.progress
     if progress.rounds:
         generator = np.random.default_rng([exam.request.seed, len(progress.rounds)])
-        return next_round(progress, learner.groups, opinion, generator)
+        return next_round(progress, learner.groups, estimates, generator)
     empty = np.flatnonzero(progress.in_pool & [not text for text in exam.texts])
-    return first_round(progress, learner.groups, opinion, [*empty, *state.conflicts])
+    return first_round(progress, learner.groups, estimates, [*empty, *state.conflicts])
 
 
-def _round_for_passes(state: State, opinion: Opinion) -> Round | None:
-    students = add_up(state.folder.exam, state.outcome.human[:, 0], opinion)
-    asked = could_change_a_pass(students, state.progress, opinion.risks)
+def _round_for_passes(state: State, estimates: Estimates) -> Round | None:
+    students = add_up(state.folder.exam, state.outcome.human[:, 0], estimates)
+    asked = could_change_a_pass(students, state.progress, estimates.risks)
     if not len(asked):
         return None
-    later = 0 if state.is_finished(True) else plan_audit(state.progress, opinion.risks, 0).cost
-    return asking(PASSES, asked, opinion, max(later - len(asked), 0))
+    later = 0 if state.is_finished(True) else plan_audit(state.progress, estimates.risks, 0).cost
+    return asking(PASSES, asked, estimates, max(later - len(asked), 0))
 
 
 def _note_results(folder: Folder, students: Students | None, **results: bool) -> None:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxuq.core import InputError, Scale, check_number
+from jaxuq.core import InputError, Scale, check_number, refusal
 from jaxuq.scoring.review.marking import Marking
 from jaxuq.scoring.review.predictions import Predictions
 from jaxuq.scoring.review.queue import MAX_MARKERS
@@ -23,7 +23,7 @@ from jaxuq.tables.tables import Table
 _ADDED_ENDINGS = ("final", "source", "marks", "how", "p_error", "pred")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Request:
     """The arguments of `start`. `run` ties a queue to this exam."""
 
@@ -44,18 +44,17 @@ class Request:
     run: str = field(default_factory=lambda: secrets.token_hex(4))
 
     def __post_init__(self) -> None:
-        for name, share in (
-            ("max-error-rate", self.max_error_rate),
-            ("confidence", self.confidence),
-        ):
-            if not 0 < share < 1:
-                raise InputError(f"--{name} is a share between 0 and 1, not {share:g}. 10% is 0.1.")
-        check_number("--markers", self.markers, 1, MAX_MARKERS)
-        check_number("--seed", self.seed, 0, 2**32 - 1)
-        if self.pass_mark is not None and not (self.student and math.isfinite(self.pass_mark)):
-            raise InputError("--pass-mark is a number, and needs --student to add scores up by.")
-        if not self.target.strip():
-            raise InputError("--target is the name for the column of scores, and cannot be empty.")
+        rate, pass_mark = self.max_error_rate, self.pass_mark
+        self.max_error_rate = check_number("`max_error_rate`", rate, 0.0, 1.0, strict=True)
+        self.confidence = check_number("`confidence`", self.confidence, 0.0, 1.0, strict=True)
+        self.markers = check_number("`markers`", self.markers, 1, MAX_MARKERS)
+        self.seed = check_number("`seed`", self.seed, 0, 2**32 - 1)
+        if pass_mark is not None:
+            self.pass_mark = check_number("`pass_mark`", pass_mark, -1e15, 1e15, strict=True)
+            if not self.student:
+                raise InputError("`pass_mark` needs `student`, to add scores up by.")
+        if not self.target:
+            raise refusal("`target`", self.target, "a name for the column of scores")
 
     @property
     def columns(self) -> Columns:
@@ -78,7 +77,7 @@ class Exam:
         """Refuse now whatever would stop a later round."""
         request, table = self.request, self.table
         if not any(text.strip() for text in self.texts):
-            raise InputError(f"{table.source} has no answers in {request.text!r}. Check --text.")
+            raise InputError(f"{table.source} has no answers in {request.text!r}. Check `text`.")
         found = [table.find(name) for name in (*request.named, request.target)]
         if twice := [name for name in found if name and found.count(name) > 1]:
             raise InputError(f"The column {twice[0]!r} is given twice. Each can play one part.")
@@ -133,12 +132,9 @@ class Exam:
 
     @cached_property
     def references(self) -> list[str] | None:
-        name = self.request.reference
-        return (
-            list(map(without_markup, self.table.take(self.first_rows).texts(name)))
-            if name
-            else None
-        )
+        if not (name := self.request.reference):
+            return None
+        return list(map(without_markup, self.table.take(self.first_rows).texts(name)))
 
     @cached_property
     def scales(self) -> dict[str, Scale]:
@@ -148,7 +144,7 @@ class Exam:
         for question in questions.tolist():
             if not given_scale(given, question, target):
                 which = f" for question {question!r}" if question else ""
-                raise InputError(f"There is no scale{which}. Give one, as in --scale 0:3:1.")
+                raise InputError(f"There is no scale{which}. Give one, as in `scale='0:3:1'`.")
         book = resolve_scales(np.full((len(questions), 1), np.nan), questions, [target], given)
         return {question: scale for question, (scale,) in book.items()}
 

@@ -1,19 +1,13 @@
 """Known scores in the marker's place, to see what `jaxuq mark` would have cost."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from jaxuq.marking.choosing import first_round, next_round
 from jaxuq.marking.commands import advance, status
-from jaxuq.marking.opinion import form_opinion
-from jaxuq.marking.rounds import UNMARKED, Progress
-from jaxuq.marking.similarity import Group
-from jaxuq.marking.standing import Status
-from jaxuq.scoring.review.keys import KEY, Key
+from jaxuq.marking.state import Status
+from jaxuq.scoring.review.predictions import KEY, Key
 from jaxuq.tables.tables import read_table
 from jaxuq.tables.writing import write_table
 
@@ -33,27 +27,3 @@ def rehearse(folder: Path, target: str, scores: Sequence[Any]) -> Iterator[Statu
         for queue in current.queues:
             fill_in(queue, target, scores)
         yield (current := advance(folder))
-
-
-def play(
-    progress: Progress,
-    groups: list[Group],
-    model: Callable[[np.ndarray], np.ndarray],
-    truth: np.ndarray,
-    generator: np.random.Generator,
-) -> tuple[Progress, np.ndarray]:
-    """All rounds on arrays, with no files. Returns how they ended, and each answer's final level.
-
-    `model` goes from the marks so far to `[answer, level]` chances.
-    """
-    while progress.most_wrong() > progress.allowed:
-        opinion = form_opinion(progress, model(progress.marks))
-        if progress.rounds:
-            new = next_round(progress, groups, opinion, generator)
-        else:
-            new = first_round(progress, groups, opinion)
-        marks = progress.marks.copy()
-        marks[new.asked] = truth[new.asked]
-        progress = replace(progress.with_round(new, opinion.scores), marks=marks)
-    scores = form_opinion(progress, model(progress.marks)).scores
-    return progress, np.where(progress.marks == UNMARKED, scores, truth)

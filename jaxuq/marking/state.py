@@ -1,16 +1,25 @@
-"""Where the marking stands, from the folder's records alone."""
+"""Where the marking stands, from the folder's records alone, and how a user is told of it."""
 
-from dataclasses import dataclass
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from jaxuq.marking.folder import Folder
-from jaxuq.marking.ledger import Ledger
+from jaxuq.marking.folder import FINAL, MODEL, REPORT, STUDENTS, Folder, Ledger
 from jaxuq.marking.rounds import PASSES, REST, UNMARKED, Progress
-from jaxuq.scoring.review.keys import Key
+from jaxuq.marking.students import DOUBT
 from jaxuq.scoring.review.marking import Outcome
+from jaxuq.scoring.review.marks import differing_text
+from jaxuq.scoring.review.predictions import Key
+from jaxuq.scoring.review.queue import share_out
+from jaxuq.scoring.review.queue_file import FilledQueue, queue_columns, read_queue, write_queue
 from jaxuq.tables.added_columns import CONFLICT
+from jaxuq.tables.wording import counted, percent
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +47,12 @@ class State:
         return np.unique(self.folder.exam.run.answer[self.outcome.source[:, 0] == CONFLICT])
 
     @property
+    def is_done(self) -> bool:
+        """Whether the final table is there, and has every mark."""
+        results = self.folder.results()
+        return bool(results and results["done"] and (self.folder.path / FINAL).exists())
+
+    @property
     def is_waiting(self) -> bool:
         """Whether the last round has answers without a mark."""
         rounds = self.progress.rounds
@@ -62,3 +77,178 @@ class State:
             run.key(row)._replace(settles=frozenset(mark.name for mark in outcome.standing[0][row]))
             for row in rows.tolist()
         }
+
+
+def read_workbooks(folder: Folder) -> dict[Path, FilledQueue]:
+    """Those of earlier rounds too, where a marker may have corrected something."""
+    paths = sorted(folder.path.glob("round-*.xlsx"))
+    return {path: read_queue(folder.exam.run, path) for path in paths}
+
+
+def open_workbooks(
+    state: State, workbooks: Mapping[Path, FilledQueue]
+) -> tuple[list[Path], set[Key]]:
+    """The workbooks in which every line still needs a mark, and the lines that none of them has."""
+    paths, missing = [], set(state.open_keys)
+    for path, queue in workbooks.items():
+        if queue.keys and missing.issuperset(queue.keys):
+            paths.append(path)
+            missing.difference_update(queue.keys)
+    return paths, missing
+
+
+def write_workbooks(state: State, keys: set[Key]) -> list[Path]:
+    """One for each marker who gets anything. They are markers' work, so none is ever replaced."""
+    exam = state.folder.exam
+    run, markers, key_of = exam.run, exam.request.markers, {key.row: key for key in keys}
+    # The alphabet puts like answers side by side, and hides which of them are the audit.
+    rows = np.array(sorted(key_of, key=lambda row: (run.texts[row].strip().casefold(), row)), int)
+    paths, standing = [], state.outcome.standing[0]
+    for marker, share in enumerate(share_out(rows, run.questions, markers), 1):
+        if len(share):
+            lines = [key_of[row] for row in share]
+            differing = [differing_text(standing[row], run.scale(row, 0)) for row in share]
+            beside = {"marks": [differing]} if any(differing) else {}
+            columns = queue_columns(run, lines, np.full((len(lines), 1), np.nan), beside)
+            paths.append(_free_path(state, f"-marker-{marker}" if markers > 1 else ""))
+            write_queue(paths[-1], run, lines, columns, overwrite=False)
+    return paths
+
+
+def _free_path(state: State, marker: str) -> Path:
+    stem = f"round-{len(state.progress.rounds)}{marker}"
+    names = (f"{stem}-part-{part}.xlsx" if part > 1 else f"{stem}.xlsx" for part in count(1))
+    return next(path for name in names if not (path := state.folder.path / name).exists())
+
+
+@dataclass(frozen=True)
+class Status:
+    """Printing it gives `message`. Paths are None until their files are up to date.
+
+    Attributes:
+        queues: The workbooks to fill in now, which hold `open` answers.
+        answers: How many different answers the `rows` have.
+        marked: How many of those have a person's mark. They cover `marked_rows`.
+        likely_later: How many more later rounds are likely to ask. None before the first marks.
+        error_bound: With `confidence`, at most this share of all rows would be wrong if the
+            machine scored the rest now.
+        too_small: Whether the batch is so small that every different answer is asked at once.
+        students_in_doubt: How many may be on the wrong side of the pass mark.
+    """
+
+    done: bool
+    queues: list[Path]
+    final: Path | None
+    report: Path | None
+    model: Path | None
+    students: Path | None
+    round: int
+    rows: int
+    answers: int
+    marked: int
+    marked_rows: int
+    open: int
+    conflicts: int
+    likely_later: int | None
+    error_bound: float
+    max_error_rate: float
+    confidence: float
+    too_small: bool
+    students_in_doubt: int | None
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+    def as_json(self) -> dict[str, Any]:
+        """With whole paths, which hold from any working folder."""
+        fields = asdict(self) | {"queues": [str(path.absolute()) for path in self.queues]}
+        return {k: str(v.absolute()) if isinstance(v, Path) else v for k, v in fields.items()}
+
+
+def describe(state: State, queues: list[Path], remarks: Sequence[str] = ()) -> Status:
+    folder, progress, exam = state.folder, state.progress, state.folder.exam
+    results, done = folder.results() or {}, state.is_done
+    marked, rounds = progress.marks != UNMARKED, progress.rounds
+    status = Status(
+        done=done,
+        queues=[] if done else queues,
+        final=folder.path / FINAL if done else None,
+        report=folder.path / REPORT if done else None,
+        model=folder.path / MODEL if done and results["has_model"] else None,
+        students=folder.path / STUDENTS if results.get("has_students") else None,
+        round=len(rounds),
+        rows=len(exam.table),
+        answers=len(marked),
+        marked=int(marked.sum()),
+        marked_rows=int(exam.weights[marked].sum()),
+        open=0 if done else len(state.open_keys),
+        conflicts=len(state.conflicts),
+        likely_later=rounds[-1].likely_later if rounds and not done else 0,
+        error_bound=progress.most_wrong() / len(exam.table),
+        max_error_rate=exam.request.max_error_rate,
+        confidence=exam.request.confidence,
+        too_small=bool(rounds) and rounds[0].kind == REST,
+        students_in_doubt=results.get("students_in_doubt"),
+        message="",
+    )
+    return replace(status, message="\n".join([*remarks, *_lines(state, status)]))
+
+
+def claim(state: State) -> str:
+    """The promise, as far as it has been shown."""
+    progress, rows = state.progress, len(state.folder.exam.table)
+    most, unmarked = progress.most_wrong(), progress.weights[progress.marks == UNMARKED].sum()
+    if not unmarked:
+        return "Every score is a person's."
+    sure = f"With {percent(progress.confidence)} confidence, at" if most < unmarked else "At"
+    return (
+        f"{sure} most {most:,} of all {rows:,} scores ({most / rows:.1%}) "
+        "differ from what the marker would have given."
+    )
+
+
+def _lines(state: State, status: Status) -> Iterator[str]:
+    limit, path = percent(status.max_error_rate), state.folder.path
+    command = shlex.join(["jaxuq", "mark", "next", str(path)])
+    if status.too_small and not status.done:
+        yield (
+            f"This batch is too small for the machine to save anything at a limit of {limit}: "
+            "teaching and checking it would take nearly all. Mark each different answer once."
+        )
+    yield (
+        f"Marked: {status.marked:,} of {counted(status.answers, 'different answer')}. They cover "
+        f"{status.marked_rows:,} of {counted(status.rows, 'row')}."
+    )
+    if status.done:
+        yield f"Done. {claim(state)} The limit was {limit}."
+    elif status.marked:
+        yield f"The claim so far: {claim(state)} The limit is {limit}."
+    if status.done and (blanks := int(state.progress.is_blank.sum())):
+        yield f"That counts {counted(blanks, 'answer')} left blank as wrong."
+    if status.students_in_doubt:
+        yield (
+            f"{counted(status.students_in_doubt, 'student')} may be on the wrong side of the pass "
+            f"mark, each with a chance over {percent(DOUBT)}. To mark the answers that could "
+            f"change that{'' if status.done else ' in the next round'}: {command} --passes-first"
+        )
+    files = {"Scores": status.final, "Report": status.report, "Students": status.students}
+    files |= {"Model": status.model}
+    yield from (f"{name + ':':<10}{file}" for name, file in files.items() if file)
+    if status.done:
+        return
+    if (path / FINAL).exists():
+        yield f"{path / FINAL} is out of date until the marking is done again."
+    if status.conflicts:
+        yield f"Marks differ for {counted(status.conflicts, 'answer')}. Give the deciding score."
+    if status.queues:
+        target = state.folder.exam.request.target
+        yield f"Round {status.round}: fill in {target!r} for {counted(status.open, 'answer')} in"
+        yield from (f"  {queue}" for queue in status.queues)
+        if status.likely_later is None:
+            yield "These marks will show how many more are needed."
+        elif status.likely_later >= 5:
+            yield f"About {round(status.likely_later, -1):,} more are likely to follow."
+        else:
+            yield "This is likely to be the last round."
+    yield f"{'Then run' if status.queues else 'Run'}: {command}"

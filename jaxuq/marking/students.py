@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxuq.marking.exam import Exam
-from jaxuq.marking.opinion import Opinion
+from jaxuq.marking.learner import Estimates
 from jaxuq.marking.rounds import Progress
 from jaxuq.tables.tables import Table
 
@@ -36,14 +36,14 @@ class Students(NamedTuple):
         return Table.from_columns({name: self.names} | columns)
 
 
-def add_up(exam: Exam, human: np.ndarray, opinion: Opinion) -> Students:
+def add_up(exam: Exam, human: np.ndarray, estimates: Estimates) -> Students:
     """`human` is each row's mark or NaN. The errors of one student count as independent."""
     assert exam.request.student
     rows_of: dict[str, list[int]] = {}
     for row, name in enumerate(exam.table.labels(exam.request.student).tolist()):
         rows_of.setdefault(name, []).append(row)
     pass_mark = (exam.request.pass_mark or 0) - 1e-6
-    machine, chances = exam.points(opinion.scores), opinion.corrected_chances()
+    machine, chances = exam.points(estimates.scores), estimates.corrected_chances()
     totals, answers, wrong_side = [], [], []
     for rows in rows_of.values():
         own, certain = exam.run.answer[rows][np.isnan(human[rows])], np.nansum(human[rows])

@@ -27,7 +27,7 @@ class CalibrationSet:
         self.prediction = by_target(prediction)
         self.targets: np.ndarray = np.asarray(targets, float).reshape(self.prediction.mean.shape)
         self.questions = question_labels(questions, len(prediction))
-        self._scores = _strangeness(self.prediction, self.targets)
+        self._scores = _nonconformity(self.prediction, self.targets)
         self._said: set[str] = set()
 
     def __len__(self) -> int:
@@ -39,9 +39,8 @@ class CalibrationSet:
         """`prediction` with a `low` and `high` that hold the target with that probability."""
         needed = rows_for_coverage(coverage)
         new = by_target(prediction)
-        names, question_of_row = np.unique(
-            question_labels(questions, len(new)), return_inverse=True
-        )
+        labels = question_labels(questions, len(new))
+        names, question_of_row = np.unique(labels, return_inverse=True)
         thresholds = np.full((len(names), new.mean.shape[1]), np.inf)
         scored = names[np.unique(question_of_row[~np.isnan(new.mean).all(axis=1)])]
         pooled = self.pooled(coverage, scored)
@@ -125,12 +124,12 @@ def question_labels(questions: ArrayLike | None, rows: int) -> np.ndarray:
     return np.full(rows, "") if questions is None else np.asarray(questions).astype(str)
 
 
-def _strangeness(prediction: Prediction, targets: np.ndarray) -> np.ndarray:
-    """The conformal score of each target; NaN where it or its prediction is missing."""
+def _nonconformity(prediction: Prediction, targets: np.ndarray) -> np.ndarray:
+    """The nonconformity score of each target; NaN where it or its prediction is missing."""
     if prediction.levels is None:
         return np.abs(targets - prediction.score) / _deviation(prediction)
     level = _nearest(prediction.levels, targets)
-    scores = np.take_along_axis(_level_strangeness(prediction), level, axis=-1)[..., 0]
+    scores = np.take_along_axis(_level_nonconformity(prediction), level, axis=-1)[..., 0]
     return np.where(np.isnan(targets + prediction.score), np.nan, scores)
 
 
@@ -138,12 +137,12 @@ def _ranges(prediction: Prediction, thresholds: np.ndarray) -> tuple[np.ndarray,
     if prediction.levels is None:
         half_width = thresholds * _deviation(prediction)
         return prediction.score - half_width, prediction.score + half_width
-    kept = _level_strangeness(prediction) <= thresholds[..., None]
+    kept = _level_nonconformity(prediction) <= thresholds[..., None]
     levels = np.where(kept & ~np.isnan(prediction.score)[..., None], prediction.levels, np.nan)
     return np.fmin.reduce(levels, axis=-1), np.fmax.reduce(levels, axis=-1)
 
 
-def _level_strangeness(prediction: Prediction) -> np.ndarray:
+def _level_nonconformity(prediction: Prediction) -> np.ndarray:
     """Minus the probability of each level or one further out; -1 for the predicted level.
 
     It grows away from the predicted level on both sides, so any threshold keeps an unbroken

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from jaxuq.core import atomic_file
 from jaxuq.report.page import page_environment
-from jaxuq.scoring.explanation import wording
+from jaxuq.scoring.explanation import record
 from jaxuq.scoring.explanation.files import ExplainedTable
-from jaxuq.scoring.explanation.record import ExplainedScore, Level, WordEffect
+from jaxuq.scoring.explanation.record import ExplainedScore, WordEffect
 
 # Of a longer scale, only this many levels around the score are drawn.
 _MOST_LEVELS = 11
@@ -16,19 +15,12 @@ _MOST_LEVELS = 11
 _FULL_COLOUR = 0.5
 
 
-class Piece(NamedTuple):
-    """A stretch of an answer, and the named word that it is, if any."""
-
-    text: str
-    word: WordEffect | None
-
-
 def write_explanations(
     path: Path, explained: ExplainedTable, ids: str | None, model: str, *, overwrite: bool
 ) -> None:
     """`ids` is the column that heads each answer, and `model` says what scored them."""
     environment = page_environment()
-    environment.globals.update(wording=wording, pieces=pieces, bars=bars, weight=weight)
+    environment.globals.update(wording=record, pieces=pieces, bars=bars, weight=weight)
     table = explained.table
     places = [table.place.format(line).removesuffix(" of ") for line in table.lines]
     labels = table.texts(ids) if ids else [""] * len(table)
@@ -48,14 +40,15 @@ def write_explanations(
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
-def pieces(text: str, words: list[WordEffect]) -> Iterator[Piece]:
+def pieces(text: str, words: list[WordEffect]) -> Iterator[tuple[str, WordEffect | None]]:
+    """The stretches of an answer, each with the named word that it is, if any."""
     named = {span: word for word in words for span in word.spans}
     done = 0
     for start, end in sorted(named):
-        yield Piece(text[done:start], None)
-        yield Piece(text[start:end], named[start, end])
+        yield text[done:start], None
+        yield text[start:end], named[start, end]
         done = end
-    yield Piece(text[done:], None)
+    yield text[done:], None
 
 
 def bars(found: ExplainedScore) -> list[tuple[str, float, bool]]:
@@ -64,7 +57,7 @@ def bars(found: ExplainedScore) -> list[tuple[str, float, bool]]:
     last = min(max(levels.index(found.score) + _MOST_LEVELS // 2 + 1, _MOST_LEVELS), len(levels))
     first = max(last - _MOST_LEVELS, 0)
     shown = [
-        (wording.level_text(level), found.probabilities[level], level == found.score)
+        (record.level_text(level), found.probabilities[level], level == found.score)
         for level in levels[first:last]
     ]
     lower = [("lower", sum(chances[:first]), False)] if first else []
@@ -75,8 +68,5 @@ def bars(found: ExplainedScore) -> list[tuple[str, float, bool]]:
 def weight(word: WordEffect, found: ExplainedScore) -> float:
     """From 0 to 1, on one footing for all answers, so that a slight effect looks slight."""
     lowest, second, *_ = found.probabilities
-    return round(min(abs(word.effect) / _step(lowest, second) / _FULL_COLOUR, 1), 2)
-
-
-def _step(lowest: Level, second: Level) -> float:
-    return 1.0 if isinstance(lowest, str) or isinstance(second, str) else second - lowest
+    step = 1.0 if isinstance(lowest, str) or isinstance(second, str) else second - lowest
+    return round(min(abs(word.effect) / step / _FULL_COLOUR, 1), 2)

@@ -1,17 +1,23 @@
-"""Checking what a caller gives a Scorer."""
+"""Reading and checking what a caller gives a Scorer: answers, scores, targets and scales."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from jaxuq.core import InputError, WordScale
+from jaxuq.core import InputError, Scale, WordScale
 from jaxuq.tables.cells import MAX_TEXT_CHARACTERS, label_limit
 from jaxuq.tables.markup import without_markup
+from jaxuq.tables.scale_book import ScaleBook, parse_scales
 from jaxuq.tables.scores import ScaleOf, score_columns
 from jaxuq.tables.tables import Table
+from jaxuq.tables.wording import listed
+
+logger = logging.getLogger(__name__)
+GivenScale = Scale | str | Sequence[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,13 +30,12 @@ class Answers:
 
     @classmethod
     def read(cls, texts: Any, questions: Any, references: Any) -> Self:
-        texts = _strings("texts", texts, None)
-        labels = (
-            np.full(len(texts), "")
-            if questions is None
-            else _strings("questions", questions, len(texts))
-        )
-        references = None if references is None else _strings("references", references, len(texts))
+        texts = read_strings("texts", texts, None)
+        labels = np.full(len(texts), "")
+        if questions is not None:
+            labels = read_strings("questions", questions, len(texts))
+        if references is not None:
+            references = read_strings("references", references, len(texts))
         if max(map(len, labels), default=0) > (limit := label_limit(len(labels))):
             raise InputError(f"A question's name is over the limit of {limit:,} characters.")
         return cls(texts, labels.astype(str), references)
@@ -90,24 +95,11 @@ def score_values(
     return values
 
 
-def read_students(students: Any, rows: int) -> np.ndarray | None:
-    return None if students is None else _strings("students", students, rows)
-
-
-def read_train_only(train_only: Any, rows: int) -> np.ndarray:
-    mask = np.zeros(rows, bool) if train_only is None else np.asarray(train_only)
-    if mask.shape != (rows,) or mask.dtype != bool:
-        raise InputError("train_only must be a list with True or False for each answer.")
-    return mask
-
-
-def _strings(name: str, values: Any, rows: int | None) -> np.ndarray:
+def read_strings(name: str, values: Any, rows: int | None) -> np.ndarray:
     array = np.asarray(values, object)
     if array.ndim != 1 or rows not in (None, len(array)):
-        raise InputError(f"{name} must be a list with one string for each answer.")
-    strings = np.array(
-        ["" if gap else str(v) for v, gap in zip(array, pd.isna(array), strict=True)], object
-    )
+        raise InputError(f"`{name}` must be a list with one string for each answer.")
+    strings = np.array(list(map(str, np.where(pd.isna(array), "", array))), object)
     for row, text in enumerate(strings):
         if len(text) > MAX_TEXT_CHARACTERS:
             raise InputError(
@@ -115,3 +107,37 @@ def _strings(name: str, values: Any, rows: int | None) -> np.ndarray:
                 f"{MAX_TEXT_CHARACTERS:,}."
             )
     return strings
+
+
+def given_scales(scale: GivenScale | Mapping[str, GivenScale] | None) -> dict[str, Scale]:
+    """By target, question or "question/target". A scale for all goes under ""."""
+    if scale is None:
+        return {}
+    if isinstance(scale, str):
+        return parse_scales([scale])
+    named = scale if isinstance(scale, Mapping) else {"": scale}
+    return {str(name): _as_scale(one) for name, one in named.items()}
+
+
+def _as_scale(given: GivenScale) -> Scale:
+    if isinstance(given, list | tuple):
+        return WordScale.of(map(str, given))
+    return Scale.parse(str(given))
+
+
+def target_names(given: Sequence[str] | None, scores: Any, count: int) -> list[str]:
+    plain = ["score"] if count == 1 else [f"score{number + 1}" for number in range(count)]
+    names = list(map(str, getattr(scores, "columns", plain) if given is None else given))
+    if len(set(names)) != count or len(names) != count:
+        raise InputError(f"The {count} target(s) need as many different names, not {names}.")
+    return names
+
+
+def log_scales(scales: ScaleBook, targets: list[str]) -> None:
+    for number, target in enumerate(targets):
+        questions: dict[Scale, list[str]] = {}
+        for question, of_question in scales.items():
+            questions.setdefault(of_question[number], []).append(question)
+        for scale, names in questions.items():
+            where = f" in {listed(names)}" if len(questions) > 1 else ""
+            logger.info("Scale of %s%s: %s.", target, where, scale.described.removeprefix("from "))

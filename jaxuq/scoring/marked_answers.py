@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxuq.core import InputError
-from jaxuq.scoring.answers import Answers, read_students, read_train_only, score_values
+from jaxuq.scoring.answers import Answers, read_strings, score_values
 from jaxuq.scoring.raters import read_raters
 from jaxuq.tables.copies import find_originals
 from jaxuq.tables.scores import ScaleOf
@@ -42,10 +42,14 @@ class MarkedAnswers:
         raters: Any = None,
     ) -> "MarkedAnswers":
         values = score_values(scores, answers.questions, targets, scale_of)
+        mask = np.zeros(len(answers), bool) if train_only is None else np.asarray(train_only)
+        if mask.shape != (len(answers),) or mask.dtype != bool:
+            raise InputError("`train_only` must be a list with True or False for each answer.")
         # A row that only a further rater scored can teach, but tells nothing about the target.
-        only_trains = read_train_only(train_only, len(answers)) | np.isnan(values).all(axis=1)
+        only_trains = mask | np.isnan(values).all(axis=1)
         further = read_raters(raters, answers.questions, targets, scale_of)
-        return cls(answers, values, read_students(students, len(answers)), only_trains, further)
+        students = None if students is None else read_strings("students", students, len(answers))
+        return cls(answers, values, students, only_trains, further)
 
     def take(self, rows: np.ndarray) -> "MarkedAnswers":
         students = None if self.students is None else self.students[rows]

@@ -16,8 +16,7 @@ from jaxuq.methods.scoring.method import MemberOutputs, Method, State
 from jaxuq.methods.scoring.novelty import novelty, similar_rows
 from jaxuq.methods.scoring.registry import METHODS
 from jaxuq.scoring.answers import Answers
-from jaxuq.scoring.gaming.defence import Defence
-from jaxuq.scoring.gaming.verdicts import earns_marks, with_verdicts
+from jaxuq.scoring.gaming.defence import Defence, earns_marks, with_verdicts
 from jaxuq.scoring.reasons import EMPTY, UNLIKE_TRAINING, UNSEEN_QUESTION
 from jaxuq.scoring.settings import Settings
 from jaxuq.scoring.token_vectors import TokenVectors

@@ -20,7 +20,11 @@ from jaxuq.scoring import format_1
 from jaxuq.scoring import storage as scorer_files
 from jaxuq.scoring.answers import (
     Answers,
+    GivenScale,
+    given_scales,
+    log_scales,
     score_shape,
+    target_names,
 )
 from jaxuq.scoring.fitting import fit_model
 from jaxuq.scoring.marked_answers import MarkedAnswers
@@ -31,7 +35,6 @@ from jaxuq.scoring.questions import LEAST_ROWS
 from jaxuq.scoring.raters import check_raters_on_scales
 from jaxuq.scoring.review.policy import Review, decide
 from jaxuq.scoring.settings import Settings
-from jaxuq.scoring.targets import GivenScale, given_scales, log_scales, target_names
 from jaxuq.tables.columns import Columns
 from jaxuq.tables.scale_book import ScaleBook, check_on_scales, resolve_scales
 from jaxuq.tables.scores import ScaleOf, scales_given, scales_saved, written_scores

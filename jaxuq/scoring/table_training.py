@@ -1,4 +1,4 @@
-"""Training and calibrating a Scorer on a table's columns."""
+"""People's scores in a table of answers, and training or calibrating a Scorer on them."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -9,14 +9,17 @@ import numpy as np
 
 from jaxuq.core import InputError, Scale, WordScale
 from jaxuq.scoring.answer_columns import text_inputs
-from jaxuq.scoring.marked_table import human_scores, students_of
+from jaxuq.scoring.answers import Answers
+from jaxuq.scoring.marked_answers import MarkedAnswers
 from jaxuq.scoring.raters import check_rater_count
-from jaxuq.scoring.review.provenance import picked_for_review
+from jaxuq.scoring.review.provenance import human_scores_only, picked_for_review
 from jaxuq.scoring.scorer import Scorer
 from jaxuq.tables.columns import Columns
+from jaxuq.tables.copies import student_ids
+from jaxuq.tables.header import name_key
 from jaxuq.tables.markup import without_markup
 from jaxuq.tables.scale_book import parse_scales
-from jaxuq.tables.scores import ScaleOf, question_column, scales_given, scales_saved
+from jaxuq.tables.scores import ScaleOf, question_column, read_scores, scales_given, scales_saved
 from jaxuq.tables.tables import Table
 from jaxuq.tables.wording import counted
 
@@ -40,9 +43,8 @@ def train_on_texts(
     if raters:
         check_rater_count(len(raters), len(scales))
         of_raters = scales * (len(raters) // len(scales))
-        inputs["raters"] = human_scores(
-            table, raters, question_column(table, columns.per), of_raters
-        )
+        questions = question_column(table, columns.per)
+        inputs["raters"] = human_scores(table, raters, questions, of_raters)
     if len(table) and not any(without_markup(text).strip() for text in inputs["texts"]):
         raise InputError(f"Every answer in {table.source} is empty. Check --text.")
     scored = ~np.isnan(inputs["scores"]).all(axis=1)
@@ -82,7 +84,7 @@ def _marked_answers(
     """What `fit` and `calibrate` take for these rows, and which of them a review picked."""
     scores = human_scores(table, columns.targets, question_column(table, columns.per), scales)
     inputs = text_inputs(table, columns) | {"scores": scores}
-    inputs["students"] = students_of(table, columns)
+    inputs["students"] = _students(table, columns)
     return inputs, picked_for_review(table, columns.targets, ~np.isnan(scores).all(axis=1))
 
 
@@ -92,3 +94,30 @@ def _scale_options(options: Any) -> dict[str, Scale]:
     if len(texts) > 1 and not set("".join(texts)) & set(":,<="):
         return {"": WordScale.of(texts)}
     return parse_scales(texts)
+
+
+def human_scores(
+    table: Table, targets: Sequence[str], questions: np.ndarray, scales: Sequence[ScaleOf]
+) -> np.ndarray:
+    """`[row, target]`, with NaN where no person gave a score."""
+    scores = []
+    for target, scale_of in zip(targets, scales, strict=True):
+        if name_key(target).endswith("_pred") and table.find("review_risk"):
+            raise InputError(f"{target!r} holds the machine's scores. Name a column of people's.")
+        given = read_scores(table, target, questions, scale_of)
+        scores.append(human_scores_only(table, target, given))
+    return np.stack(scores, axis=1)
+
+
+def _students(table: Table, columns: Columns) -> list[str] | None:
+    assert columns.text is not None
+    others = table.without([table.name(name) for name in (*columns.inputs, *columns.targets)])
+    return student_ids(others, table.texts(columns.text), question_column(table, columns.per))
+
+
+def marked_originals(table: Table, columns: Columns, scores: np.ndarray) -> np.ndarray:
+    """For each row, the first row of which it is a copy, or itself."""
+    answers = Answers.read(**text_inputs(table, columns))
+    students = _students(table, columns)
+    marked = MarkedAnswers.read(answers, scores, columns.targets, [], students=students)
+    return marked.records.originals

@@ -16,7 +16,7 @@ import pytest
 from jaxuq import marking
 from jaxuq.core.errors import InputError
 from jaxuq.marking.rehearsal import fill_in, rehearse
-from jaxuq.scoring.review.keys import Key
+from jaxuq.scoring.review.predictions import Key
 from tests.tiny import answers
 
 TEXTS, SCORES = answers(240, noise=0.05)
@@ -272,8 +272,8 @@ def test_a_damaged_or_newer_folder_says_so(at):
 @pytest.mark.parametrize(
     ("changes", "fault"),
     [
-        ({"max_error_rate": 10}, "10% is 0.1"),
-        ({"pass_mark": 3}, "needs --student"),
+        ({"max_error_rate": 10}, "`max_error_rate` must be a number above 0 and below 1, not 10"),
+        ({"pass_mark": 3}, "needs `student`"),
         ({"target": "answer"}, "given twice"),
         ({"per": "question", "scale": "a=0:3:1"}, "no scale for question 'b'"),
         ({"table": TABLE.assign(score_final=1)}, "Rename it"),

@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+from experiments.marking_promise import play
 from jaxuq.marking.audit_plan import AuditPlan, draw
 from jaxuq.marking.choosing import MOST_ROUNDS, first_round
-from jaxuq.marking.learner import Learner
-from jaxuq.marking.opinion import form_opinion
-from jaxuq.marking.rehearsal import play
+from jaxuq.marking.learner import Group, Learner, estimate_scores, group_answers
 from jaxuq.marking.rounds import AUDIT, UNMARKED, Progress, Round
-from jaxuq.marking.similarity import Group, group_answers
 from tests.tiny import answers
 
 COUNT = 300
@@ -77,7 +75,7 @@ def test_the_first_round_covers_most_students_and_skips_near_copies():
     vectors[-1] = vectors[-2]
     groups = group_answers(np.full(COUNT, ""), texts, vectors, None)
     start = unmarked(weights)
-    asked = first_round(start, groups, form_opinion(start, np.full((COUNT, 2), 0.5))).asked
+    asked = first_round(start, groups, estimate_scores(start, np.full((COUNT, 2), 0.5))).asked
     assert 5 in asked
     assert np.isin([COUNT - 2, COUNT - 1], asked).sum() == 1
 

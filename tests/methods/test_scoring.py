@@ -11,9 +11,9 @@ from sklearn.neighbors import NearestNeighbors
 
 from jaxuq import Scale
 from jaxuq.functional.moments import Moments
-from jaxuq.methods.scoring import Heads, MemberOutputs, boosting, gp, lexical, trust_score
+from jaxuq.methods.scoring import Heads, MemberOutputs, gp, lexical, trust_score
+from jaxuq.methods.scoring.gaussian import fit_rescaling
 from jaxuq.methods.scoring.levels import SharedLevels
-from jaxuq.methods.scoring.rescaling import fit_rescaling
 
 
 def test_the_gp_agrees_with_scikit_learns_in_fit_and_posterior():
@@ -92,7 +92,7 @@ def test_the_lexical_model_finds_two_phrases_that_count_only_together():
 def grow(features, targets, trees, depth, rate):
     candidates = np.broadcast_to(np.arange(len(features)), (trees, depth, len(features)))
     options = {"penalty": 1e-3, "row_share": 1, "generator": np.random.default_rng(0)}
-    return boosting.fit_forest(features, targets, candidates, rate=rate, **options)
+    return lexical.fit_forest(features, targets, candidates, rate=rate, **options)
 
 
 def test_boosted_stumps_are_scikit_learns():

@@ -3,7 +3,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
-from jaxuq.methods.scoring import lexical, meanings
+from jaxuq.methods.scoring import codebook, lexical
 
 
 def answers_of_vectors(count, generator, words):
@@ -15,19 +15,19 @@ def answers_of_vectors(count, generator, words):
     return list(tokens.astype(np.float32)), makes_it.astype(float)
 
 
-def test_the_ridge_finds_one_meaning_that_the_mean_vector_hides():
+def test_the_ridge_finds_one_point_that_the_mean_vector_hides():
     generator = np.random.default_rng(0)
     words = generator.standard_normal((60, 16))
     (train, y), (new, new_y) = (answers_of_vectors(n, generator, words) for n in (100, 200))
-    state = meanings.find_meanings(train, 100)
-    features, fold = meanings.meaning_features(state, train), np.arange(100) % 5
+    state = codebook.fit_codebook(train, 100)
+    features, fold = codebook.codebook_features(state, train), np.arange(100) % 5
     standard = (train[0] - state["token_mean"]) / state["token_spread"]
-    matches = cosine_similarity(standard, state["meanings"]).max(0)
+    matches = cosine_similarity(standard, state[codebook.CENTRES]).max(0)
     np.testing.assert_allclose(features[0, : len(matches)], matches, atol=1e-5)
 
     folds = [fold == number for number in range(5)]
-    weights, unseen = meanings.fit_ridge(state, features, np.c_[y, 1 - y], folds)
-    found = meanings.ridge_outputs(state | weights, [*new, np.empty((0, 16), np.float32)])
+    weights, unseen = codebook.fit_ridge(state, features, np.c_[y, 1 - y], folds)
+    found = codebook.ridge_outputs(state | weights, [*new, np.empty((0, 16), np.float32)])
     assert np.isfinite(found).all()
     assert np.mean(found[:-1, 0].round() == new_y) > 0.95
     means = np.mean(train, axis=1)
@@ -35,7 +35,7 @@ def test_the_ridge_finds_one_meaning_that_the_mean_vector_hides():
     assert np.mean((unseen[:, 0] - y) ** 2) < 0.5 * np.mean((by_mean - y) ** 2)
 
     noise = generator.random((100, 2))
-    unseen = meanings.fit_ridge(state, features, noise, folds)[1]
+    unseen = codebook.fit_ridge(state, features, noise, folds)[1]
     assert np.corrcoef(unseen[:, 0], noise[:, 0])[0, 1] < 0.2
 
 

@@ -8,7 +8,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
 from jaxuq.core import Prediction
-from jaxuq.functional import Moments, entropy_split, mixture_moments
+from jaxuq.functional import entropy_split, mixture_moments
 from jaxuq.methods.scoring.method import MemberOutputs, Method, State, gather
 from jaxuq.methods.scoring.objective import Objective
 
@@ -24,11 +24,6 @@ def level_moments(probabilities: np.ndarray, units: np.ndarray) -> tuple[np.ndar
     means = probabilities @ units
     variances = (probabilities * np.square(units - means[..., None])).sum(-1)
     return means, variances.clip(min=1e-12)
-
-
-def discrete_moments(probabilities: np.ndarray, units: np.ndarray) -> Moments:
-    """The mixture moments of `[member, row, level]` probabilities."""
-    return mixture_moments(*level_moments(probabilities, units))
 
 
 def members(state: State, outputs: MemberOutputs) -> tuple[np.ndarray, np.ndarray]:
@@ -50,12 +45,8 @@ def fit(train: Sequence[MemberOutputs], validation: Sequence[MemberOutputs]) -> 
 def predict(state: State, outputs: MemberOutputs) -> Prediction:
     each = member_probabilities(state["temperature"][0], outputs)
     mean, entropy = each.mean(0), entropy_split(each)
-    prediction = outputs.prediction(
-        mean,
-        discrete_moments(each, outputs.units),
-        level=mean.argmax(-1),
-        uncertainty=-mean.max(-1),
-    )
+    moments = mixture_moments(*level_moments(each, outputs.units))
+    prediction = outputs.prediction(mean, moments, level=mean.argmax(-1), uncertainty=-mean.max(-1))
     return replace(
         prediction, aleatoric_entropy=entropy.aleatoric, epistemic_entropy=entropy.epistemic
     )

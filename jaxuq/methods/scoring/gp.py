@@ -10,9 +10,8 @@ from jaxuq.core import Prediction
 from jaxuq.functional import Moments, level_probabilities
 from jaxuq.methods import exact_gp
 from jaxuq.methods.exact_gp import Kernel, squared_distances
-from jaxuq.methods.scoring.gaussian import OBJECTIVE
+from jaxuq.methods.scoring.gaussian import OBJECTIVE, fit_rescaling, rescale
 from jaxuq.methods.scoring.method import MemberOutputs, Method, State, gather
-from jaxuq.methods.scoring.rescaling import fit_rescaling, rescale
 
 logger = logging.getLogger(__name__)
 _TUNING_ROWS = 500
@@ -63,7 +62,7 @@ def fit(train: Sequence[MemberOutputs], validation: Sequence[MemberOutputs]) -> 
 def predict(state: State, outputs: MemberOutputs) -> Prediction:
     moments = _moments(state, outputs)
     probabilities = level_probabilities(moments.mean[None], moments.total[None], outputs.units)
-    # A model of format 1 keeps its review reasons, which call all epistemic variance disagreement.
+    # A state without "format" counts all epistemic variance as disagreement in its review reasons.
     disagreement = np.zeros(len(probabilities)) if "format" in state else None
     return outputs.prediction(probabilities, moments, disagreement=disagreement)
 

@@ -19,9 +19,8 @@ from jaxuq.functional import (
     last_layer_weights,
     level_probabilities,
 )
-from jaxuq.methods.scoring.gaussian import OBJECTIVE
+from jaxuq.methods.scoring.gaussian import OBJECTIVE, fit_rescaling, rescale
 from jaxuq.methods.scoring.method import MemberOutputs, Method, State, gather
-from jaxuq.methods.scoring.rescaling import fit_rescaling, rescale
 
 # The prior lets the features explain at least this much variance, as a share of the noise.
 _LEAST_SIGNAL = 0.1

@@ -1,12 +1,12 @@
-"""The models that `hybrid` sets beside its members: trees on n-grams, and a ridge on meanings."""
+"""The models that `hybrid` sets beside its members: trees on n-grams, and a ridge on tokens."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxuq.methods.scoring import meanings
+from jaxuq.methods.scoring import codebook
 from jaxuq.methods.scoring.lexical import fit_lexical, lexical_means
 from jaxuq.methods.scoring.method import MemberOutputs, State, gather
 
@@ -35,7 +35,8 @@ def fit_side_models(
     """Models of all these rows, and for each of `validation` the outputs of fits without it."""
     trained = gather(train, lambda one: one.numbers)
     learnt = [*train, *(one for one in validation if not np.isin(one.numbers, trained).any())]
-    numbers, targets = gather(learnt, lambda one: one.numbers), gather(learnt, _lesson)
+    numbers = gather(learnt, lambda one: one.numbers)
+    targets = gather(learnt, lambda one: one.consensus)
     folds = [
         np.isin(numbers, np.concatenate([one.numbers for one in validation if one.fold == fold]))
         for fold in sorted({one.fold for one in validation})
@@ -43,11 +44,11 @@ def fit_side_models(
     state, trees = _fit_trees(learnt, targets, folds)
 
     ridge = None
-    found = meanings.find_meanings(_tokens(learnt), len(targets)) if train[0].read_tokens else {}
+    found = codebook.fit_codebook(_tokens(learnt), len(targets)) if train[0].read_tokens else {}
     if found:
-        features = meanings.meaning_features(found, _tokens(learnt))
+        features = codebook.codebook_features(found, _tokens(learnt))
         outputs = np.c_[targets, gather(learnt, _class_shares)]
-        weights, ridge = meanings.fit_ridge(found, features, outputs, folds)
+        weights, ridge = codebook.fit_ridge(found, features, outputs, folds)
         state |= found | weights
     order = np.argsort(numbers)
     places = (order[numbers.searchsorted(one.numbers, sorter=order)] for one in validation)
@@ -57,40 +58,33 @@ def fit_side_models(
 
 
 def side_outputs(state: State, outputs: MemberOutputs) -> SideOutputs:
-    ridge = meanings.ridge_outputs(state, _tokens([outputs])) if "meanings" in state else None
+    ridge = codebook.ridge_outputs(state, _tokens([outputs])) if codebook.CENTRES in state else None
     return SideOutputs.of(lexical_means(state, outputs.texts, outputs.references), ridge)
 
 
 def _fit_trees(
     learnt: Sequence[MemberOutputs], targets: np.ndarray, folds: Sequence[np.ndarray]
 ) -> tuple[State, np.ndarray]:
-    texts = gather(learnt, lambda one: np.array(one.texts, object))
-    references = None
-    if learnt[0].references is not None:
-        references = gather(learnt, lambda one: np.array(one.references, object))
+    texts = [text for one in learnt for text in one.texts]
+    references = [reference for one in learnt for reference in one.references or ()]
 
     def read(rows: np.ndarray) -> tuple[list[str], list[str] | None]:
-        return texts[rows].tolist(), None if references is None else references[rows].tolist()
-
-    def fit(rows: np.ndarray) -> State:
-        own_texts, own_references = read(rows)
-        return fit_lexical(own_texts, targets[rows], own_references)
+        return list(compress(texts, rows)), list(compress(references, rows)) or None
 
     unseen = np.full(len(targets), np.nan)
     for held in folds:
-        unseen[held] = lexical_means(fit(~held), *read(held))
-    return fit(np.arange(len(targets))), unseen
-
-
-def _lesson(outputs: MemberOutputs) -> np.ndarray:
-    return outputs.human_units if outputs.consensus is None else outputs.consensus
+        own_texts, own_references = read(~held)
+        state = fit_lexical(own_texts, targets[~held], own_references)
+        unseen[held] = lexical_means(state, *read(held))
+    return fit_lexical(texts, targets, references or None), unseen
 
 
 def _class_shares(outputs: MemberOutputs) -> np.ndarray:
     """`[answer, class]`. The questions that share an ensemble share these classes."""
+    assert outputs.consensus is not None
     scale = outputs.unit_scale
     shares = np.zeros((len(outputs.human), scale.all_classes))
-    shares[:, scale.classes] = scale.level_shares(scale.origin + scale.span * _lesson(outputs))
+    shares[:, scale.classes] = scale.level_shares(scale.origin + scale.span * outputs.consensus)
     return shares
 
 

@@ -9,16 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxuq.core import InputError, Prediction, Scale, check_number
-from jaxuq.scoring.answers import Answers, score_shape, score_values
+from jaxuq.scoring.answers import Answers
 from jaxuq.scoring.explanation.record import ExplainedScore, Explanation, SimilarAnswer, WordEffect
 from jaxuq.scoring.explanation.removal import Removals, remove_words
-from jaxuq.scoring.explanation.similar import Match, most_similar
+from jaxuq.scoring.explanation.similar import similar_answers
 from jaxuq.scoring.scorer import Scorer, Strings
-from jaxuq.tables.scores import scales_saved
 
 logger = logging.getLogger(__name__)
 
-_WORDS_EACH_WAY, SIMILAR_ANSWERS = 5, 3
+_WORDS_EACH_WAY = 5
 # In steps of the scale. Less than this would be shown as 0.00.
 _LEAST_EFFECT = 0.005
 # Nearly any word moves a score a little. Under this share of the largest effect, none is named.
@@ -51,16 +50,16 @@ def explain(
         raise InputError(
             f"Only a Scorer's scores can be explained, not a {type(scorer).__name__}'s."
         )
-    effort = check_number("effort", effort, 0.01, 1000.0)
+    effort = check_number("`effort`", effort, 0.01, 1000.0)
     answers, places = scorer._answers(texts, questions, references).distinct()
     similar: list[list[SimilarAnswer]] = [[] for _ in range(len(answers))]
     if marked_texts is not None or marked_scores is not None:
         if marked_texts is None or marked_scores is None:
-            raise InputError("marked_texts and marked_scores go together.")
+            raise InputError("`marked_texts` and `marked_scores` go together.")
         if marked_questions is None and any(answers.questions):
-            raise InputError("The model was trained by question, so give marked_questions too.")
+            raise InputError("The model was trained by question, so give `marked_questions` too.")
         marked = scorer._answers(marked_texts, marked_questions, marked_references)
-        similar = _similar_answers(scorer, answers, marked, marked_scores)
+        similar = similar_answers(scorer, answers, marked, marked_scores)
     prediction = scorer.model_.predict(answers)
     explanations = [
         Explanation(
@@ -136,26 +135,3 @@ def _named_words(removals: Removals, target: int, scale: Scale) -> list[WordEffe
         word = removals.tested[at]
         named.append(WordEffect(word, removals.words[word], float(effects[at]), scores[at]))
     return named
-
-
-def _similar_answers(
-    scorer: Scorer, answers: Answers, marked: Answers, marked_scores: ArrayLike
-) -> list[list[SimilarAnswer]]:
-    targets = scorer.targets_
-    if np.prod(score_shape(marked_scores, len(marked))) != len(marked) * len(targets):
-        raise InputError(f"The model has {len(targets)} target(s); give a marked score for each.")
-    if (marked.references is None) != (answers.references is None) and not any(answers.questions):
-        raise InputError("Give references and marked_references together, or neither.")
-    scale_of = [scales_saved(scorer.scales_, target) for target in range(len(targets))]
-    scores = score_values(marked_scores, marked.questions, targets, scale_of)
-
-    def described(match: Match) -> SimilarAnswer:
-        row, given = match.rows[0], {}
-        for name, score, scale_for in zip(targets, scores[row].tolist(), scale_of, strict=True):
-            if not np.isnan(score):
-                scale = scale_for(marked.questions[row])
-                given[name] = scale.written([score])[0] if scale else score
-        return SimilarAnswer(marked.texts[row], match.rows, given, match.similarity)
-
-    matches = most_similar(answers, marked, scores, SIMILAR_ANSWERS)
-    return [list(map(described, own)) for own in matches]

@@ -1,9 +1,10 @@
-"""What `explain` returns."""
+"""What `explain` returns, and how the table and the page write its numbers and caveats."""
 
 from dataclasses import dataclass
 
-from jaxuq.scoring.explanation.words import Span
+from jaxuq.scoring.reasons import EMPTY, UNSEEN_QUESTION
 
+Span = tuple[int, int]
 # A level of a scale: a number, or one of its words.
 Level = float | str
 
@@ -84,3 +85,43 @@ class Explanation:
     word_count: int
     words_tested: int
     similar: list[SimilarAnswer]
+
+
+def level_text(level: Level) -> str:
+    """
+    >>> level_text(2.0), level_text(2 / 3), level_text("good")
+    ('2', '0.66667', 'good')
+    """
+    return level if isinstance(level, str) else f"{level:z.5g}"
+
+
+def effect_text(effect: float) -> str:
+    """
+    >>> effect_text(0.4249), effect_text(-0.0012)
+    ('+0.42', '-0.001')
+    """
+    return f"{effect:+.2f}" if abs(effect) >= 0.005 else f"{effect:+.1g}"
+
+
+def review_note(explanation: Explanation) -> str:
+    """Why the machine's score must not stand, or ""."""
+    if explanation.forced == UNSEEN_QUESTION:
+        return "The model was not trained on this question, so it gives no score."
+    if explanation.forced == EMPTY:
+        return "The answer is empty, so it always goes to a person."
+    if explanation.forced:
+        return (
+            f"This answer always goes to a person ({explanation.forced}). The model's score and "
+            "chances should not be relied on."
+        )
+    return ""
+
+
+def coverage_note(explanation: Explanation) -> str:
+    """That some words were not tested, or ""."""
+    if explanation.words_tested == explanation.word_count:
+        return ""
+    return (
+        f"Only the {explanation.words_tested:,} most promising of its "
+        f"{explanation.word_count:,} different words were tested; a higher --effort tests more."
+    )

@@ -1,18 +1,22 @@
 """What each word does to a score, found by scoring the answer again without it.
 
-The model is only asked for predictions, so this holds for every method and encoder.
+The model is only asked for predictions, so this holds for every method and encoder. Words are found
+in any script.
 """
 
 import copy
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxuq.core import Prediction
 from jaxuq.scoring.answers import Answers
-from jaxuq.scoring.explanation.words import Span, find_words, without
+from jaxuq.scoring.explanation.record import Span
 from jaxuq.scoring.model import ScoringModel
 
 # What is read for one answer at an effort of 1. It covers every word of about 50.
@@ -26,6 +30,30 @@ _TEXTS_A_ROW = 24
 _REPEATS, _BEYOND_NOISE = 5, 3
 
 Words = dict[str, list[Span]]
+
+# A text is spelt in kinds of character, one letter each, and words are found in that spelling.
+_KIND_BY_NAME = {
+    "CJK": "h",
+    "IDEOGRAPHIC": "h",
+    "HIRAGANA": "i",
+    "KATAKANA": "k",
+    "HALFWIDTH KATAKANA": "k",
+    **dict.fromkeys(("THAI", "LAO", "KHMER", "MYANMAR"), "t"),
+}
+_KIND_BY_CHARACTER = {
+    "'": "'",
+    "’": "'",
+    ".": ".",
+    ",": ".",
+    "-": "-",
+    "\u200c": "m",
+    "\u200d": "m",
+}
+_SPACED = r"(?:(?<![wd])-(?=d))?[wd](?:[wdm]|'(?=w)|(?<=d)\.(?=d))*|sm*"
+# With no dictionary, Thai and its neighbours are cut every few letters, and Chinese at each.
+_WORD = re.compile(rf"{_SPACED}|(?:tm*){{1,4}}|hm*")
+# Japanese changes script at most of its word boundaries.
+_JAPANESE_WORD = re.compile(rf"{_SPACED}|(?:tm*){{1,4}}|h[hm]*|i[im]*|k[km]*")
 
 
 class Removals(NamedTuple):
@@ -136,3 +164,50 @@ def _predict_each(
 
 def _token_counts(model: ScoringModel, texts: list[str]) -> np.ndarray:
     return np.array([len(ids) for ids in model.backbone.tokenizer.ids(texts)], int)
+
+
+def find_words(text: str) -> Words:
+    """Each different word, as first written, and everywhere that it stands.
+
+    >>> find_words("It isn't -2.5; it is x+1.")
+    ... # doctest: +NORMALIZE_WHITESPACE
+    {'It': [(0, 2), (15, 17)], "isn't": [(3, 8)], '-2.5': [(9, 13)], 'is': [(18, 20)],
+     'x': [(21, 22)], '+': [(22, 23)], '1': [(23, 24)]}
+    >>> list(find_words("水蒸気がコップで冷えた。")), list(find_words("水变冷"))
+    (['水蒸気', 'が', 'コップ', 'で', '冷', 'えた'], ['水', '变', '冷'])
+    """
+    kinds = "".join(map(_kind, text))
+    pattern = _JAPANESE_WORD if "i" in kinds or "k" in kinds else _WORD
+    spellings: dict[str, str] = {}
+    words: Words = {}
+    for found in pattern.finditer(kinds):
+        word = text[found.start() : found.end()]
+        first = spellings.setdefault(unicodedata.normalize("NFC", word).casefold(), word)
+        words.setdefault(first, []).append(found.span())
+    return words
+
+
+def without(text: str, spans: Iterable[Span]) -> str:
+    """As a person would delete them: a word takes one of its spaces with it.
+
+    >>> without("Not hot, not cold (not)", find_words("Not hot, not cold (not)")["Not"])
+    'hot, cold ()'
+    """
+    for start, end in sorted(spans, reverse=True):
+        before, after = text[:start], text[end:]
+        if before.endswith(" ") and not after[:1].isalnum():
+            before = before[:-1]
+        elif not before[-1:].strip():
+            after = after.removeprefix(" ")
+        text = before + after
+    return text
+
+
+@cache
+def _kind(character: str) -> str:
+    category = unicodedata.category(character)
+    if category[0] == "L":
+        name = unicodedata.name(character, "")
+        return next((kind for start, kind in _KIND_BY_NAME.items() if name.startswith(start)), "w")
+    by_category = {"M": "m", "N": "d", "S": "s"}.get(category[0], " ")
+    return _KIND_BY_CHARACTER.get(character, by_category)

@@ -2,33 +2,48 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 from sklearn.pipeline import make_pipeline
 
-from jaxuq.scoring.answers import Answers
+from jaxuq.core import InputError
+from jaxuq.scoring.answers import Answers, score_shape, score_values
+from jaxuq.scoring.explanation.record import SimilarAnswer
+from jaxuq.scoring.scorer import Scorer
 from jaxuq.tables.copies import answer_key
+from jaxuq.tables.scores import scales_saved
 
+SIMILAR_ANSWERS = 3
 _GRAM_SIZES = (2, 4)
 
 
-class Match(NamedTuple):
-    """`rows` are the marked rows with one text and the same scores."""
-
-    rows: list[int]
-    similarity: float
-
-
-def most_similar(
-    answers: Answers, marked: Answers, scores: np.ndarray, count: int
-) -> list[list[Match]]:
-    """For each answer, up to `count` marked answers to the same question, the nearest first.
+def similar_answers(
+    scorer: Scorer, answers: Answers, marked: Answers, marked_scores: ArrayLike
+) -> list[list[SimilarAnswer]]:
+    """For each answer, a few marked answers to the same question, the nearest first.
 
     Similarity is the cosine between runs of characters, with rare runs weighted up. That needs no
     word list, forgives spelling, and does not have the encoder read the whole training table.
     """
+    targets = scorer.targets_
+    if np.prod(score_shape(marked_scores, len(marked))) != len(marked) * len(targets):
+        raise InputError(f"The model has {len(targets)} target(s); give a marked score for each.")
+    if (marked.references is None) != (answers.references is None) and not any(answers.questions):
+        raise InputError("Give `references` and `marked_references` together, or neither.")
+    scale_of = [scales_saved(scorer.scales_, target) for target in range(len(targets))]
+    scores = score_values(marked_scores, marked.questions, targets, scale_of)
+
+    def described(rows: list[int], similarity: float) -> SimilarAnswer:
+        row, given = rows[0], {}
+        for name, score, scale_for in zip(targets, scores[row].tolist(), scale_of, strict=True):
+            if not np.isnan(score):
+                scale = scale_for(marked.questions[row])
+                given[name] = scale.written([score])[0] if scale else score
+        return SimilarAnswer(marked.texts[row], rows, given, similarity)
+
+    # By question, the rows with one text and the same scores.
     alike: dict[str, dict[tuple[str, str], list[int]]] = defaultdict(lambda: defaultdict(list))
     for row, question in enumerate(_questions(marked)):
         if not np.isnan(scores[row]).all():
@@ -36,15 +51,15 @@ def most_similar(
     asked = defaultdict(list)
     for row, question in enumerate(_questions(answers)):
         asked[question].append(row)
-    found: list[list[Match]] = [[] for _ in range(len(answers))]
+    found: list[list[SimilarAnswer]] = [[] for _ in range(len(answers))]
     for question in asked.keys() & alike.keys():
         # The commonest first, so that it wins among texts that are equally near.
         groups = sorted(alike[question].values(), key=len, reverse=True)
         known = [marked.texts[rows[0]] for rows in groups]
         similarities = _similarities(answers.texts[asked[question]].tolist(), known)
         for row, near in zip(asked[question], similarities, strict=True):
-            nearest = np.argsort(-near, kind="stable")[:count]
-            found[row] = [Match(groups[at], float(near[at])) for at in nearest if near[at] > 0]
+            nearest = np.argsort(-near, kind="stable")[:SIMILAR_ANSWERS]
+            found[row] = [described(groups[at], float(near[at])) for at in nearest if near[at] > 0]
     return found
 
 

@@ -1,17 +1,15 @@
 """The defence of some questions: fitted on their marked answers, then asked about new ones."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from jaxuq.scoring.gaming.decoys import HONEST, make_decoys
-from jaxuq.scoring.gaming.detector import FOLDS, Detector
-from jaxuq.scoring.gaming.lexicon import Lexicon, Usage
-from jaxuq.scoring.gaming.limits import fit_limits
-from jaxuq.scoring.gaming.phrases import Phrases
-from jaxuq.scoring.gaming.signs import Habits, doubt, rarity, signs_of
+from jaxuq.core import Prediction
+from jaxuq.scoring.gaming.detector import FOLDS, HONEST, Detector, make_decoys
+from jaxuq.scoring.gaming.lexicon import Lexicon, Phrases, Usage
+from jaxuq.scoring.gaming.signs import Baseline, doubt, fit_limits, rarity, signs_of
 from jaxuq.scoring.gaming.words import words_of
 from jaxuq.scoring.reasons import JUMBLED_WORDS, PADDED, REPEATED_TEXT, UNTESTED_WORDING
 
@@ -59,14 +57,14 @@ class Defence:
 
     Attributes:
         detector: None where the answers are too short to have an order.
-        habits: `[question, field of Habits]`.
+        baselines: `[question, field of Baseline]`.
         limits: `[question, field of Signs]`.
     """
 
     lexicon: Lexicon
     phrases: Phrases
     detector: Detector | None
-    habits: np.ndarray
+    baselines: np.ndarray
     limits: np.ndarray
 
     @classmethod
@@ -80,7 +78,7 @@ class Defence:
         words = list(map(words_of, marked.texts))
         lexicon, phrases = Lexicon.of(words, marked.questions, marked.marks), Phrases.of(words)
         usages = list(map(lexicon.usage, words, marked.questions.tolist(), marked.marks))
-        habits = np.array([_habits(marked, usages, question) for question in range(questions)])
+        baselines = np.array([_baseline(marked, usages, question) for question in range(questions)])
 
         sampled = np.cumsum(list(map(len, words))).searchsorted(_MOST_WORDS_READ) + 1
         sample, rows = marked.take(np.arange(len(rows))[:sampled]), rows[:sampled]
@@ -92,26 +90,26 @@ class Defence:
                 usages[row],
                 _log_odds(detector, vectors[row], fold=row % FOLDS),
                 phrases.babbling(words[row], is_marked=True),
-                Habits(*habits[sample.questions[row]]),
+                Baseline(*baselines[sample.questions[row]]),
             )
             for row in earning.tolist()
         ]
         earned = len(earning) / len(rows)
         limits = fit_limits(np.array(signs), sample.questions[earning], earned, questions)
-        return cls(lexicon, phrases, detector, habits, limits)
+        return cls(lexicon, phrases, detector, baselines, limits)
 
     def judge(self, text: str, question: int, vectors: np.ndarray) -> Verdict:
         """For an answer that the model would give marks."""
-        words, habits = words_of(text), Habits(*self.habits[question])
+        words, baseline = words_of(text), Baseline(*self.baselines[question])
         usage, babbling = self.lexicon.usage(words, question), self.phrases.babbling(words)
-        signs = signs_of(usage, _log_odds(self.detector, vectors), babbling, habits)
+        signs = signs_of(usage, _log_odds(self.detector, vectors, fold=None), babbling, baseline)
         passed = _REASONS[np.array(signs) > self.limits[question]]
-        return Verdict(str(passed[0]) if len(passed) else "", doubt(usage, habits))
+        return Verdict(str(passed[0]) if len(passed) else "", doubt(usage, baseline))
 
     def arrays(self) -> dict[str, np.ndarray]:
         detector = {} if self.detector is None else self.detector._asdict()
         tables = self.lexicon._asdict() | self.phrases._asdict()
-        return tables | detector | {"habits": self.habits, "limits": self.limits}
+        return tables | detector | {"habits": self.baselines, "limits": self.limits}
 
     @classmethod
     def restore(cls, arrays: dict[str, np.ndarray]) -> Self:
@@ -132,12 +130,12 @@ def _without_copies(marked: Marked, rows: np.ndarray) -> list[int]:
     ]
 
 
-def _habits(marked: Marked, usages: list[Usage], question: int) -> Habits:
+def _baseline(marked: Marked, usages: list[Usage], question: int) -> Baseline:
     own = np.flatnonzero(marked.questions == question)
     # The 1 is a new word's rarity, and keeps the list from being empty.
     rarities = np.concatenate([[1.0], *(rarity(usages[row]) for row in own)])
     spread = max(rarities.std(), _LEAST_SPREAD)
-    return Habits(marked.marks[own].sum() / max(len(own), 1), rarities.mean(), spread)
+    return Baseline(marked.marks[own].sum() / max(len(own), 1), rarities.mean(), spread)
 
 
 def _fit_detector(
@@ -162,7 +160,39 @@ def _fit_detector(
     return Detector.fit(vectors + made, kinds, folds, generator)
 
 
-def _log_odds(
-    detector: Detector | None, vectors: np.ndarray, fold: int | None = None
-) -> np.ndarray:
+def _log_odds(detector: Detector | None, vectors: np.ndarray, fold: int | None) -> np.ndarray:
     return np.zeros((0, 3)) if detector is None else detector.log_odds(vectors, fold)
+
+
+def earns_marks(prediction: Prediction) -> np.ndarray:
+    """Whether each row has more than the lowest score for any target."""
+    lowest = -np.inf if prediction.levels is None else prediction.levels[..., 0]
+    return np.asarray((prediction.score > lowest).any(axis=1))
+
+
+def with_verdicts(
+    prediction: Prediction, rows: np.ndarray, verdicts: Sequence[Verdict]
+) -> Prediction:
+    """For a `[row, target]` prediction. Its scores stay.
+
+    A reason forces review, and doubt spreads its share over all levels.
+    """
+    forced, p_error, probabilities = prediction.forced, prediction.p_error, prediction.probabilities
+    assert forced is not None
+    reasons, doubts = np.full(len(prediction), "", object), np.zeros((len(prediction), 1))
+    for row, verdict in zip(rows, verdicts, strict=True):
+        reasons[row], doubts[row] = verdict
+    prediction = replace(prediction, forced=np.where(forced == "", reasons.astype(str), forced))
+    if p_error is None or probabilities is None or prediction.levels is None:
+        return prediction
+
+    on_scale = ~np.isnan(prediction.levels)
+    even = on_scale / on_scale.sum(-1, keepdims=True)
+    raised = p_error + doubts * (1 - even[..., 0] - p_error)
+    is_the_measure = prediction.uncertainty == p_error
+    return replace(
+        prediction,
+        p_error=raised,
+        probabilities=probabilities + doubts[..., None] * (even - probabilities),
+        uncertainty=np.where(is_the_measure, raised, prediction.uncertainty),
+    )

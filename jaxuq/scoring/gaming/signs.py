@@ -1,10 +1,13 @@
-"""The signs of a gamed answer. Each is one number an answer, and larger is more suspect."""
+"""The signs of a gamed answer, and how strong each may be in an honest one.
+
+Each sign is one number an answer, and larger is more suspect.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxuq.scoring.gaming.decoys import JUMBLED, UNRELATED
+from jaxuq.scoring.gaming.detector import JUMBLED, UNRELATED
 from jaxuq.scoring.gaming.lexicon import Usage
 
 _REPEATED_RUN, _ECHO, _BABBLING_WEIGHT = 4, 3, 2.5
@@ -23,7 +26,30 @@ class Signs(NamedTuple):
     untested_words: float
 
 
-class Habits(NamedTuple):
+# The share of honest answers that each sign may send to review.
+_FALSE_ALARMS = Signs(
+    repeated=0.001,
+    jumbled=0.009,
+    unrelated=0.002,
+    rare_words=0.001,
+    untested_reversal=0.008,
+    untested_words=0.002,
+)
+# Weaker signs mean nothing, however regular the marked answers are.
+_LEAST = Signs(
+    repeated=0.35,
+    jumbled=2.0,
+    unrelated=15.0,
+    rare_words=8.0,
+    untested_reversal=1 / 25,
+    untested_words=0.2,
+)
+# Where few answers earn marks, they may bear this many times their share of the false alarms.
+_MOST_BURDEN = 5
+_TAIL_SHARE, _LEAST_TAIL, _MOST_PAST_THE_LARGEST = 0.04, 10, 1.3
+
+
+class Baseline(NamedTuple):
     """Of one question's marked answers: their mean mark, and how rare their words are."""
 
     mark: float
@@ -31,9 +57,9 @@ class Habits(NamedTuple):
     rarity_spread: float
 
 
-def signs_of(usage: Usage, log_odds: np.ndarray, babbling: float, habits: Habits) -> Signs:
+def signs_of(usage: Usage, log_odds: np.ndarray, babbling: float, baseline: Baseline) -> Signs:
     """`log_odds` is the detector's, `[token, kind]`, and `babbling` is from `Phrases`."""
-    rare = (rarity(usage) - habits.rarity) / habits.rarity_spread
+    rare = (rarity(usage) - baseline.rarity) / baseline.rarity_spread
     length = max(len(usage.words), 1)
     # A word that many wrong answers have is surer to be wrong than a new one.
     weights = np.log2(2 + usage.answers)
@@ -44,16 +70,16 @@ def signs_of(usage: Usage, log_odds: np.ndarray, babbling: float, habits: Habits
         jumbled=jumbled + _BABBLING_WEIGHT * babbling,
         unrelated=worst_stretch(log_odds[:, UNRELATED] + 1),
         rare_words=worst_stretch(rare - 0.7),
-        untested_reversal=_untested(usage.reversal_marks, habits).any() / length,
-        untested_words=weights @ _untested(usage.marks, habits) / length,
+        untested_reversal=_untested(usage.reversal_marks, baseline).any() / length,
+        untested_words=weights @ _untested(usage.marks, baseline) / length,
     )
 
 
-def doubt(usage: Usage, habits: Habits) -> float:
+def doubt(usage: Usage, baseline: Baseline) -> float:
     """The chance that untested words make the score meaningless. It fades fast with length."""
     length = max(len(usage.words), 1)
-    by_words = _untested(usage.marks, habits).sum() / length * min(_SHORT / length, 1)
-    by_reversal = _untested(usage.reversal_marks, habits).any() * _SHORT_FOR_A_REVERSAL**2
+    by_words = _untested(usage.marks, baseline).sum() / length * min(_SHORT / length, 1)
+    by_reversal = _untested(usage.reversal_marks, baseline).any() * _SHORT_FOR_A_REVERSAL**2
     return float(min(by_words + by_reversal / length**2, 1))
 
 
@@ -62,9 +88,9 @@ def rarity(usage: Usage) -> np.ndarray:
     return 1 / np.sqrt(1 + usage.answers[[len(word.encode()) > 3 for word in usage.words]])
 
 
-def _untested(marks: np.ndarray, habits: Habits) -> np.ndarray:
+def _untested(marks: np.ndarray, baseline: Baseline) -> np.ndarray:
     """Whether each word is one that the model has never, or hardly ever, seen earn a mark."""
-    return marks < _TESTED_MARK * habits.mark
+    return marks < _TESTED_MARK * baseline.mark
 
 
 def repeated_share(words: list[str]) -> float:
@@ -92,3 +118,36 @@ def worst_stretch(evidence: np.ndarray) -> float:
     """
     sums = np.concatenate([[0.0], np.cumsum(evidence)])
     return float((sums - np.minimum.accumulate(sums)).max())
+
+
+def fit_limits(signs: np.ndarray, questions: np.ndarray, earned: float, count: int) -> np.ndarray:
+    """`[question, sign]` for `count` questions.
+
+    Args:
+        signs: `[answer, sign]`, of honest answers that earned marks. Only such are ever stopped.
+        earned: Their share of all answers.
+    """
+    limits = np.tile(np.array(_LEAST), (count, 1))
+    if not len(signs):
+        return limits
+    rates = np.array(_FALSE_ALARMS) * min(1 / earned, _MOST_BURDEN)
+    # One question among many may ask for a list, or for the same thing said three times. That
+    # raises its own limits, and nobody else's.
+    excess, usual = np.zeros_like(limits), np.median(signs, axis=0)
+    for question in np.unique(questions):
+        own = signs[questions == question]
+        if len(own) < len(signs):
+            excess[question] = (np.median(own, axis=0) - usual).clip(min=0)
+            limits[question] = np.maximum(limits[question], own.mean(0) + 2.5 * own.std(0))
+    return np.maximum(limits, _upper_quantiles(signs - excess[questions], rates) + excess)
+
+
+def _upper_quantiles(values: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """From an exponential tail through the largest values, as there are seldom enough to count.
+
+    Its scale comes from their median, so a few gamed answers among the marked ones do no harm.
+    """
+    tail = np.sort(values, axis=0)[-max(round(_TAIL_SHARE * len(values)), _LEAST_TAIL) :]
+    scale = np.median(tail - tail[0], axis=0) / np.log(2)
+    quantiles = tail[0] + scale * np.log(len(tail) / len(values) / rates)
+    return np.minimum(quantiles, _MOST_PAST_THE_LARGEST * tail[-1])

@@ -83,10 +83,14 @@ class Marking:
             try:
                 scores = self.run.scores(target, item)
             except InputError as error:
-                advice = "Correct it, or give --ignore-scores to set the whole column aside."
+                advice = "Correct it, or give `ignore_scores=True` to set the whole column aside."
                 raise InputError(f"{error} {advice}") from None
             for row in np.flatnonzero(~np.isnan(scores)).tolist():
                 self.add_mark(row, item, Mark(scores[row], in_table=True))
+
+    def scores_in_table(self) -> int:
+        cells = (marks for given in self.given for marks in given.values())
+        return sum(any(mark.in_table for mark in marks) for marks in cells)
 
     def outcome(self) -> Outcome:
         run = self.run
@@ -112,11 +116,9 @@ class Marking:
     def merged(self, outcome: Outcome, *, overwrite: bool) -> tuple[Table, RunRecord]:
         """The final table and its record, from which a later merge can go on."""
         run = self.run
-        reasons = run.table.texts("review_reason")
-        reasons = [
-            AUDIT if drawn else why for drawn, why in zip(self.audited, reasons, strict=True)
-        ]
-        table = run.table.with_columns({"review_reason": reasons}, overwrite=True)
+        reasons = np.array(run.table.texts("review_reason"), object)
+        reasons[self.audited] = AUDIT
+        table = run.table.with_columns({"review_reason": reasons.tolist()}, overwrite=True)
         table = table.without(self._own_columns[1:])
         added = dict(self.score_columns(outcome)) | self.note_columns()
         record = replace(
@@ -146,7 +148,7 @@ class Marking:
         if source is None:
             return
         self._own_columns += [table.name(final_name), table.name(f"{target}_source")]
-        # The first release wrote no marks column. Its human scores are taken in below.
+        # Without a column of marks, the human scores are taken in from the final ones below.
         if table.find(marks_name):
             self._own_columns.append(table.name(marks_name))
             for row, cell in enumerate(table.texts(marks_name)):

@@ -69,6 +69,11 @@ def score_text(score: float, scale: Scale | None) -> str:
     return scale.written([score])[0] if isinstance(scale, WordScale) else f"{score + 0.0:.15g}"
 
 
+def differing_text(marks: Iterable[Mark], scale: Scale | None) -> str:
+    """The scores between which someone must decide, such as "1 or 2"."""
+    return " or ".join(score_text(score, scale) for score in sorted({m.score for m in marks}))
+
+
 def marks_text(marks: Iterable[Mark], scale: Scale | None) -> str:
     """The cell of `T_marks`.
 

@@ -3,20 +3,21 @@
 import logging
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxuq.core import InputError, Prediction
+from jaxuq.core import InputError, Prediction, check_choice, check_number
 from jaxuq.functional import (
     error_rate_threshold,
     rmse_threshold,
+    rows_for_error_rate,
+    rows_for_rmse,
 )
 from jaxuq.methods.calibration import CalibrationSet
-from jaxuq.scoring.review.drift import differences
 from jaxuq.scoring.review.error_sides import count_sides, question_lines
-from jaxuq.scoring.review.risk import Assessment, Evidence, assess, gather_evidence
-from jaxuq.scoring.review.shortfall import shortfall
+from jaxuq.scoring.review.risk import Assessment, Evidence, assess, drift, gather_evidence
 from jaxuq.tables.added_columns import NO_PROMISE
 from jaxuq.tables.wording import counted, listed, percent
 
@@ -44,7 +45,7 @@ class Review:
     errors: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Policy:
     """At most one of the three limits. With none, only forced reasons apply."""
 
@@ -55,33 +56,25 @@ class Policy:
     scope: str = "overall"
 
     def __post_init__(self) -> None:
-        if sum(limit is not None for limit in self._limits) > 1:
-            raise InputError("Give only one of --max-error-rate, --max-rmse and --review-share.")
-        rate, rmse, share = self._limits
-        for name, value, rule, kept in (
-            ("max-error-rate", rate, "between 0 and 1, such as 0.1", rate is None or 0 < rate < 1),
-            ("max-rmse", rmse, "a number above 0", rmse is None or 1e-9 < rmse < 1e100),
-            ("review-share", share, "from 0 to 1, such as 0.2", share is None or 0 <= share <= 1),
-            ("confidence", self.confidence, "between 0 and 1", 0 < self.confidence < 1),
-            ("promise", self.scope, "overall or per-question", self.scope in _SCOPES),
-        ):
-            if not kept:
-                raise InputError(f"--{name} must be {rule}, not {value!r}.")
-
-    @property
-    def _limits(self) -> tuple[float | None, float | None, float | None]:
-        return self.max_error_rate, self.max_rmse, self.review_share
+        rate, rmse, share = limits = self.max_error_rate, self.max_rmse, self.review_share
+        if sum(limit is not None for limit in limits) > 1:
+            raise InputError("Give only one of `max_error_rate`, `max_rmse` and `review_share`.")
+        if rate is not None:
+            self.max_error_rate = check_number("`max_error_rate`", rate, 0.0, 1.0, strict=True)
+        if rmse is not None:
+            self.max_rmse = check_number("`max_rmse`", rmse, 1e-9, 1e100, strict=True)
+        if share is not None:
+            self.review_share = check_number("`review_share`", share, 0.0, 1.0)
+        self.confidence = check_number("`confidence`", self.confidence, 0.0, 1.0, strict=True)
+        check_choice("`promise`", self.scope, ("overall", "per-question"))
 
     @property
     def given(self) -> bool:
-        return any(limit is not None for limit in self._limits)
+        return (self.max_error_rate, self.max_rmse, self.review_share) != (None, None, None)
 
     @property
     def squared(self) -> bool:
         return self.max_rmse is not None
-
-
-_SCOPES = ("overall", "per-question")
 
 
 def decide(
@@ -89,14 +82,11 @@ def decide(
     calibration: CalibrationSet | None,
     questions: ArrayLike | None = None,
     *,
-    max_error_rate: float | None = None,
-    max_rmse: float | None = None,
-    review_share: float | None = None,
-    confidence: float = 0.9,
     promise: str = "overall",
+    **limits: Any,
 ) -> Review:
-    """Send the riskiest answers of a batch to review, under at most one of the three limits."""
-    policy = Policy(max_error_rate, max_rmse, review_share, confidence, promise)
+    """Send the riskiest answers of a batch to review. `limits` are the fields of `Policy`."""
+    policy = Policy(**limits, scope=promise)
     batch = assess(prediction, calibration, questions, squared=policy.squared)
     return apply_policy(policy, batch, calibration)
 
@@ -116,9 +106,8 @@ def apply_policy(
     if policy.review_share is not None:
         riskiest = np.argsort(-batch.risk, kind="stable")
         review[riskiest[: math.ceil(policy.review_share * rows - 1e-9)]] = True
-        sentences = [
-            _estimate(batch.risk[~review], policy.review_share, forced.sum() / max(rows, 1))
-        ]
+        forced_share = forced.sum() / max(rows, 1)
+        sentences = [_estimate(batch.risk[~review], policy.review_share, forced_share)]
     elif policy.given:
         thresholds, sentences = _keep_promise(policy, groups, evidence, calibration)
         limit = np.full(rows, -np.inf)
@@ -126,15 +115,16 @@ def apply_policy(
             limit[members] = thresholds[name]
         review |= batch.risk > limit
         reason[np.isneginf(limit) & ~forced] = NO_PROMISE
-        if unknown := _uncalibrated(batch, evidence, forced):
+        known = set(evidence.question.tolist())
+        if known and (unknown := sorted(set(batch.question[~forced]) - known)):
             sentences.append(f"There are no calibration rows for question {listed(unknown)}.")
     else:
         sentences = ["No review policy was given, so nothing is promised."]
     if warn_of_drift:
         _warn_of_drift(batch, groups)
     reason[~review] = ""
-    count = f"{review.sum():,} of {rows:,} answers ({review.sum() / max(rows, 1):.1%}) go to review"
-    sentences.append(f"{count}.")
+    sent = review.sum()
+    sentences.append(f"{sent:,} of {rows:,} answers ({sent / max(rows, 1):.1%}) go to review.")
     if forced.any():
         sentences.append(
             f"Of those, {forced.sum():,} would go in any case: empty, unusual, perhaps gamed, or "
@@ -157,17 +147,10 @@ def _groups(policy: Policy, batch: Assessment, evidence: Evidence) -> _Groups:
     if policy.scope == "overall" or len(names) < 2:
         return {None: (np.flatnonzero(group >= 0), evidence)}
     return {
-        names[index]: (
-            np.flatnonzero(group == index),
-            evidence.rows(evidence.question == names[index]),
-        )
-        for index in np.unique(group[group >= 0])
+        name: (np.flatnonzero(group == index), evidence.rows(evidence.question == name))
+        for name, index in number.items()
+        if index in group
     }
-
-
-def _uncalibrated(batch: Assessment, evidence: Evidence, forced: np.ndarray) -> list[str]:
-    known = set(evidence.question.tolist())
-    return sorted(set(batch.question[~forced]) - known) if known else []
 
 
 def _keep_promise(
@@ -195,13 +178,7 @@ def _keep_promise(
         whose, example = "every answer goes to review", ""
         if failed != [None]:
             whose, example = f"all answers to question {listed(failed)} go to review", "For one, "
-        why = shortfall(
-            groups[failed[0]][1],
-            failed[0],
-            policy.max_error_rate,
-            policy.max_rmse,
-            policy.confidence,
-        )
+        why = _shortfall(policy, groups[failed[0]][1], failed[0])
         sentences.append(
             f"No promise: {whose}. The calibration rows, which are marked answers that were kept "
             f"aside to test the model, cannot show with {percent(policy.confidence)} confidence "
@@ -223,9 +200,8 @@ def _threshold(policy: Policy, rows: Evidence) -> float:
 def _estimate(accepted_risk: np.ndarray, share: float, forced_share: float) -> str:
     said = f"Reviewing the riskiest {percent(share)} promises nothing"
     if len(accepted_risk):
-        said += (
-            f"; the model estimates that {accepted_risk.mean():.1%} of accepted answers are wrong"
-        )
+        wrong = accepted_risk.mean()
+        said += f"; the model estimates that {wrong:.1%} of accepted answers are wrong"
     return said + "." + " More than that share must go in any case." * bool(forced_share > share)
 
 
@@ -252,7 +228,7 @@ def _error_sides(batch: Assessment, groups: _Groups, review: np.ndarray) -> str:
 
 
 def _warn_of_drift(batch: Assessment, groups: _Groups) -> None:
-    found = {name: differences(batch, *group) for name, group in groups.items()}
+    found = {name: drift(batch, *group) for name, group in groups.items()}
     if drifted := [name for name, ways in found.items() if ways]:
         whose = "its answers" if drifted == [None] else f"answers to question {listed(drifted)}"
         logger.warning(
@@ -260,3 +236,41 @@ def _warn_of_drift(batch: Assessment, groups: _Groups) -> None:
             f"{' and '.join(found[drifted[0]])}. Ranges and promises may not hold. Have a random "
             "sample of it marked, and run `jaxuq calibrate` on that."
         )
+
+
+def _shortfall(policy: Policy, rows: Evidence, question: str | None) -> str:
+    """Why the rows cannot support the promise, and what would help. No question stands for all."""
+    rate, max_rmse, confidence = policy.max_error_rate, policy.max_rmse, policy.confidence
+    owner = "The model" if question is None else f"question {listed([question])}"
+    has = f"{owner} has {len(rows.risk):,} calibration rows"
+    advice = " Have a larger random sample marked for `jaxuq calibrate`, or allow more errors."
+    if max_rmse is not None:
+        # With no rows the scale is unknown here, and one step is the least it can span.
+        worst = max(rows.worst.max(initial=0.0) or 1.0, max_rmse**2)
+        needed = rows_for_rmse(max_rmse, confidence, worst=worst)
+        if needed > len(rows.risk):
+            return f"{has}, and it takes at least {needed:,}.{advice}"
+        return f"{has}, and too many of even its surest scores are wrong for so few rows.{advice}"
+    assert rate is not None
+    needed = rows_for_error_rate(rate, confidence)
+    scorable = np.flatnonzero(np.isfinite(rows.risk))
+    if len(scorable) < needed:
+        said = f"{has}, and it takes at least {needed:,}"
+        if needed <= len(rows.risk):
+            said += f" that are neither empty nor unusual; it has {len(scorable):,} of those"
+        return f"{said}. That is too few.{advice}"
+    # The surest quarter gives a steadier estimate than whichever cut happens to look best.
+    surest = scorable[np.argsort(rows.risk[scorable])][: max(needed, len(rows.risk) // 4)]
+    observed = rows.loss[surest].mean()
+    if observed >= rate:
+        return (
+            f"{has}, and even among its {len(surest):,} surest, {observed:.1%} are wrong. More "
+            "rows are unlikely to help: allow more errors, or train on more answers."
+        )
+    growth = rows_for_error_rate(rate, confidence, observed) / len(surest)
+    # A sample that only just passes on average fails half the time, so ask for twice that.
+    total = math.ceil(2 * max(growth, 1) * len(rows.risk) / 10) * 10
+    return (
+        f"{has}, which is too few to rule out luck. Its surest scores are good enough that about "
+        f"{total:,} rows might show it.{advice}"
+    )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxuq.scoring.review.keys import KEY
+from jaxuq.scoring.review.predictions import KEY
 from jaxuq.tables.added_columns import HUMAN, MACHINE, NO_PROMISE, score_sources
 from jaxuq.tables.run_record import read_run_record
 from jaxuq.tables.tables import Table

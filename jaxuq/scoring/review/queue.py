@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxuq.core import InputError
+from jaxuq.core import InputError, check_number
 from jaxuq.scoring.review.marking import Marking, Outcome
 from jaxuq.scoring.review.predictions import Predictions
-from jaxuq.scoring.review.queue_table import queue_columns, write_queue
+from jaxuq.scoring.review.queue_file import queue_columns, write_queue
 from jaxuq.tables.added_columns import AUDIT, CONFLICT, HUMAN, MACHINE, UNMARKED
 from jaxuq.tables.scores import written_scores
 from jaxuq.tables.wording import counted, listed
@@ -33,12 +33,8 @@ def export_queue(
     With several `markers`, the files are numbered: queue-1.xlsx, queue-2.xlsx and so on.
     Returns a summary to print.
     """
-    if audit < 0:
-        raise InputError(f"--audit must be 0 or more, not {audit}.")
-    if markers is not None and not 1 <= markers <= MAX_MARKERS:
-        raise InputError(f"--markers must be from 1 to {MAX_MARKERS:,}, not {markers}.")
-    paths = [out]
-    if markers and markers > 1:
+    audit, paths = check_number("`audit`", audit, 0, np.inf), [out]
+    if markers is not None and check_number("`markers`", markers, 1, MAX_MARKERS) > 1:
         paths = [out.with_stem(f"{out.stem}-{number + 1}") for number in range(markers)]
     for path in paths:
         if path.resolve() == predictions.resolve():
@@ -56,12 +52,9 @@ def export_queue(
     rows = _one_row_an_answer(run, is_open)
 
     shares = share_out(rows, run.questions, markers) if markers else [rows]
-    reasons = run.table.texts("review_reason")
+    reasons, ignores = run.table.texts("review_reason"), marking.ignores_scores
     for path, share in zip(paths, shares, strict=True):
-        keys = [
-            run.key(row)._replace(audit=audit, ignores_scores=marking.ignores_scores)
-            for row in share
-        ]
+        keys = [run.key(row)._replace(audit=audit, ignores_scores=ignores) for row in share]
         beside = {"pred": _machine_scores(run, share)} if show_scores else {}
         columns = queue_columns(run, keys, outcome.human[share], beside)
         if show_scores:  # The reason would tell markers which answers the machine was sure of.
@@ -128,9 +121,7 @@ def _summary(
     done = (run.review | marking.audited) & ~is_open & (outcome.source == HUMAN).any(axis=1)
     if done.any():
         lines.append(f"Left out {counted(done.sum(), 'row')} that a person has scored already.")
-        if any(
-            mark.in_table for given in marking.given for marks in given.values() for mark in marks
-        ):
+        if marking.scores_in_table():
             lines[-1] += f" If {targets} is only there for `evaluate`, give --ignore-scores."
     if conflicts := int((outcome.source == CONFLICT).any(axis=1).sum()):
         lines.append(

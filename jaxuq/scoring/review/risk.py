@@ -1,10 +1,11 @@
-"""How risky it is to accept each answer's machine scores, and why."""
+"""How risky it is to accept each answer's machine scores, and whether a batch has drifted."""
 
 import sys
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import kolmogorov
 
 from jaxuq.core import InputError, Prediction
 from jaxuq.methods.calibration import CalibrationSet, by_target, question_labels
@@ -15,6 +16,10 @@ MEMBERS_DISAGREE = "members disagree"
 FEW_SIMILAR = "few similar training answers"
 # The share of the variance from which a part of it is named as the reason.
 _NAMED_SHARE = 1 / 3
+# Of the test for drift.
+_FALSE_ALARM = 0.001
+# A huge batch differs significantly in ways too small to matter.
+_LEAST_GAP = 0.1
 
 
 class Assessment(NamedTuple):
@@ -65,9 +70,8 @@ def assess(
     reason = np.where(np.isinf(risk), UNSEEN_QUESTION, reason)
     if prediction.forced is not None:
         reason = np.where(prediction.forced != "", prediction.forced, reason)
-    return Assessment(
-        risk, _shared(reason), novelty, _shared(question_labels(questions, len(risk)))
-    )
+    labels = question_labels(questions, len(risk))
+    return Assessment(risk, _shared(reason), novelty, _shared(labels))
 
 
 def gather_evidence(calibration: CalibrationSet | None, *, squared: bool) -> Evidence:
@@ -131,3 +135,29 @@ def _shared(strings: np.ndarray) -> np.ndarray:
     """An object array in which equal strings are stored once."""
     names, index = np.unique(strings, return_inverse=True)
     return np.array([sys.intern(str(name)) for name in names], object)[index]
+
+
+def drift(batch: Assessment, rows: np.ndarray, evidence: Evidence) -> list[str]:
+    """How `rows` of the batch differ from the calibration rows, by Kolmogorov-Smirnov tests."""
+    found = []
+    if gap := _significant_gap(batch.novelty[rows], evidence.novelty):
+        found.append(f"{'less' if gap > 0 else 'more'} like the training answers")
+    if gap := _significant_gap(batch.risk[rows], evidence.risk):
+        found.append("riskier" if gap > 0 else "less risky")
+    return found
+
+
+def _significant_gap(new: np.ndarray, usual: np.ndarray) -> float:
+    """The widest gap between the two distribution functions, positive if `new` is higher."""
+    new, usual = np.sort(new[~np.isnan(new)]), np.sort(usual[~np.isnan(usual)])
+    if not (len(new) and len(usual)):
+        return 0.0
+    gaps = np.concatenate(
+        [
+            usual.searchsorted(usual, side) / len(usual) - new.searchsorted(usual, side) / len(new)
+            for side in ("left", "right")
+        ]
+    )
+    gap = float(gaps[np.abs(gaps).argmax()])
+    size = np.sqrt(len(new) * len(usual) / (len(new) + len(usual)))
+    return gap if abs(gap) > _LEAST_GAP and kolmogorov(size * abs(gap)) < _FALSE_ALARM else 0.0

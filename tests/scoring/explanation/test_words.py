@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxuq.scoring.explanation.words import find_words, without
+from jaxuq.scoring.explanation.removal import find_words, without
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,10 @@ import pandas as pd
 import pytest
 from scipy.stats import expon
 
-from jaxuq.scoring.gaming.attacks import FAMILIES, make_attacks
+from jaxuq.scoring.gaming.attacks import FAMILIES, make_attacks, sentences
 from jaxuq.scoring.gaming.defence import Defence, Marked
-from jaxuq.scoring.gaming.lexicon import Lexicon
-from jaxuq.scoring.gaming.limits import _upper_quantiles
-from jaxuq.scoring.gaming.phrases import Phrases
-from jaxuq.scoring.gaming.signs import worst_stretch
-from jaxuq.scoring.gaming.tricks import sentences
+from jaxuq.scoring.gaming.lexicon import Lexicon, Phrases
+from jaxuq.scoring.gaming.signs import _upper_quantiles, worst_stretch
 from jaxuq.scoring.gaming.words import joined, misspelt, pieces_of, words_of
 from jaxuq.scoring.reasons import JUMBLED_WORDS, PADDED, REPEATED_TEXT, UNTESTED_WORDING
 

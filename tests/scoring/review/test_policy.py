@@ -124,7 +124,7 @@ def test_a_batch_unlike_the_calibration_rows_is_warned_of(simulate, caplog):
     ],
 )
 def test_a_senseless_policy_is_refused(simulate, policy):
-    with pytest.raises(InputError, match="--" + next(iter(policy)).replace("_", "-")):
+    with pytest.raises(InputError, match=f"`{next(iter(policy))}`"):
         decide(simulate(3)[0], None, **policy)
 
 
