@@ -22,7 +22,7 @@ def read_raters(
         return np.empty((len(questions), len(targets), 0))
     shape = np.asarray(raters, object).shape
     if len(shape) not in (1, 2) or shape[0] != len(questions):
-        raise InputError(f"There are {len(questions)} texts, but `raters` has the shape {shape}.")
+        raise InputError(f"There are {len(questions)} texts, but raters has the shape {shape}.")
     count = int(np.prod(shape[1:]))
     check_rater_count(count, len(targets))
     names = [f"rater {number + 2}" for number in range(count)]

@@ -78,7 +78,7 @@ def read_marked(scorer: Scorer, path: Path, *, encoding: str, sheet: str | None)
     try:
         table = read_table(path, encoding=encoding, sheet=sheet, columns=[*columns.inputs, *names])
     except InputError as error:
-        raise InputError(re.sub(r"--(encoding|sheet)\b", r"--marked-\1", str(error))) from None
+        raise InputError(re.sub(r"`(encoding|sheet)\b", r"`marked_\1", str(error))) from None
     scales = [scales_saved(scorer.scales_, target) for target in range(len(names))]
     scores = human_scores(table, names, question_column(table, columns.per), scales)
     if np.isnan(scores).all():
