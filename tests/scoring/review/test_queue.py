@@ -97,6 +97,7 @@ def test_chunks_change_nothing_even_for_a_share_of_the_batch(scorer, tmp_path, m
 
 def test_memory_grows_by_a_few_numbers_a_row(scorer, tmp_path, monkeypatch):
     monkeypatch.setattr(batch, "CHUNK_ROWS", 100)
+    monkeypatch.setattr("jaxuq.tables.formats.opened_file._SPOOLED_FROM_BYTES", 1)
     peaks = []
     for rows in (300, 301, 3300):
         data = answers(tmp_path / "new.csv", rows)
