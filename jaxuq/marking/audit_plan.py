@@ -39,7 +39,9 @@ def plan_audit(progress: Progress, risks: np.ndarray, margin: float) -> AuditPla
     # The bins are smallest among the riskiest answers, where the cut matters most.
     starts = np.unique((len(pool) * np.linspace(0, 1, _BINS, endpoint=False) ** 1.6).astype(int))
     count = np.diff(starts, append=len(pool))
-    weight, risk = (np.add.reduceat(x[pool], starts) / count for x in (progress.weights, risks))
+    weight = np.add.reduceat(progress.weights[pool], starts) / count
+    # By row, since in one bin the answers that weigh more are those with less risk.
+    risk = np.add.reduceat((risks * progress.weights)[pool], starts) / count / weight
     # The risk that is typical of what the machine may keep.
     typical = (progress.allowed + 1) / progress.weights[pool].sum()
 
