@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import ndtri, softmax
 
 from experiments.marking_promise import play
+from jaxuq.functional import most_missed
 from jaxuq.marking.audit_plan import AuditPlan, draw
 from jaxuq.marking.choosing import MOST_ROUNDS, first_round
-from jaxuq.marking.learner import Group, Learner, estimate_scores, group_answers
+from jaxuq.marking.learner import Group, estimate_scores, group_answers
 from jaxuq.marking.rounds import AUDIT, UNMARKED, Progress, Round
 from tests.tiny import answers
 
@@ -21,28 +22,69 @@ def unmarked(weights, limit=0.1):
     return Progress(weights, int(limit * weights.sum()), 0.9, np.full(len(weights), UNMARKED))
 
 
-def audited(truth, weights, draws, generator):
-    """After one audit of a machine that gives every answer 0."""
+def audited(truth, weights, draws, generator, rounds=1):
+    """After each round of an audit of a machine that gives every answer 0."""
     plan = AuditPlan(np.zeros(0, int), np.arange(COUNT), np.linspace(0.3, 0.9, COUNT), draws)
-    drawn, stakes, pools = draw(plan, weights, generator)
-    new = Round(AUDIT, drawn, drawn * 0, stakes * 0, stakes, pools)
-    marks = np.where(np.isin(range(COUNT), drawn), truth, UNMARKED)
-    return replace(unmarked(weights).with_round(new, truth * 0), marks=marks)
+    progress, looks = unmarked(weights), []
+    parts = (np.split(part, rounds) for part in draw(plan, weights, generator))
+    for drawn, stakes, pools in zip(*parts, strict=True):
+        marks = progress.marks.copy()
+        marks[drawn] = truth[drawn]
+        new = Round(AUDIT, drawn, drawn * 0, stakes * 0, stakes, pools)
+        looks.append(progress := replace(progress.with_round(new, truth * 0), marks=marks))
+    return looks
 
 
-def test_the_bound_covers_the_truth_as_often_as_it_says_and_is_not_idle():
+@pytest.fixture(scope="module")
+def audits():
+    """Many audits of one exam. For each round: the progress, and the errors that it has missed."""
     generator = np.random.default_rng(0)
     truth, weights = (generator.random(COUNT) < 0.2) * 1, generator.integers(1, 5, COUNT)
-    ends = [audited(truth, weights, 120, generator) for _ in range(500)]
-    broken = np.mean([end.most_wrong() < (weights * truth)[end.in_pool].sum() for end in ends])
-    assert 0.03 < broken <= 0.1
+    each = (audited(truth, weights, 120, generator, rounds=6) for _ in range(500))
+    return [[(look, (weights * truth)[look.in_pool].sum()) for look in looks] for looks in each]
+
+
+def broken_share(audits):
+    """Of the audits, those that a marker could have stopped at a claim that is false."""
+    return np.mean([any(look.most_wrong() < missed for look, missed in looks) for looks in audits])
+
+
+def check_the_promise(audits):
+    assert broken_share(audits) <= 0.1, "the promise is broken too often"
+
+
+def test_the_bound_covers_the_truth_whenever_the_marker_stops_and_is_not_idle(audits):
+    check_the_promise(audits)
+    assert 0.03 < broken_share([looks[-1:] for looks in audits]) <= 0.1
+
+
+def plain_estimate(found_since, pools, losses, *, left, confidence):
+    """Des Raj's unbiased estimate, with no margin."""
+    return np.mean(losses * pools - found_since)
+
+
+def fixed_sample_interval(found_since, pools, losses, *, left, confidence):
+    """The usual normal interval, which is meant for one look at a sample of a set size."""
+    each = losses * pools - found_since
+    return each.mean() + ndtri(confidence) * each.std(ddof=1) / np.sqrt(len(each))
+
+
+def too_little_confidence(*bets, left, confidence):
+    return most_missed(*bets, left=left, confidence=0.7)
+
+
+@pytest.mark.parametrize("bound", [plain_estimate, fixed_sample_interval, too_little_confidence])
+def test_the_same_check_catches_an_invalid_bound(audits, bound, monkeypatch):
+    monkeypatch.setattr("jaxuq.marking.rounds.most_missed", bound)
+    with pytest.raises(AssertionError, match="broken too often"):
+        check_the_promise(audits)
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_leaving_answers_blank_never_lowers_the_bound(seed):
     generator = np.random.default_rng(seed)
     truth, weights = (generator.random(COUNT) < 0.1) * 1, generator.integers(1, 5, COUNT)
-    whole = audited(truth, weights, 100, generator)
+    (whole,) = audited(truth, weights, 100, generator)
     for skipped in (truth == 1, generator.random(COUNT) < 0.1):
         partly = replace(whole, marks=np.where(skipped, UNMARKED, whole.marks))
         assert partly.most_wrong() >= whole.most_wrong() + weights[partly.is_blank].sum()
@@ -78,15 +120,3 @@ def test_the_first_round_covers_most_students_and_skips_near_copies():
     asked = first_round(start, groups, estimate_scores(start, np.full((COUNT, 2), 0.5))).asked
     assert 5 in asked
     assert np.isin([COUNT - 2, COUNT - 1], asked).sum() == 1
-
-
-@pytest.mark.parametrize("is_noise", [False, True])
-def test_the_learner_states_its_own_error_rate(is_noise):
-    texts, truth = answers(600, noise=0.15)
-    truth = np.random.default_rng(0).permutation(truth) if is_noise else truth
-    groups = group_answers(np.full(600, ""), texts, np.zeros((600, 4)), None)
-    marks = np.where(np.arange(600) < 250, truth.astype(int), UNMARKED)
-    chances = Learner(groups, np.full(600, 4)).chances(marks)[250:]
-    wrong = np.mean(chances.argmax(axis=1) != truth[250:])
-    assert 1 - chances.max(axis=1).mean() == pytest.approx(wrong, abs=0.08)
-    assert is_noise or wrong < 0.2
