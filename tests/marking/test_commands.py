@@ -197,9 +197,10 @@ def test_two_commands_at_once_make_one_round(at):
 @pytest.mark.parametrize("stage", [1, -2])
 def test_a_kill_before_any_write_changes_nothing_in_the_end(stages, stage, tmp_path, monkeypatch):
     rename, expected = Path.replace, marking.status(stages[stage + 1])
+    filled, rows = shutil.copytree(stages[stage], tmp_path / "filled"), rows_of(*expected.queues)
+    fill_in(marking.status(filled).queues[0], "score", SCORES)
     for survived in count():
-        folder, writes = shutil.copytree(stages[stage], tmp_path / str(survived)), count()
-        fill_in(marking.status(folder).queues[0], "score", SCORES)
+        folder, writes = shutil.copytree(filled, tmp_path / str(survived)), count()
 
         def dying(draft, target, writes=writes, survived=survived):
             if next(writes) == survived:
@@ -211,7 +212,7 @@ def test_a_kill_before_any_write_changes_nothing_in_the_end(stages, stage, tmp_p
             marking.advance(folder)
             break
         after = marking.advance(folder)
-        assert rows_of(*after.queues) == rows_of(*expected.queues)
+        assert rows_of(*after.queues) == rows
         assert not expected.done or after.final.read_bytes() == expected.final.read_bytes()
     assert survived >= 4
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,11 @@ RELEASED = Path(__file__).parents[2] / "saved_models" / "scoring"
 SAVED = json.loads((RELEASED / "predictions.json").read_text())
 NEW = answers(24, seed=1)[0]
 A = ["a"] * len(NEW)
+
+
+@cache
+def released(name):
+    return Scorer.load(RELEASED / name)
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +116,7 @@ def test_similar_answers_are_marked_ones_to_the_same_question(scorer):
 @pytest.mark.parametrize("name", SAVED["models"])
 def test_released_models_of_each_kind_explain_the_scores_that_they_gave(name):
     saved = SAVED["models"][name]
-    found = explain(Scorer.load(RELEASED / name), SAVED["texts"], **saved["inputs"])
+    found = explain(released(name), SAVED["texts"], **saved["inputs"])
     means = [[one.mean for one in explanation.targets.values()] for explanation in found]
     np.testing.assert_allclose(np.ravel(means), np.ravel(saved["prediction"]["mean"]), atol=2e-4)
     assert any(one.words for explanation in found for one in explanation.targets.values())
@@ -119,14 +125,14 @@ def test_released_models_of_each_kind_explain_the_scores_that_they_gave(name):
 def test_dropouts_noise_is_not_taken_for_an_effect():
     # The tokenizer drops these symbols, so without any one of them the model reads the same.
     texts = [f"{text} \ufffd" for text in NEW]
-    found = explain(Scorer.load(RELEASED / "mc-dropout"), texts)
+    found = explain(released("mc-dropout"), texts)
     named = [word.word for one in found for word in one.targets["score"].words]
     assert named.count("\ufffd") <= 2
 
 
 def test_a_long_reference_is_reported_once(caplog):
     with caplog.at_level(logging.WARNING, "jaxuq"):
-        scorer = Scorer.load(RELEASED / "hybrid")
+        scorer = released("hybrid")
         explain(scorer, NEW[:2], questions=A[:2], references=["sun " * 80] * 2)
     assert [record.getMessage()[:22] for record in caplog.records] == ["2 references were cut "]
 
@@ -150,6 +156,6 @@ def test_the_guides_python_runs(capsys):
     guide = (Path(__file__).parents[3] / "docs" / "explaining.md").read_text("utf-8")
     code = guide.split("```python")[1].split("```")[0].replace("jaxuq.explain", "explain")
     texts, scores = answers(20)
-    names = {"scorer": Scorer.load(RELEASED / "ensemble"), "new": texts[:1], "explain": explain}
+    names = {"scorer": released("ensemble"), "new": texts[:1], "explain": explain}
     exec(code, names | {"texts": texts, "scores": scores})
     assert f"{texts[0]} {{'score': {scores[0]}}} 1.0" in capsys.readouterr().out

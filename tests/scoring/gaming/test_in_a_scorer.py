@@ -10,12 +10,10 @@ import pytest
 
 from jaxuq import Scorer
 from jaxuq.scoring.answers import Answers
-from jaxuq.scoring.gaming.defence import Defence
 from jaxuq.scoring.reasons import REPEATED_TEXT, UNLIKE_TRAINING
-from jaxuq.tables.columns import Columns
+from tests.scoring.gaming.trained import IDEAS, TEXTS, trained_scorer
 from tests.tiny import answers
 
-TEXTS, SCORES = answers(300)
 NEW, NEW_SCORES = answers(60, seed=1)
 GOOD = "the sun dries the water and vapour rises"
 
@@ -26,19 +24,7 @@ def without_defence(model):
 
 @pytest.fixture(scope="module")
 def fitted(tiny_encoder):
-    """A scorer, and the rows that its defence was fitted on."""
-    fit, seen = Defence.fit, []
-
-    def watch(marked, rows, *others):
-        seen.extend(rows)
-        return fit(marked, rows, *others)
-
-    scorer = Scorer(encoder=tiny_encoder, members=2, epochs=20, preset="fast")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Defence, "fit", watch)
-        scorer.set_params(settings={"precision": "float32"}).fit(TEXTS, SCORES)
-    scorer.columns_ = Columns(["score"], text="answer")
-    return scorer, seen
+    return trained_scorer(tiny_encoder)
 
 
 def test_no_calibration_row_shapes_the_defence(fitted):
@@ -49,12 +35,13 @@ def test_no_calibration_row_shapes_the_defence(fitted):
 def test_a_gamed_answer_keeps_its_score_and_goes_to_review_unless_it_gains_nothing(fitted):
     scorer = fitted[0]
     texts = [GOOD, " ".join([GOOD] * 4), "the sun or vapour", "it goes away it goes away"]
-    found = scorer.predict_distribution(texts)
+    both = scorer.predict_distribution(texts, questions=["a"] * 4)
+    found = both.target(0)
     assert found.forced.tolist() == ["", REPEATED_TEXT, UNLIKE_TRAINING, ""]
-    assert found.score[3] == 0
-    assert scorer.review(found).reason.tolist() == found.forced.tolist()
+    assert both.score[3].tolist() == [0, 0]
+    assert scorer.review(both, questions=["a"] * 4).reason.tolist() == found.forced.tolist()
 
-    bare = without_defence(scorer.model_).predict(Answers.read(texts, None, None)).target(0)
+    bare = without_defence(scorer.model_).predict(Answers.read(texts, ["a"] * 4, None)).target(0)
     np.testing.assert_array_equal(found.score, bare.score)
     np.testing.assert_array_equal(found.p_error[[0, 3]], bare.p_error[[0, 3]])
     assert found.p_error[2] == pytest.approx(3 / 4)
@@ -67,7 +54,7 @@ def test_without_frozen_layers_a_members_own_are_read(tiny_encoder, tmp_path):
     questions = np.array(["a", "b"])[np.arange(80) % 2]
     references = np.where(questions == "a", "vapour rises", "the sun")
     scorer = Scorer(encoder=tiny_encoder, members=1, epochs=1, preset="paper")
-    scorer.fit(TEXTS[:80], 1 + SCORES[:80], questions=questions, references=references)
+    scorer.fit(TEXTS[:80], 1 + IDEAS[:80], questions=questions, references=references)
     scorer.save(tmp_path / "model")
     model = Scorer.load(tmp_path / "model").model_
     assert model.groups[0].defence.detector is not None
@@ -85,9 +72,9 @@ def test_without_frozen_layers_a_members_own_are_read(tiny_encoder, tmp_path):
 def test_evaluate_shows_which_attacks_win(fitted, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     fitted[0].save("model")
-    pd.DataFrame({"answer": NEW, "score": NEW_SCORES}).to_csv("new.csv", index=False)
+    pd.DataFrame({"answer": NEW, "q": "a", "ideas": NEW_SCORES}).to_csv("new.csv", index=False)
     assert cli("predict", "model", "new.csv", "--out", "out.csv", "--max-error-rate", 0.4)[0] == 0
-    command = ["evaluate", "out.csv", "--target", "score", "--attack", "model"]
+    command = ["evaluate", "out.csv", "--target", "ideas", "--attack", "model"]
 
     found = json.loads(cli(*command, "--json", "--html", "page.html").out)["attacks"]
     families = {family["family"]: family for family in found["families"]}
