@@ -22,10 +22,10 @@ def run(name, folder):
     from jaxuq import text
     from jaxuq.bench import workload
     from jaxuq.core import TrainingStopped
-    from jaxuq.training.checkpoint import Checkpoint
+    from jaxuq.training import Checkpoint
 
-    def stop_half_way(steps):
-        if name == "stopped" and steps >= 1:
+    def stop_half_way(progress):
+        if name == "stopped" and progress.step >= 1:
             signal.raise_signal(signal.SIGTERM)
 
     backbone = workload.random_backbone("minilm", "paper")
@@ -38,7 +38,8 @@ def run(name, folder):
             epochs=5,
             validation_rows=[range(4)] * 5,
             checkpoint=checkpoint if name in ("stopped", "resumed") else None,
-            options=text.Options(steps_per_epoch=1, on_progress=stop_half_way),
+            callback=stop_half_way,
+            options=text.Options(steps_per_epoch=1),
         )
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
 

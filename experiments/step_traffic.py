@@ -25,7 +25,7 @@ from jaxuq.text.compute import Compute
 from jaxuq.text.encoders.bert import BertConfig
 from jaxuq.text.encoders.encoder import Encoder
 from jaxuq.text.member import Design, Vocabulary
-from jaxuq.text.starting import optimizer_for
+from jaxuq.training import scheduled_adamw
 from jaxuq.training.layout import Layout
 from jaxuq.training.step import TrainSteps
 from jaxuq.training.update import UpdateRule
@@ -76,7 +76,7 @@ def compile_for_an_h100(function, *arguments):
 def compiled_step(config):
     device._detect = lambda: device.Device("gpu", "H100", 80 << 30, fast_bfloat16=True)
     compute, encoder = Compute(bfloat16=True), Encoder.unfilled("bert", config)
-    optimizer = optimizer_for(compute)
+    optimizer = scheduled_adamw(momentum_type=jax.numpy.bfloat16)
     backbone = text.Backbone.of("bert-base", None, "bert", encoder, None, Design())
     graph, weights = nnx.split(backbone.upper)
 

@@ -13,7 +13,6 @@ import pandas as pd
 
 from jaxuq import text
 from jaxuq.methods.scoring.novelty import fit_novelty, novelty
-from jaxuq.text.windows import cut_windows, tokenize
 
 EACH = 300
 
@@ -26,7 +25,7 @@ def main(data):
     generator = np.random.default_rng(0)
 
     def windows(texts):
-        return cut_windows(tokenize(tokenizer, list(texts), None), 128)
+        return tokenizer.tokenize(list(texts)).windows(128)
 
     def sample(texts):
         return texts.dropna().sample(EACH, random_state=0)

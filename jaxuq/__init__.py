@@ -8,60 +8,29 @@ from typing import Any
 
 __version__ = "0.2.0"
 
+_MODULES = ("functional", "marking", "metrics", "text", "training")
 _HOMES = {
-    "Classifier": "measurement.classifier",
-    "EnsembleState": "training.state",
-    "InputError": "core.errors",
-    "Prediction": "core.prediction",
-    "Regressor": "measurement.regressor",
-    "Scale": "core.scale",
-    "Scorer": "scoring.scorer",
-    "Shared": "training.variables",
-    "Tied": "training.variables",
-    "apply_ensemble": "training.apply",
-    "explain": "scoring.explanation.explaining",
-    "fit_ensemble": "training.fit",
-    "init_ensemble": "training.state",
-    "load_encoder": "text.encoders.loading",
-    "load_ensemble": "training.saving",
-    "make_train_step": "training.step",
-    "propagate": "measurement.propagation",
-    "register_method": "methods.registration",
-    "save_ensemble": "training.saving",
+    "core": "CheckpointMismatch InputError Prediction Scale TrainingStopped",
+    "training": "EnsembleState Progress Shared Tied apply_ensemble fit_ensemble init_ensemble "
+    "load_ensemble make_train_step save_ensemble",
+    "text.encoders.loading": "load_encoder",
+    "methods.registration": "register_method",
+    "measurement.classifier": "Classifier",
+    "measurement.propagation": "propagate",
+    "measurement.regressor": "Regressor",
+    "scoring.explanation.explaining": "explain",
+    "scoring.scorer": "Scorer",
 }
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 
-__all__ = [
-    "Classifier",
-    "EnsembleState",
-    "InputError",
-    "Prediction",
-    "Regressor",
-    "Scale",
-    "Scorer",
-    "Shared",
-    "Tied",
-    "apply_ensemble",
-    "explain",
-    "fit_ensemble",
-    "functional",
-    "init_ensemble",
-    "load_encoder",
-    "load_ensemble",
-    "make_train_step",
-    "marking",
-    "metrics",
-    "propagate",
-    "register_method",
-    "save_ensemble",
-    "text",
-]
+__all__ = sorted([*_MODULES, *_HOME_OF])
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("functional", "marking", "metrics", "text"):
+    if name in _MODULES:
         return import_module(f"jaxuq.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"jaxuq.{_HOMES[name]}"), name)
+    if name in _HOME_OF:
+        return getattr(import_module(f"jaxuq.{_HOME_OF[name]}"), name)
     raise AttributeError(f"module 'jaxuq' has no attribute {name!r}")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from jaxuq.text.encoders.bert import checkpoint_name, read_config
-from jaxuq.text.encoders.encoder import Encoder, variables_by_path
+from jaxuq.text.encoders.encoder import Encoder
 
 IDEAS = ("sun", "vapour", "rises")
 FILLER = ["the", "water", "it", "goes", "away", "puddle", "because", "and", "then", "dries", "up"]
@@ -42,7 +42,7 @@ def write_encoder(folder, vocabulary=VOCABULARY, tokenizer=None, sizes=None, **c
     }
     generator, tensors = np.random.default_rng(0), {}
     encoder = Encoder.unfilled("bert", read_config("tiny", config | sizes))
-    for name, variable in sorted(variables_by_path(encoder).items(), key=drawing_order):
+    for name, variable in sorted(encoder.weights.items(), key=drawing_order):
         deviation, shape = 1 if name == "embeddings/words" else 0.1, variable.shape
         weight = name.endswith("scale") + deviation * generator.standard_normal(shape, np.float32)
         tensors[checkpoint_name(name, "bert")] = weight.T.copy() if "kernel" in name else weight

@@ -12,7 +12,7 @@ from jaxuq.bench.results import TASKS
 from jaxuq.bench.workload import SIZES
 from jaxuq.core import InputError, check_choice, check_number, this_device
 from jaxuq.scoring.presets import PRESETS
-from jaxuq.text.planning import PRECISIONS
+from jaxuq.text import PRECISIONS
 
 _LAYOUTS = ("vmap", "map")
 _SHORT_NAMES = {"bf16": "bfloat16", "f32": "float32", "fp32": "float32"}

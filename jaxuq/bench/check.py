@@ -68,6 +68,7 @@ def trained_scores(members: int, precision: str, devices: int, at_once: bool = T
         chunk=members // devices if at_once else 1,
         devices=chosen,
         steps_per_epoch=STEPS,
+        fill_batches=True,
         label="Checking",
     )
     try:
@@ -80,6 +81,7 @@ def trained_scores(members: int, precision: str, devices: int, at_once: bool = T
             members=members,
             epochs=1,
             learning_rate=_LEARNING_RATE,
+            head_learning_rate=_LEARNING_RATE,
             options=options,
         )
     except InputError:  # every member diverged, which none does on a sound device

@@ -17,7 +17,6 @@ import psutil
 
 from jaxuq import __version__
 from jaxuq.core import this_device
-from jaxuq.text.products import multiply
 
 _PACKAGES = re.compile(
     r"jax|jaxlib|flax|optax|numpy|jax-(cuda|rocm).*|libtpu.*"
@@ -77,7 +76,11 @@ def matmul_rate(precision: str) -> float:
     size = 1536 if this_device().is_host else 8192
     matrix = jax.random.normal(jax.random.key(0), (size, size), jnp.dtype(precision))
     exact = partial(jnp.dot, precision=this_device().float32_products)
-    product = jax.jit(multiply if precision == "bfloat16" else exact)
+    # XLA uses a CPU's bfloat16 instructions only where the result is float32.
+    rounded = partial(
+        jnp.dot, preferred_element_type=jnp.float32 if this_device().is_host else None
+    )
+    product = jax.jit(rounded if precision == "bfloat16" else exact)
     seconds = []
     for _ in range(8):
         started = time.perf_counter()

@@ -33,7 +33,6 @@ from jaxuq.bench.workload import (
 )
 from jaxuq.scoring.presets import trained_layers
 from jaxuq.scoring.settings import Settings
-from jaxuq.text.windows import cut_windows
 
 
 def time_peers(cases: list[Record], repeats: int, seconds: float) -> Record:
@@ -52,7 +51,7 @@ def time_peers(cases: list[Record], repeats: int, seconds: float) -> Record:
 def _time_training(case: PeerCase, timing: Timing) -> Record:
     """On batches from evenly over a whole data set, of the windows that jaxuq reads."""
     count = case.batch_size * BATCHES_IN_A_DATA_SET
-    windows = cut_windows(random_answers(count, case.length), case.length)
+    windows = random_answers(count, case.length).windows(case.length)
     answers = np.split(windows.tokens, windows.starts[1:-1])
     ensemble, stride = _random_ensemble(case), 12 if case.device == "cpu" else 3
     groups = group_rows(answers, np.arange(count), case.batch_size, by_length=ensemble.tuned)

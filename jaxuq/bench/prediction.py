@@ -87,7 +87,7 @@ def _one_member(backbone: text.Backbone, length: int) -> text.TextEnsemble:
     texts = as_texts(random_answers(32, length).answers)
     # One row a batch keeps the step, and the frozen layers before it, short.
     answers = text.encode(backbone, texts, window=length, batch_size=1)
-    options = text.Options(steps_per_epoch=1, devices=jax.local_devices()[:1])
+    options = text.Options(steps_per_epoch=1, fill_batches=True, devices=jax.local_devices()[:1])
     scores = random_scores(len(texts))
     return text.fit(
         backbone, make_head, loss, answers, scores, members=1, epochs=1, options=options

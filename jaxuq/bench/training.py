@@ -4,7 +4,6 @@ import contextlib
 import logging
 import math
 import time
-from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -27,8 +26,6 @@ from jaxuq.bench.workload import (
     random_scores,
 )
 from jaxuq.core import this_device
-from jaxuq.text.planning import plan_training
-from jaxuq.training import progress
 
 # The stopwatch ends the fit long before these, unless the steps are very short.
 _MOST_EPOCHS = 10_000
@@ -49,6 +46,7 @@ def time_training(case: Case, timing: Timing) -> Record:
         chunk=math.ceil(case.members / case.devices) if case.layout == "vmap" else 1,
         devices=devices,
         steps_per_epoch=epoch_steps,
+        fill_batches=True,
         vocabulary=backbone.vocabulary(np.arange(WORDS), _WORD_TABLE_ROWS),
     )
     with peak_memory() as memory, compiling_anew() as compiled, Stopwatch(timing) as stopwatch:
@@ -61,12 +59,14 @@ def time_training(case: Case, timing: Timing) -> Record:
             members=case.members,
             epochs=_MOST_EPOCHS,
             learning_rate=1e-5,
-            options=replace(options, on_progress=stopwatch.note),
+            head_learning_rate=1e-5,
+            callback=lambda progress: stopwatch.note(progress.step),
+            options=options,
         )
 
     # Batches are a pure function of the seed and the epoch, so they can be counted afterwards.
     rows = [np.arange(len(texts))] * case.members
-    batches = text.MemberBatches(answers, scores, rows, steps_per_epoch=epoch_steps)
+    batches = text.MemberBatches(answers, scores, rows, fill=True, steps_per_epoch=epoch_steps)
     rates, read = [], []
     for start, end in pairwise(stopwatch.marks):
         epochs = range(start.steps // epoch_steps, end.steps // epoch_steps)
@@ -80,13 +80,13 @@ def time_training(case: Case, timing: Timing) -> Record:
     steps_per_chip = steps_per_second / chips(case.devices)
     flops, moved = training_flops(backbone, lengths) / steps, training_bytes(backbone, case.members)
     words = options.vocabulary.size if options.vocabulary else 0
-    plan = plan_training(backbone, answers.geometry, case.members, words, options)
+    plan = text.plan_training(backbone, answers.shape, case.members, words, options)
     return {
         **speed,
         "steps_per_second": steps_per_second,
         "answers_per_second": tokens_per_member / float(answers.windows.answer_lengths.mean()),
         "tokens_per_member_step": tokens_per_member_step,
-        "row_fill": tokens_per_member_step / (answers.geometry.rows * answers.geometry.length),
+        "row_fill": tokens_per_member_step / (answers.shape.rows * answers.shape.length),
         "compile_seconds": stopwatch.until_first_steps,
         **compiled,
         **memory,
@@ -121,8 +121,9 @@ class Stopwatch(contextlib.ExitStack):
         self._timing, self._started = timing, time.perf_counter()
         self.enter_context(contextlib.suppress(_Enough))
         # The fit's own progress bar would count down to an end that never comes.
-        self.callback(progress.logger.setLevel, progress.logger.level)
-        progress.logger.setLevel(logging.WARNING)
+        bars = logging.getLogger("jaxuq.training.progress")
+        self.callback(bars.setLevel, bars.level)
+        bars.setLevel(logging.WARNING)
 
     def note(self, steps: int) -> None:
         now = time.perf_counter()

@@ -14,12 +14,7 @@ from tokenizers.implementations import BertWordPieceTokenizer
 from jaxuq.functional import gaussian_nll
 from jaxuq.scoring.presets import trained_layers
 from jaxuq.scoring.settings import Settings
-from jaxuq.text import Backbone
-from jaxuq.text.encoders.bert import BertConfig
-from jaxuq.text.encoders.encoder import Encoder, variables_by_path
-from jaxuq.text.encoders.tokenizer import Tokenizer
-from jaxuq.text.member import Design
-from jaxuq.text.windows import Tokenized
+from jaxuq.text import Backbone, BertConfig, Design, Encoder, Tokenized, Tokenizer
 
 SIZES = {
     "tiny": BertConfig(vocabulary=4096, width=32, layers=2, heads=2, inner_width=64),
@@ -36,7 +31,7 @@ BATCHES_IN_A_DATA_SET = 96
 def random_backbone(size: str, preset: str, lora_rank: int = 0) -> Backbone:
     config, generator = SIZES[size], np.random.default_rng(0)
     encoder = Encoder.unfilled("bert", config)
-    for path, weight in variables_by_path(encoder).items():
+    for path, weight in encoder.weights.items():
         drawn = 0.02 * generator.standard_normal(weight.shape, np.float32)
         weight.set_value(jax.device_put(drawn + path.endswith("scale")))
     design = Design(trained_layers(preset, config, Settings()), lora_rank)

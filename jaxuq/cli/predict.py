@@ -68,7 +68,7 @@ def predict(
     from jaxuq.scoring.answer_columns import AnswerColumns
     from jaxuq.scoring.review.policy import Policy
     from jaxuq.tables.predicting import check_output, load_model, model_columns, predict_file
-    from jaxuq.text.planning import PRECISIONS
+    from jaxuq.text import PRECISIONS
 
     policy = Policy(max_error_rate, max_rmse, review_share, confidence, promise)
     check_output(out, coverage, overwrite=overwrite)

@@ -38,7 +38,7 @@ def checkpoint_folder(model: Path, *, resume: bool, overwrite: bool) -> Path:
 
 def remove_stopped_runs(model: Path) -> None:
     """Call it once the model is saved. Whatever jaxuq did not write stays."""
-    from jaxuq.training.checkpoint import remove_checkpoints  # Imports JAX.
+    from jaxuq.training import remove_checkpoints  # Imports JAX.
 
     top = _top(model)
     for folder in (*_restarts(top).values(), top):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxuq.compare.timing import Duration, Stopwatch
-from jaxuq.scoring.format_1 import training_identity
+from jaxuq.core import fingerprint
 from jaxuq.scoring.members import TrainedMembers, train_members
 from jaxuq.scoring.plan import ScorerPlan
 from jaxuq.scoring.scorer import Scorer
@@ -38,7 +38,7 @@ class SharingScorer(Scorer):
     def _train_members(
         self, plan: ScorerPlan, checkpoints: Path | None
     ) -> Iterable[TrainedMembers]:
-        identity = training_identity(plan, 0)
+        identity = fingerprint(plan.training_facts(0))
         earlier = self._trainings.get(identity)
         if earlier is not None and earlier.members == plan.members:
             self._borrowed = earlier.took

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from jaxuq.core.device import Device, this_device, unused_gpu_advice
     from jaxuq.core.errors import CheckpointMismatch, InputError, TrainingStopped
     from jaxuq.core.files import atomic_file, atomic_folder, check_writable
+    from jaxuq.core.identity import fingerprint
     from jaxuq.core.prediction import Prediction, concatenate_rows, stack_targets
     from jaxuq.core.scale import Scale, WordScale
     from jaxuq.core.storage import StoredModel, check_replaceable, open_model, save_model
@@ -46,6 +47,7 @@ __all__ = [
     "choice",
     "concatenate_rows",
     "count",
+    "fingerprint",
     "flag",
     "number",
     "open_model",
@@ -63,6 +65,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'jaxuq.core' has no attribute {name!r}")
-    quickest_first = ("errors", "checks", "files", "scale", "prediction", "storage", "device")
-    modules = (import_module(f"jaxuq.core.{module}") for module in quickest_first)
+    quickest_first = "errors checks files identity scale prediction storage device"
+    modules = (import_module(f"jaxuq.core.{module}") for module in quickest_first.split())
     return next(getattr(module, name) for module in modules if hasattr(module, name))

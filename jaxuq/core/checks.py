@@ -80,6 +80,17 @@ def check_number(name: str, value: Any, least: float, most: float, *, strict: bo
     raise refusal(name, value, f"{kind} {span}")
 
 
+def check_each(name: str, value: Any, members: int, least: float, most: float) -> Any:
+    """`check_number` for one number, or for a list with one for each member."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return check_number(name, value, least, most)
+    values = [check_number(name, one, least, most) for one in value]
+    if len(values) != members:
+        raise InputError(f"{name} must be one number, or one for each of the {members} members.")
+    return values
+
+
 def check_choice(name: str, value: Any, choices: Iterable[Any]) -> Any:
     if value not in tuple(choices):
         raise refusal(name, value, "one of " + ", ".join(map(str, choices)))

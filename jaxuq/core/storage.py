@@ -15,8 +15,9 @@ from safetensors.numpy import load_file, save_file
 from jaxuq import __version__
 from jaxuq.core.errors import InputError
 from jaxuq.core.files import atomic_folder
+from jaxuq.core.migrations import FORMAT
+from jaxuq.core.migrations.models import upgraded_arrays, upgraded_description
 
-FORMAT = 2
 Arrays = Mapping[str, np.ndarray]
 
 
@@ -86,13 +87,16 @@ def _keep_other_files(old: Path, new: Path, own: set[Path]) -> None:
 
 @dataclass(frozen=True)
 class StoredModel:
-    """An opened model folder. Its files are checked and read when they are asked for."""
+    """An opened model folder, in today's format. A file is checked and read when asked for."""
 
     path: Path
     kind: str
     description: dict[str, Any]
 
     def arrays(self, stem: str) -> dict[str, np.ndarray]:
+        return upgraded_arrays(self.description, stem, self._read)
+
+    def _read(self, stem: str) -> dict[str, np.ndarray]:
         self.verify(f"{stem}.safetensors")
         return load_file(self.path / f"{stem}.safetensors")
 
@@ -120,6 +124,7 @@ def open_model(path: str | PathLike[str], kind: str | None = None) -> StoredMode
                 f"jaxuq ({__version__}) reads. Upgrade jaxuq."
             )
         found, files = description["kind"], list(description["files"])
+        description = upgraded_description(description)
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, RecursionError) as error:

@@ -22,13 +22,13 @@ def answer_vectors(encoder: str, texts: Sequence[str]) -> np.ndarray:
     from jaxuq import text  # Slow to import, and only `start` needs it.
 
     backbone = text.load_backbone(encoder, trained_layers=0)
-    parts, geometry = [], None
-    # In a shuffled order, so that the first part's geometry suits them all.
+    parts, shape = [], None
+    # In a shuffled order, so that the first part's shape suits them all.
     order = np.random.default_rng(0).permutation(len(texts))
     for part in np.array_split(order, -(-len(texts) // _ANSWERS_AT_ONCE)):
         some = [texts[row] for row in part]
-        encoded = text.encode(backbone, some, geometry=geometry, cache_megabytes=_MEGABYTES_AT_ONCE)
-        geometry, lengths = encoded.geometry, encoded.windows.answer_lengths
+        encoded = text.encode(backbone, some, shape=shape, cache_megabytes=_MEGABYTES_AT_ONCE)
+        shape, lengths = encoded.shape, encoded.windows.answer_lengths
         sums = np.add.reduceat(encoded.hidden, np.cumsum(lengths) - lengths)
         parts.append(sums / lengths[:, None])
     return np.concatenate(parts)[np.argsort(order)].astype(np.float16)

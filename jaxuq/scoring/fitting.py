@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxuq import text
 from jaxuq.core import Prediction
-from jaxuq.methods.scoring.hybrid import HYBRID
 from jaxuq.methods.scoring.levels import SharedLevels
 from jaxuq.methods.scoring.method import MemberOutputs
 from jaxuq.methods.scoring.novelty import fit_novelty
@@ -33,12 +32,12 @@ def fit_model(
         plan.scales,
         plan.answers.references is not None,
         plan.backbone.frozen_only(),
-        plan.geometry,
+        plan.shape,
         plan.classes,
         groups=[],
     )
     groups, predictions, held_out = [], [], []
-    for rows, (encoded, load, began_in_format_1) in zip(plan.groups, trained, strict=True):
+    for rows, (encoded, load) in zip(plan.groups, trained, strict=True):
         answers, scores = plan.answers.take(rows.rows), plan.scores[rows.rows]
         train, validation, calibration = rows.split
         levels = SharedLevels([plan.scales[question] for question in rows.questions])
@@ -47,16 +46,15 @@ def fit_model(
 
         agreed = plan.consensus[rows.rows]
         read = partial(_marked_outputs, model, answers, encoded, agreed)
-        if began_in_format_1 and plan.method is HYBRID:
-            of_training = _as_in_format_1(read(group, train, agreed, members=0))
-        else:
-            of_training = read(group, train, agreed, members=plan.method.reads_training)
+        of_training = read(group, train, agreed, members=plan.method.reads_training)
+        if not plan.method.reads_context:
+            of_training = _without_context(of_training)
         if rows.folds:
             of_validation = _out_of_fold(read, group, load(), rows.folds, scores)
         else:
             of_validation = read(group, validation, scores)
         group = replace(group, fitted=list(map(plan.method.fit, of_training, of_validation)))
-        if plan.request.settings.check_gaming and not began_in_format_1:
+        if plan.request.settings.check_gaming:
             learnt = np.concatenate([train, validation])
             learnt = learnt[~np.isnan(agreed[learnt]).all(axis=1)]
             group = with_defence(model, group, answers, agreed, encoded, learnt, plan.request.seed)
@@ -114,6 +112,5 @@ def _living(load: Callable[[], text.TextEnsemble]) -> text.TextEnsemble:
     return ensemble if ensemble.history.alive.all() else ensemble.living()
 
 
-def _as_in_format_1(by_target: ByTarget) -> ByTarget:
-    """Without what `hybrid` has read since, so that a run ends as it would have."""
+def _without_context(by_target: ByTarget) -> ByTarget:
     return [[replace(one, references=None, read_tokens=None) for one in each] for each in by_target]

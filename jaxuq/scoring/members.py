@@ -15,19 +15,16 @@ from jaxuq import text
 from jaxuq.core import InputError
 from jaxuq.methods.scoring.levels import SharedLevels
 from jaxuq.methods.scoring.objective import starting_bias
-from jaxuq.scoring import format_1
 from jaxuq.scoring.plan import ScorerPlan
 from jaxuq.scoring.questions import GroupRows
 from jaxuq.scoring.storage import restore_ensemble
-from jaxuq.text.member_batches import steps_to_read
-from jaxuq.training.checkpoint import Checkpoint, fingerprint
-from jaxuq.training.hosts import from_each_process
-from jaxuq.training.single_file import SingleFile
+from jaxuq.training import Checkpoint, agreed
 
 logger = logging.getLogger(__name__)
 
 # A small table needs more epochs to make the steps that fine-tuning takes.
 _LEAST_EPOCHS, _MOST_EPOCHS, _WANTED_STEPS = 4, 20, 160
+_LEAST_FILLED_ROWS = 3
 
 
 class TrainedMembers(NamedTuple):
@@ -38,62 +35,53 @@ class TrainedMembers(NamedTuple):
 
     encoded: text.EncodedAnswers
     load: Callable[[], text.TextEnsemble]
-    began_in_format_1: bool = False
 
 
 def train_members(plan: ScorerPlan, checkpoints: Path | None) -> Iterator[TrainedMembers]:
     """Each group in its turn, so that memory holds one at a time."""
-    is_old = checkpoints is not None and format_1.has_checkpoint(checkpoints)
-    if checkpoints is not None and is_old:
-        format_1.remember_origin(checkpoints)
     for number, group in enumerate(plan.groups):
         encoded = text.encode(
             plan.backbone,
             *plan.answers.take(group.rows).lists(),
-            geometry=plan.geometry,
+            shape=plan.shape,
+            batch_size=plan.request.settings.batch_size,
             cache_megabytes=plan.request.settings.cache_megabytes,
         )
         if checkpoints is None:
             # `replace` gives a copy that holds no device's memory once it is dropped.
             yield TrainedMembers(encoded, partial(replace, _train(plan, number, encoded, None)))
         else:
-            load = _train_or_resume(plan, number, encoded, checkpoints)
-            yield TrainedMembers(encoded, load, is_old)
+            yield TrainedMembers(encoded, _train_or_resume(plan, number, encoded, checkpoints))
 
 
 def _train_or_resume(
     plan: ScorerPlan, number: int, encoded: text.EncodedAnswers, folder: Path
 ) -> Callable[[], text.TextEnsemble]:
-    identity = fingerprint((format_1.training_identity(plan, number), plan.members))
-    seconds = plan.request.settings.checkpoint_seconds
-    running = Checkpoint(
-        folder / f"state-{number}", identity, seconds, format_1_name=format_1.state_leaf_name
+    facts = {"training": plan.training_facts(number), "members": plan.members}
+    identity, seconds = (
+        plan.recipe.identity("scorer", **facts),
+        plan.request.settings.checkpoint_seconds,
     )
-    finished = SingleFile(folder / f"members-{number}.safetensors", identity)
+    running = Checkpoint(folder / f"state-{number}", identity, seconds, recipe=plan.recipe)
+    finished = folder / f"members-{number}.safetensors"
     backbone = plan.backbone.frozen_only()
     load_finished = partial(
         restore_ensemble,
-        partial(_read_finished, finished, plan.words[number], backbone.config.vocabulary),
+        partial(running.finished, finished, plan.words[number], backbone.config.vocabulary),
         backbone,
         plan.method,
         (plan.scores.shape[1], 2 + plan.classes),
-        plan.geometry,
+        plan.shape,
         encoded.has_references,
     )
-    if from_each_process(np.array(finished.path.exists())).all():
+    if not agreed(not finished.exists())[0]:
         return load_finished
     ensemble = _train(plan, number, encoded, running)
     if len(plan.groups) > 1:
-        finished.write(ensemble.arrays(), version=2)
-        running.remove()
+        running.finish(finished, ensemble.arrays())
         if jax.process_count() == 1:  # on disk from here on, so that memory stays flat
             return load_finished
     return partial(replace, ensemble)
-
-
-def _read_finished(file: SingleFile, words: np.ndarray, tokens: int) -> dict[str, np.ndarray]:
-    arrays = file.read()
-    return format_1.member_arrays(arrays, words, tokens) if "head.bias" in arrays else arrays
 
 
 def _train(
@@ -109,7 +97,10 @@ def _train(
     # Every member gets its own share of the rows, and the same number of steps.
     share = 1 - 1 / settings.folds if group.folds else settings.member_share
     rows = [_own_rows(group, share, request.seed, member) for member in range(plan.members)]
-    steps = math.ceil(share * steps_to_read(encoded, train))
+    fill = plan.recipe.fills_batches or _can_fill(encoded, train)
+    steps = math.ceil(
+        share * text.MemberBatches(encoded, None, [train], fill=fill).steps_per_epoch[0]
+    )
     enough_epochs = min(max(math.ceil(_WANTED_STEPS / steps), _LEAST_EPOCHS), _MOST_EPOCHS)
     epochs = request.epochs or enough_epochs
     label = "Training" if len(plan.groups) == 1 else f"Ensemble {number + 1} of {len(plan.groups)}"
@@ -124,23 +115,31 @@ def _train(
         members=plan.members,
         epochs=epochs,
         learning_rate=plan.learning_rate,
+        head_learning_rate=plan.learning_rate,
         seed=request.seed,
         rows=rows,
         # A fold chooses no epoch, so that its predictions are as honest as new answers'.
         validation_rows=None if group.folds else [group.split.validation] * plan.members,
-        validation_loss=objective.validation_error,
+        validation_loss=None if group.folds else objective.validation_error,
         checkpoint=checkpoint,
         options=text.Options(
             precision=plan.precision,
             chunk=settings.chunk,
             remat=settings.remat,
             steps_per_epoch=steps,
+            fill_batches=fill,
             vocabulary=plan.backbone.vocabulary(plan.words[number], plan.word_table_rows),
             keep_programs=True,
             label=label,
         ),
     )
     return _usable(ensemble, steps)
+
+
+def _can_fill(encoded: text.EncodedAnswers, rows: np.ndarray) -> bool:
+    """Filled batches let all questions share one program. They need rows enough to hold the
+    longest answer, and to come close to `batch_size` answers."""
+    return encoded.shape.rows >= max(encoded.windows.counts[rows].max(), _LEAST_FILLED_ROWS)
 
 
 def _own_rows(group: GroupRows, share: float, seed: int, member: int) -> np.ndarray:

@@ -35,7 +35,7 @@ class Group:
         load: Gives the ensemble, which may lie on disk until then.
         fitted: The method's arrays, for each target.
         word_rarity: How rare each word is in the training answers; see `novelty`.
-        defence: Tells gamed answers from honest ones. Models of format 1 have none.
+        defence: Tells gamed answers from honest ones. None where that is turned off.
     """
 
     questions: list[str]
@@ -61,7 +61,7 @@ class ScoringModel:
     scales: ScaleBook
     has_references: bool
     backbone: text.Backbone
-    geometry: text.Geometry
+    shape: text.BatchShape
     classes: int
     groups: list[Group]
     _loaded: dict[Any, text.TextEnsemble] = field(default_factory=dict, init=False)
@@ -88,7 +88,7 @@ class ScoringModel:
         return text.encode(
             self.backbone,
             *answers.lists(),
-            geometry=self.geometry,
+            shape=self.shape,
             cache_megabytes=self.settings.cache_megabytes,
             precision=precision,
         )

@@ -1,27 +1,26 @@
 """Everything that is decided before a scorer trains, so that training meets no surprise."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from jaxuq import text
 from jaxuq.core import this_device, unused_gpu_advice
+from jaxuq.methods.scoring.heads import LinearHead
 from jaxuq.methods.scoring.levels import SharedLevels
 from jaxuq.methods.scoring.method import Method
 from jaxuq.methods.scoring.registry import METHODS
 from jaxuq.scoring import presets
 from jaxuq.scoring.answers import Answers
+from jaxuq.scoring.marked_answers import MarkedAnswers
 from jaxuq.scoring.questions import GroupRows, divide_rows
 from jaxuq.scoring.raters import consensus
 from jaxuq.scoring.settings import Settings
 from jaxuq.tables.scale_book import ScaleBook
 from jaxuq.tables.splits import Records, Split
-from jaxuq.text.encoding import geometry_for
-from jaxuq.text.packing import bucket
-from jaxuq.text.planning import Plan, plan_training
-from jaxuq.text.windows import Tokenized, tokenize
+from jaxuq.training import Recipe, bucket
 
 logger = logging.getLogger(__name__)
 
@@ -54,13 +53,14 @@ class ScorerPlan:
     """
 
     request: Request
+    recipe: Recipe
     answers: Answers
     scores: np.ndarray
     consensus: np.ndarray
     scales: ScaleBook
     groups: list[GroupRows]
     backbone: text.Backbone
-    geometry: text.Geometry
+    shape: text.BatchShape
     origin: dict[str, Any]
     words: list[np.ndarray]
     word_table_rows: int
@@ -71,20 +71,48 @@ class ScorerPlan:
 
     @property
     def method(self) -> Method:
-        return METHODS[self.request.method]
+        changes = self.recipe.methods.get(self.request.method, {})
+        return METHODS[self.request.method]._replace(**changes)
+
+    def training_facts(self, group: int) -> dict[str, Any]:
+        """All that decides how a group's members train, but for their number."""
+        request, method, settings = self.request, self.method, self.request.settings
+        embeddings = self.backbone.frozen_weights()["embeddings/words"].get_value()
+        plain_members = method.make_head is LinearHead and not method.batch_ensemble
+        return {
+            **{name: getattr(self, name) for name in ("scores", "scales", "origin", "shape")},
+            **{name: getattr(self, name) for name in ("word_table_rows", "classes")},
+            "answers": self.answers.lists(),
+            "questions": self.answers.questions,
+            "consensus": self.consensus if "rater_scores" in self.origin["rows"] else None,
+            "backbone": self.backbone.description(),
+            "embeddings": np.asarray(embeddings)[:1000],
+            "objective": method.objective,
+            "own_head": None if plain_members else request.method,
+            "epochs": request.epochs,
+            "batch_size": settings.batch_size,
+            "learning_rate": self.learning_rate,
+            "member_share": settings.member_share,
+            "validation": settings.validation,
+            "seed": request.seed,
+            "bfloat16": self.precision == "bfloat16",
+            "group": group,
+        }
 
 
 def plan_scorer(
     request: Request,
+    recipe: Recipe,
     answers: Answers,
-    scores: np.ndarray,
-    raters: np.ndarray,
+    marked: MarkedAnswers,
     targets: list[str],
     scales: ScaleBook,
-    records: Records,
-    began_in_format_1: bool = False,
 ) -> ScorerPlan:
+    """`answers` are the `marked` ones as members read them."""
     settings, method = request.settings, METHODS[request.method]
+    scores, raters, records = marked.scores, marked.raters, marked.records
+    if not recipe.joins_copies:
+        records = Records(np.arange(len(scores)), marked.train_only)
     members = 1 if method.single else request.members
     folds = settings.folds if method.folds else 0
     groups = divide_rows(
@@ -104,9 +132,9 @@ def plan_scorer(
     if advice := unused_gpu_advice():
         logger.warning("%s\nOn a CPU the default preset and encoder are smaller ones.", advice)
     preset = request.preset or presets.default_preset()
+    default_encoder = presets.default_encoder(answers.texts[training].tolist())
     whole = text.load_backbone(
-        request.encoder
-        or presets.default_encoder(answers.texts[training].tolist(), began_in_format_1)
+        request.encoder or recipe.encoders.get(default_encoder, default_encoder)
     )
     backbone = whole.with_design(
         trained_layers=presets.trained_layers(preset, whole.config, settings),
@@ -115,16 +143,17 @@ def plan_scorer(
         batch_ensemble=method.batch_ensemble,
         with_length=True,
     )
-    tokenized = tokenize(backbone.tokenizer, *answers.lists())
+    tokenized = backbone.tokenizer.tokenize(*answers.lists())
     _warn_of_unknown_words(backbone, tokenized)
     lengths = tokenized.lengths()[training]
-    geometry = geometry_for(backbone, lengths, settings.batch_size, settings.window)
+    shape = text.choose_shape(backbone, lengths, settings.batch_size, settings.window)
+    shape = replace(shape, rows=recipe.fixed_rows(lengths, shape.rows, shape.length))
     words = [tokenized.words(group.training_rows) for group in groups]
     table_rows = bucket(max(map(len, words)), least=256) if backbone.design.trains_words else 0
     levels = max(SharedLevels([scales[q] for q in group.questions]).classes for group in groups)
 
     options = text.Options(settings.precision, settings.chunk, settings.remat)
-    on_devices = plan_training(backbone, geometry, members, table_rows, options)
+    on_devices = text.plan_training(backbone, shape, members, table_rows, options)
     rows = {role: sum(len(getattr(g.split, role)) for g in groups) for role in Split._fields}
     # Where there are any, they tell this run's checkpoints from those of another split.
     others = {"copies": (~records.is_original).sum(), "train_only": records.train_only.sum()}
@@ -133,13 +162,14 @@ def plan_scorer(
     default_rate = presets.default_learning_rate(preset, backbone.config, settings)
     plan = ScorerPlan(
         request,
+        recipe,
         answers,
         scores,
         consensus(scores, raters, answers.questions, scales, training),
         scales,
         groups,
         backbone,
-        geometry,
+        shape,
         {"encoder": backbone.name, "revision": backbone.revision, "preset": preset, "rows": rows},
         words,
         table_rows,
@@ -148,11 +178,11 @@ def plan_scorer(
         learning_rate=settings.learning_rate or default_rate,
         precision="bfloat16" if on_devices.compute.bfloat16 else "float32",
     )
-    _announce(plan, on_devices, longer=int((lengths > geometry.length).sum()))
+    _announce(plan, on_devices, longer=int((lengths > shape.length).sum()))
     return plan
 
 
-def _announce(plan: ScorerPlan, on_devices: Plan, longer: int) -> None:
+def _announce(plan: ScorerPlan, on_devices: text.Plan, longer: int) -> None:
     design, layout = plan.backbone.design, on_devices.layout
     logger.info(
         "Method %s with %d member(s) of %s; preset %s (%s of %d layers %s); %s on %d × %s.",
@@ -185,16 +215,16 @@ def _announce(plan: ScorerPlan, on_devices: Plan, longer: int) -> None:
             "%d questions share one ensemble, for lack of rows; its calibration is pooled.", pooled
         )
     if longer:
-        window = plan.geometry.length
+        window = plan.shape.length
         logger.info("%d training answers pass %d tokens, and are read in windows.", longer, window)
 
 
-def _warn_of_unknown_words(backbone: text.Backbone, tokenized: Tokenized) -> None:
+def _warn_of_unknown_words(backbone: text.Backbone, tokenized: text.Tokenized) -> None:
     unknown = sum(answer.count(backbone.tokenizer.unknown) for answer in tokenized.answers)
     share = unknown / max(sum(map(len, tokenized.answers)), 1)
     if share > 0.05:
         logger.warning(
-            "%s cannot read %.0f%% of the answers' words. Choose an --encoder for their language.",
+            "%s cannot read %.0f%% of the answers' words. Choose an `encoder` for their language.",
             backbone.name,
             100 * share,
         )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jaxuq.core import this_device
 from jaxuq.scoring.settings import Settings
-from jaxuq.text.encoders.protocol import EncoderConfig
+from jaxuq.text import EncoderConfig
 
 PRESETS = ("paper", "fast")
 # By (on a CPU, multilingual). MiniLM-L6 costs an eighth of BERT-base a token.
@@ -14,21 +14,18 @@ _ENCODERS = {
     (False, False): "FacebookAI/roberta-base",
     (False, True): "google-bert/bert-base-multilingual-cased",
 }
-# Where the first release chose another. A run that it began must end with that one.
-_IN_FIRST_RELEASE = {"FacebookAI/roberta-base": "google-bert/bert-base-uncased"}
 
 
 def default_preset() -> str:
     return "fast" if this_device().is_host else "paper"
 
 
-def default_encoder(texts: Sequence[str], first_release: bool = False) -> str:
+def default_encoder(texts: Sequence[str]) -> str:
     """Multilingual where a quarter of the answers have letters that English lacks."""
     foreign = sum(
         not text.isascii() and any(c.isalpha() and not c.isascii() for c in text) for text in texts
     )
-    name = _ENCODERS[this_device().is_host, foreign > len(texts) / 4]
-    return _IN_FIRST_RELEASE.get(name, name) if first_release else name
+    return _ENCODERS[this_device().is_host, foreign > len(texts) / 4]
 
 
 def trained_layers(preset: str, config: EncoderConfig, settings: Settings) -> int | None:

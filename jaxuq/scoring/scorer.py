@@ -16,8 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxuq.core import InputError, Prediction, check_choice, check_number, open_model, save_model
 from jaxuq.methods.calibration import CalibrationSet
 from jaxuq.methods.scoring.registry import DEFAULT_METHOD, METHODS
-from jaxuq.scoring import format_1
-from jaxuq.scoring import storage as scorer_files
+from jaxuq.scoring import storage
 from jaxuq.scoring.answers import (
     Answers,
     GivenScale,
@@ -38,10 +37,9 @@ from jaxuq.scoring.settings import Settings
 from jaxuq.tables.columns import Columns
 from jaxuq.tables.scale_book import ScaleBook, check_on_scales, resolve_scales
 from jaxuq.tables.scores import ScaleOf, scales_given, scales_saved, written_scores
-from jaxuq.tables.splits import Records
 from jaxuq.tables.trained_rows import TrainedRows
-from jaxuq.text.planning import PRECISIONS
-from jaxuq.training.single_file import AnotherRun
+from jaxuq.text import PRECISIONS
+from jaxuq.training import recipe_at
 
 logger = logging.getLogger(__name__)
 Strings = Sequence[str] | ArrayLike
@@ -107,7 +105,6 @@ class Scorer(RegressorMixin, BaseEstimator):
         students: Strings | None = None,
         train_only: ArrayLike | None = None,
         raters: ArrayLike | None = None,
-        reuse: object = None,
     ) -> Self:
         """Train on `scores`, which are `[row]` or `[row, target]` with NaN for a missing one.
 
@@ -121,7 +118,6 @@ class Scorer(RegressorMixin, BaseEstimator):
                 may not calibrate.
             raters: Further raters' scores, `[row]` or `[row, rater]`, with NaN for a missing one.
                 With several targets, one rater for each. They teach; `scores` stay the reference.
-            reuse: Has no effect, and is accepted so that older programs run.
         """
         started = time.perf_counter()
         request = self._request()
@@ -151,25 +147,11 @@ class Scorer(RegressorMixin, BaseEstimator):
         scales = resolve_scales(marked.scores, marked.answers.questions, self.targets_, given)
         check_raters_on_scales(marked.raters, marked.answers.questions, self.targets_, scales)
         folder = None if checkpoint is None else Path(checkpoint)
-        is_old = folder is not None and format_1.has_checkpoint(folder)
-        if is_old:
-            request = replace(request, settings=replace(request.settings, folds=0))
-
-        def plan_for(answers: Answers, records: Records) -> ScorerPlan:
-            return plan_scorer(
-                request,
-                answers,
-                marked.scores,
-                marked.raters,
-                self.targets_,
-                scales,
-                records,
-                is_old,
-            )
-
+        recipe = recipe_at(folder)
+        request = replace(request, settings=replace(request.settings, **recipe.settings))
         self._removes_markup = not request.settings.keep_html
         read = marked.answers.without_markup() if self._removes_markup else marked.answers
-        plan = plan_for(read, marked.records)
+        plan = plan_scorer(request, recipe, read, marked, self.targets_, scales)
         if in_html := int((read.texts != marked.answers.texts).sum()):
             logger.info("%d answers are in HTML, and are read without their tags.", in_html)
         if not scored.all():
@@ -177,19 +159,7 @@ class Scorer(RegressorMixin, BaseEstimator):
                 "Using %d rows; left out %d with no score.", scored.sum(), (~scored).sum()
             )
         log_scales(scales, self.targets_)
-        try:
-            self._fit_plan(plan, marked, folder)
-        except AnotherRun:
-            # The first release read tags as text and split copies apart. Its runs end that way.
-            rows = np.arange(len(marked.scores))
-            as_typed = plan.answers.lists() == marked.answers.lists()
-            if marked.train_only.any() or (as_typed and marked.records.is_original.all()):
-                raise
-            logger.info("Trying the checkpoint as one of the first release.")
-            self._removes_markup &= as_typed
-            self._fit_plan(
-                plan_for(marked.answers, Records(rows, marked.train_only)), marked, folder
-            )
+        self._fit_plan(plan, marked, folder)
         self.columns_: Columns | None = None
         self.training_seconds_ = time.perf_counter() - started
         return self
@@ -305,7 +275,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         request = asdict(self._request()) | {
             "scale": {n: str(s) for n, s in given_scales(self.scale).items()}
         }
-        description = scorer_files.describe(self.model_) | {
+        description = storage.describe(self.model_) | {
             "arguments": {name: value for name, value in request.items() if name != "settings"},
             "targets": self.targets_,
             "one_dimensional": self._one_dimensional,
@@ -314,7 +284,7 @@ class Scorer(RegressorMixin, BaseEstimator):
             "training_seconds": self.training_seconds_,
             "removes_markup": self._removes_markup,
         }
-        arrays = scorer_files.arrays_by_file(self.model_)
+        arrays = storage.arrays_by_file(self.model_)
         if self.calibration_ is not None:
             arrays["calibration"] = self.calibration_.arrays()
         if self._trained_rows is not None:
@@ -325,7 +295,7 @@ class Scorer(RegressorMixin, BaseEstimator):
             description,
             arrays,
             overwrite=overwrite,
-            write_more=lambda folder: self.model_.backbone.tokenizer.save(folder / "tokenizer"),
+            write_more=self.model_.backbone.write_tokenizer,
         )
 
     @classmethod
@@ -334,14 +304,14 @@ class Scorer(RegressorMixin, BaseEstimator):
         stored = open_model(path, "scorer")
         saved = stored.description
         scorer = cls(**saved["arguments"], settings=saved["settings"])
-        scorer.model_ = scorer_files.restore(stored)
+        scorer.model_ = storage.restore(stored)
         scorer.targets_, scorer._one_dimensional = saved["targets"], saved["one_dimensional"]
         scorer.columns_ = saved["columns"] and Columns(**saved["columns"])
         scorer.calibration_ = saved["calibration"] and CalibrationSet.restore(
             saved["calibration"], stored.arrays("calibration")
         )
         scorer.training_seconds_ = saved["training_seconds"]
-        scorer._removes_markup = saved.get("removes_markup", False)
+        scorer._removes_markup = saved["removes_markup"]
         scorer._trained_rows = TrainedRows.stored_in(stored)
         return scorer
 
@@ -355,7 +325,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         for group in plan.groups:
             learnt[group.training_rows] = learnt[group.rows[group.split.validation]] = True
         self._trained_rows: TrainedRows | None = marked.trained_rows(learnt)
-        # Only a run that the first release began can have copies among these rows.
+        # Unless the recipe joins copies, some of these rows may be copies of learnt ones.
         originals = marked.records.originals
         unseen = rows[~np.isin(originals[rows], originals[learnt])]
         kept = marked.records.one_of_each(unseen, plan.request.seed)

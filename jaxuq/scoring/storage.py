@@ -12,11 +12,9 @@ from jaxuq.core import Scale, StoredModel
 from jaxuq.methods.scoring.levels import SharedLevels
 from jaxuq.methods.scoring.method import Method, State
 from jaxuq.methods.scoring.registry import METHODS
-from jaxuq.scoring import format_1
 from jaxuq.scoring.gaming.defence import Defence
 from jaxuq.scoring.model import Group, ScoringModel
 from jaxuq.scoring.settings import Settings
-from jaxuq.text.storage import open_tokenizer
 
 
 def describe(model: ScoringModel) -> dict[str, Any]:
@@ -27,7 +25,7 @@ def describe(model: ScoringModel) -> dict[str, Any]:
         "scales": {question: list(map(str, scales)) for question, scales in model.scales.items()},
         "has_references": model.has_references,
         "backbone": model.backbone.description(),
-        "geometry": asdict(model.geometry),
+        "batch_shape": asdict(model.shape),
         "classes": model.classes,
         "groups": [group.questions for group in model.groups],
     }
@@ -51,14 +49,11 @@ def arrays_by_file(model: ScoringModel) -> dict[str, Any]:
 
 def restore(stored: StoredModel) -> ScoringModel:
     """Members stay on disk until their question is asked for."""
-    if stored.description["format"] == 1:
-        stored = format_1.ScorerFolder.of(stored)
     saved = stored.description
     method = METHODS.find(saved["method"], f"To open {stored.path}: this jaxuq")
     scales = {name: list(map(Scale.parse, texts)) for name, texts in saved["scales"].items()}
-    tokenizer = open_tokenizer(stored)
-    backbone = text.Backbone.restore(saved["backbone"], stored.arrays("encoder"), tokenizer)
-    geometry, targets = text.Geometry(**saved["geometry"]), len(saved["targets"])
+    backbone = text.Backbone.restore(stored)
+    shape, targets = text.BatchShape(**saved["batch_shape"]), len(saved["targets"])
     groups = []
     for number, questions in enumerate(saved["groups"]):
         load = partial(
@@ -67,7 +62,7 @@ def restore(stored: StoredModel) -> ScoringModel:
             backbone,
             method,
             (targets, 2 + saved["classes"]),
-            geometry,
+            shape,
             saved["has_references"],
         )
         arrays = stored.arrays(f"fitted-{number}")
@@ -83,7 +78,7 @@ def restore(stored: StoredModel) -> ScoringModel:
         scales,
         saved["has_references"],
         backbone,
-        geometry,
+        shape,
         saved["classes"],
         groups,
     )
@@ -94,11 +89,11 @@ def restore_ensemble(
     backbone: text.Backbone,
     method: Method,
     bias_shape: tuple[int, int],
-    geometry: text.Geometry,
+    shape: text.BatchShape,
     has_references: bool,
 ) -> text.TextEnsemble:
     make_head = partial(method.make_head, np.zeros(bias_shape, np.float32))
-    return text.TextEnsemble.restore(backbone, make_head, read(), geometry, has_references)
+    return text.TextEnsemble.restore(backbone, make_head, read(), shape, has_references)
 
 
 def _owned_by(owner: str, arrays: State) -> State:

@@ -10,13 +10,10 @@ from flax import nnx
 
 from jaxuq import text
 from jaxuq.scoring.answers import Answers
-from jaxuq.text.encoders.encoder import Encoder
-from jaxuq.text.encoding import run_lower
-from jaxuq.text.windows import Windows, cut_windows, tokenize
 
 # Where no layer is frozen, so many of the first member's stand in. They know word order already.
 _LOWER_LAYERS = 4
-_lower_layers: WeakKeyDictionary[text.TextEnsemble, Encoder] = WeakKeyDictionary()
+_lower_layers: WeakKeyDictionary[text.TextEnsemble, text.Encoder] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,22 +31,22 @@ class TokenVectors:
         """`[token, width]` for each of these `answers`."""
         if self.encoded.hidden is not None or not len(rows):
             return self._each(self.encoded, rows)
-        return self._read(_taken(self.encoded.windows, rows))
+        return self._read(self.encoded.windows.take(rows))
 
     def made(self, texts: list[str], sources: np.ndarray) -> Iterator[np.ndarray]:
         """The same for `texts`, each beside the reference of the answer that `sources` names."""
-        references, length = self.answers.take(sources).lists()[1], self.encoded.geometry.length
-        tokenized = tokenize(self.backbone.tokenizer, texts, references)
+        references, length = self.answers.take(sources).lists()[1], self.encoded.window
+        tokenized = self.backbone.tokenizer.tokenize(texts, references)
         if tokenized.references is not None:
             # A long reference would cost more than the text, and be reported as cut short.
             halves = [reference[: length // 2 - 2] for reference in tokenized.references]
             tokenized = replace(tokenized, references=halves)
-        return self._read(cut_windows(tokenized, length))
+        return self._read(tokenized.windows(length))
 
-    def _read(self, windows: Windows) -> Iterator[np.ndarray]:
+    def _read(self, windows: text.Windows) -> Iterator[np.ndarray]:
         lower = self.backbone.lower or _lower_layers_of(self.ensemble())
         tokens = replace(self.encoded, windows=windows, hidden=None)
-        encoded = run_lower(lower, tokens, self.cache_megabytes, self.precision)
+        encoded = tokens.through(lower, self.cache_megabytes, self.precision)
         return self._each(encoded, np.arange(len(windows)))
 
     def _each(self, encoded: text.EncodedAnswers, rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -60,18 +57,10 @@ class TokenVectors:
             yield np.asarray(encoded.hidden[start:stop])[own[start:stop]]
 
 
-def _lower_layers_of(ensemble: text.TextEnsemble) -> Encoder:
+def _lower_layers_of(ensemble: text.TextEnsemble) -> text.Encoder:
     if ensemble not in _lower_layers:
         encoder = ensemble.member(0).encoder
         layers = min(_LOWER_LAYERS, max(encoder.config.layers - 1, 1))
         graph, weights = nnx.split(encoder.split(layers)[0])
         _lower_layers[ensemble] = nnx.merge(graph, jax.device_put(weights))
     return _lower_layers[ensemble]
-
-
-def _taken(windows: Windows, answers: np.ndarray) -> Windows:
-    numbers = np.concatenate([windows.of_answer(answer) for answer in answers])
-    places = np.concatenate([np.arange(*windows.starts[n : n + 2]) for n in numbers])
-    starts = np.cumsum([0, *windows.lengths[numbers]])
-    firsts = np.cumsum([0, *np.diff(windows.firsts)[answers]])
-    return Windows(windows.tokens[places], windows.types[places], starts, firsts)

@@ -1,7 +1,7 @@
-"""Running trained members: texts, packed batches, a vector an answer, the head's outputs."""
+"""Running trained members on any number of texts, a batch at a time."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,128 +9,181 @@ import jax
 import numpy as np
 
 from jaxuq.core.checks import check_choice, check_number
-from jaxuq.core.errors import InputError
 from jaxuq.text.batch import Batch
-from jaxuq.text.compute import FLOAT32, Compute
+from jaxuq.text.compute import FLOAT32, PRECISIONS, Compute
 from jaxuq.text.encoding import EncodedAnswers, encode
 from jaxuq.text.ensemble import TextEnsemble
 from jaxuq.text.member import Member
-from jaxuq.text.packing import Geometry, in_order
-from jaxuq.text.placement import PlacedMembers
-from jaxuq.text.planning import PRECISIONS, reading_geometry
+from jaxuq.text.packing import in_order
+from jaxuq.text.planning import reading_shape
+from jaxuq.training.batches import bucket
 from jaxuq.training.layout import ROWS
+from jaxuq.training.members import turn_dropout_on
+from jaxuq.training.placement import PlacedMembers
 
-_ANSWERS_AT_ONCE, _ANSWERS_A_HEAD_CALL = 4096, 128
+_TEXTS_AT_ONCE, _WINDOWS_A_HEAD_CALL = 4096, 128
+Texts = Sequence[str] | EncodedAnswers
 
 
 def apply(
     ensemble: TextEnsemble,
-    texts: Sequence[str] | EncodedAnswers,
+    texts: Texts,
     references: Sequence[str] | None = None,
     *,
     rows: np.ndarray | None = None,
     dropout_seed: int | None = None,
     precision: str = "float32",
 ) -> Any:
-    """Every member's outputs: the head's tree, of NumPy arrays `[member, answer, ...]`.
+    """Every member's outputs: the head's tree, of NumPy arrays `[member, text, ...]`.
 
     Args:
         references: Needed if, and only if, the ensemble was trained with them.
-        rows: The numbers of the answers to read; by default all.
-        dropout_seed: Leaves the encoder's dropout on, with masks from this seed.
-        precision: In float32 an answer's result does not depend on the others. bfloat16 is
-            faster where the device has it, and rounds.
+        rows: The numbers of the texts to read; by default all.
+        dropout_seed: Leaves dropout on, in the head too, with masks from this seed.
+        precision: In float32 a text's result does not depend on the others. bfloat16 is faster
+            where the device has it, and rounds.
     """
+    return _run(_outputs, ensemble, texts, references, rows, dropout_seed, precision)
+
+
+def embed(
+    ensemble: TextEnsemble,
+    texts: Texts,
+    references: Sequence[str] | None = None,
+    *,
+    rows: np.ndarray | None = None,
+    precision: str = "float32",
+) -> np.ndarray:
+    """`[member, text, width]`: the vectors that the heads read. The arguments are `apply`'s."""
+    return _run(_vectors, ensemble, texts, references, rows, None, precision)
+
+
+def _run(
+    last_step: Callable[..., Any],
+    ensemble: TextEnsemble,
+    texts: Texts,
+    references: Sequence[str] | None,
+    rows: np.ndarray | None,
+    seed: int | None,
+    precision: str,
+) -> Any:
     compute = Compute(bfloat16=check_choice("precision", precision, PRECISIONS) == "bfloat16")
-    if dropout_seed is not None:
-        dropout_seed = check_number("dropout_seed", dropout_seed, 0, 2**32 - 1)
-    given = texts.has_references if isinstance(texts, EncodedAnswers) else references is not None
-    if given != ensemble.has_references:
-        trained = "with" if ensemble.has_references else "without"
-        raise InputError(f"The model was trained {trained} references, and must be used so.")
+    seed = None if seed is None else check_number("dropout_seed", seed, 0, 2**32 - 1)
+    backbone, shape = ensemble.backbone, ensemble.shape
+    if isinstance(texts, EncodedAnswers):
+        texts.check(backbone, references, ensemble.window)
+        ensemble.check_references(texts.has_references)
+    else:
+        ensemble.check_references(references is not None)
+        devices = ensemble.devices
+        texts = encode(
+            backbone, texts, references, shape=shape, precision=precision, devices=devices
+        )
     if not ensemble.history.alive.all():
         warnings.warn(
             f"Member(s) {np.flatnonzero(~ensemble.history.alive).tolist()} diverged in training. "
             "Apply ensemble.living() to leave them out.",
-            stacklevel=2,
+            stacklevel=3,
         )
-
-    if not isinstance(texts, EncodedAnswers):
-        backbone, geometry, devices = ensemble.backbone, ensemble.geometry, ensemble.devices
-        texts = encode(
-            backbone, texts, references, geometry=geometry, precision=precision, devices=devices
-        )
-    elif texts.geometry.length != ensemble.geometry.length:
-        raise InputError("texts were encoded with another window. Give encode ensemble.geometry.")
     rows = np.arange(len(texts)) if rows is None else np.arange(len(texts))[rows]
-    width = ensemble.backbone.config.width
-    return read_answers(ensemble.placed, texts, rows, width, compute, dropout_seed)
+    width = backbone.design.pooled_width(backbone.config.width)
+    return read_texts(ensemble.placed, texts, rows, width, compute, seed, last_step)
 
 
-def read_answers(
+def _vectors(member: Member, inputs: tuple[Batch, Any], own: Any) -> jax.Array:
+    return member.text_vectors(own[0], inputs[0])
+
+
+def _outputs(member: Member, inputs: tuple[Batch, Any], own: Any) -> Any:
+    key = _key(inputs[1])
+    if key is not None:
+        key = jax.random.fold_in(key, own[1])
+        turn_dropout_on(member, key)
+    return member.run_head(_vectors(member, inputs, own), key)
+
+
+def read_texts(
     members: PlacedMembers,
     answers: EncodedAnswers,
     rows: np.ndarray,
     width: int,
     compute: Compute = FLOAT32,
-    dropout_seed: int | None = None,
+    seed: int | None = None,
+    last_step: Callable[..., Any] = _outputs,
 ) -> Any:
-    """The head's outputs for the answers with the numbers `rows`."""
-    lengths = answers.windows.answer_lengths
+    """For the texts with the numbers `rows`, whose windows are pooled to this `width`.
+
+    All windows are read first, in batches of one shape. So no text is too long for the memory.
+    """
+    windows = answers.windows
+    parts: list[Any] = []
     # Dropout's masks follow the batch's shape, so a sample's shape must not follow the texts.
-    tokens = int(lengths[rows].sum()) if dropout_seed is None else None
-    geometry = reading_geometry(answers.geometry, tokens, members.layout, members.members)
-    parts = []
-    for block in np.split(rows, range(_ANSWERS_AT_ONCE, len(rows), _ANSWERS_AT_ONCE)):
-        vectors = _answer_vectors(members, answers, block, geometry, width, compute, dropout_seed)
-        parts.append(run_heads(members, vectors, lengths[block] / answers.geometry.length))
+    tokens = int(windows.answer_lengths[rows].sum()) if seed is None else None
+    shape = reading_shape(answers.shape, tokens, members.layout, members.count)
+    for block in np.split(rows, range(_TEXTS_AT_ONCE, len(rows), _TEXTS_AT_ONCE)):
+        distinct = np.unique(block)
+        numbers = np.flatnonzero(np.isin(windows.owners, distinct))
+        vectors = np.zeros((members.count, len(numbers), width), np.float32)
+        batches = in_order(windows, distinct, shape, members.layout.row_shards)
+        for slots, found in _read_windows(members, answers, batches, compute, seed):
+            vectors[:, numbers.searchsorted(slots[slots >= 0])] = found[:, slots >= 0]
+        started: list[Any] = []
+        for texts in _groups(block, windows.counts):
+            batch, own = _whole_texts(answers, texts)
+            padded = np.zeros((members.count, len(batch.real), width), np.float32)
+            padded[:, : len(own)] = vectors[:, numbers.searchsorted(own)]
+            inputs = batch, _seed(seed, len(parts) + len(started))
+            each = padded, np.arange(members.count, dtype=np.int32)
+            started.append((len(texts), members.start(last_step, inputs, each)))
+        for count, results in started:
+            parts.append(jax.tree.map(lambda leaf, n=count: leaf[:, :n], members.finish(results)))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *parts)
 
 
-def _answer_vectors(
-    members: PlacedMembers,
-    answers: EncodedAnswers,
-    rows: np.ndarray,
-    geometry: Geometry,
-    width: int,
-    compute: Compute,
-    dropout_seed: int | None,
-) -> np.ndarray:
-    """`[member, answer, width]`: the mean of each answer's windows, by their lengths."""
-    windows, layout = answers.windows, members.layout
-    distinct, places_of_rows = np.unique(rows, return_inverse=True)
-    vectors = np.zeros((len(distinct), members.members, width), np.float32)
-
-    def collect(slots: np.ndarray, started: Any) -> None:
-        weighted = members.finish(started)[:, slots >= 0]
-        owners = distinct.searchsorted(windows.owners[slots[slots >= 0]])
-        np.add.at(vectors, owners, weighted.swapaxes(0, 1))
-
+def _read_windows(
+    members: PlacedMembers, answers: EncodedAnswers, batches: Any, compute: Compute, seed: Any
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each batch, the windows in its slots and their vectors, `[member, row, slot, width]`."""
     running = None
-    for number, places in enumerate(in_order(windows, distinct, geometry, layout.row_shards)):
-        seed = None if dropout_seed is None else np.array([dropout_seed, number], np.uint32)
-        batch = layout.place(answers.batch(places), ROWS)
-        started = members.start(_ReadWindows(compute), (batch, seed))
+    for number, places in enumerate(batches):
+        batch = members.layout.place(answers.batch(places), ROWS)
+        started = members.start(_ReadWindows(compute), (batch, _seed(seed, number)))
         if running:  # one batch behind, so that the device never waits for the host
-            collect(*running)
+            yield running[0], members.finish(running[1])
         running = places.windows, started
     if running:
-        collect(*running)
-    return vectors[places_of_rows].swapaxes(0, 1)
+        yield running[0], members.finish(running[1])
 
 
-def run_heads(members: PlacedMembers, vectors: np.ndarray, lengths: np.ndarray) -> Any:
-    """In blocks of one size, which compile once."""
-    count, size = len(lengths), _ANSWERS_A_HEAD_CALL
-    padding = -count % size if count else size
-    vectors = np.pad(vectors, [(0, 0), (0, padding), (0, 0)])
-    lengths = np.pad(lengths.astype(np.float32), (0, padding))
-    started = [
-        members.start(_run_head, lengths[first : first + size], vectors[:, first : first + size])
-        for first in range(0, len(lengths), size)
-    ]
-    blocks = map(members.finish, started)
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1)[:, :count], *blocks)
+def _groups(texts: np.ndarray, windows: np.ndarray) -> list[np.ndarray]:
+    """Runs of texts whose windows fit one call of the heads, so that it compiles once."""
+    cuts, used = [], 0
+    for place, count in enumerate(windows[texts].tolist()):
+        if used and used + count > _WINDOWS_A_HEAD_CALL:
+            cuts.append(place)
+            used = 0
+        used += count
+    return np.split(texts, cuts)
+
+
+def _whole_texts(answers: EncodedAnswers, texts: np.ndarray) -> tuple[Batch, np.ndarray]:
+    """What joins these texts' windows, with a row for each window, and those windows' numbers."""
+    windows = answers.windows
+    numbers = np.array([number for text in texts for number in windows.of_answer(text)], int)
+    size = bucket(len(numbers), least=_WINDOWS_A_HEAD_CALL)
+
+    def padded(array: np.ndarray) -> np.ndarray:
+        return np.pad(array, (0, size - len(array)))
+
+    batch = Batch(
+        segments=None,
+        positions=None,
+        shares=padded(windows.shares[numbers]),
+        owners=padded(np.repeat(np.arange(len(texts), dtype=np.int32), windows.counts[texts])),
+        real=np.arange(size) < len(texts),
+        lengths=padded(answers.lengths_in_windows[texts]),
+    )
+    return batch, numbers
 
 
 @dataclass(frozen=True)
@@ -138,10 +191,14 @@ class _ReadWindows:
     compute: Compute
 
     def __call__(self, member: Member, inputs: tuple[Batch, Any], _: None) -> jax.Array:
-        batch, seed = inputs
-        key = None if seed is None else jax.random.wrap_key_data(seed, impl="threefry2x32")
-        return member.read_windows(batch, key, self.compute) * batch.shares[..., None]
+        if (key := _key(inputs[1])) is not None:
+            turn_dropout_on(member.pooling, key)
+        return member.read_windows(inputs[0], key, self.compute)
 
 
-def _run_head(member: Member, lengths: jax.Array, vectors: jax.Array) -> Any:
-    return member.run_head(vectors, lengths)
+def _seed(seed: int | None, number: int) -> np.ndarray | None:
+    return None if seed is None else np.array([seed, number], np.uint32)
+
+
+def _key(seed: Any) -> jax.Array | None:
+    return None if seed is None else jax.random.wrap_key_data(seed, impl="threefry2x32")

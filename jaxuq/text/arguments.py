@@ -1,36 +1,67 @@
 """Checking what `fit` is given, before anything slow starts. Each message names its argument."""
 
 from collections.abc import Sized
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from jaxuq.core.checks import check_each, check_number, check_type
 from jaxuq.core.errors import InputError
+from jaxuq.text.backbone import Backbone
+from jaxuq.text.ensemble import TextEnsemble
 from jaxuq.text.member import Loss, MakeHead
+from jaxuq.training.arrays import take_members
 from jaxuq.training.batches import read_rows
-from jaxuq.training.state import MEMBER_AXIS
+from jaxuq.training.members import MEMBER_AXIS, key_keywords
+from jaxuq.training.tracing import Trace, trace
 from jaxuq.training.variables import Tied
 
-# A number of answers that no head's output is likely to share.
-_TRIAL_ANSWERS = 13
+_DEFAULT_RATE = 1e-4
+# Adam moves each of a head's weights by about its rate a step, and their effects on an output add
+# up. So the rate at which a new head learns falls with the width that it reads.
+_HEAD_RATE_TIMES_WIDTH, _MOST_HEAD_RATE, _MOST_HEAD_FACTOR = 4.0, 1e-2, 1000
+# A number of texts that no head's output is likely to share.
+_TRIAL_TEXTS = 13
 
 
-class Coupling(NamedTuple):
-    """Why members cannot train apart: a head's `Tied` weights, or a loss on the member axis."""
+def count_members(members: Any, start: TextEnsemble | None, backbone: Backbone) -> int:
+    if start is None:
+        return 5 if members is None else check_number("members", members, 1, 4096)
+    check_type("start", start, TextEnsemble, "an ensemble from text.fit or text.load")
+    if not backbone.is_frozen_like(start.backbone):
+        raise InputError("start was trained on another backbone, or on one divided otherwise.")
+    if members not in (None, start.members):
+        raise InputError(f"start has {start.members} members. For others, give start.take(...).")
+    return start.members
 
-    by_weights: bool
-    by_loss: bool
 
+def read_rates(
+    backbone: Backbone, members: int, rate: Any, head_rate: Any, *, one_rate: bool
+) -> dict[str, np.ndarray]:
+    """The built-in optimizer's peak rates, for all members or for each."""
 
-INDEPENDENT = Coupling(False, False)
+    def checked(name: str, value: Any) -> np.ndarray:
+        return np.array(check_each(name, value, members, 0.0, np.inf))
+
+    rates = checked("learning_rate", _DEFAULT_RATE if rate is None else rate)
+    if head_rate is not None:
+        head_rates = checked("head_learning_rate", head_rate)
+    elif one_rate or (rate is not None and backbone.design.trained_layers == 0):
+        head_rates = rates
+    else:
+        usual = min(_HEAD_RATE_TIMES_WIDTH / backbone.width, _MOST_HEAD_RATE)
+        # It follows a very low rate down, so that a rate of 0 still trains nothing.
+        head_rates = np.maximum(rates, np.minimum(usual, _MOST_HEAD_FACTOR * rates))
+    return {"learning_rate": rates, "head_learning_rate": head_rates}
 
 
 def count_texts(texts: Any) -> int:
     if isinstance(texts, str) or not isinstance(texts, Sized) or not len(texts):
-        raise InputError("texts must be a list with one string for each answer, and not be empty.")
+        raise InputError("texts must be a list with at least one string.")
     return len(texts)
 
 
@@ -44,21 +75,23 @@ def read_targets(targets: Any, answers: int) -> Any:
 def read_split(
     rows: Any, validation_rows: Any, members: int, answers: int
 ) -> tuple[list[np.ndarray], list[np.ndarray] | None]:
-    """Each member's answers to train on and to validate on; None where no member validates."""
+    """Each member's texts to train on and to validate on; None where no member validates."""
     training = [np.arange(answers)] * members
     if rows is not None:
         training = _member_rows("rows", rows, members, answers)
+    held_out = [np.arange(0)] * members
+    if validation_rows is not None:
+        held_out = _member_rows("validation_rows", validation_rows, members, answers)
+    training = [own[~np.isin(own, out)] for own, out in zip(training, held_out, strict=True)]
     if idle := [number for number, own in enumerate(training) if not len(own)]:
-        raise InputError(f"rows leaves member {idle[0]} with no answer to train on.")
-    if validation_rows is None:
-        return training, None
-    held_out = _member_rows("validation_rows", validation_rows, members, answers)
+        argument = "validation_rows" if len(held_out[idle[0]]) else "rows"
+        raise InputError(f"{argument} leaves member {idle[0]} with no text to train on.")
     return training, held_out if any(map(len, held_out)) else None
 
 
 def _member_rows(name: str, rows: Any, members: int, answers: int) -> list[np.ndarray]:
-    """Each member's answer numbers, from boolean `[member, answer]` or from lists of numbers."""
-    wanted = f"{name} must be boolean [member, answer], here ({members}, {answers})"
+    """Each member's text numbers, from boolean `[member, text]` or from lists of numbers."""
+    wanted = f"{name} must be boolean [member, text], here ({members}, {answers})"
     each = [np.asarray(own) for own in rows] if np.iterable(rows) else []
     if len(each) != members or any(own.ndim != 1 for own in each):
         raise InputError(f"{wanted}, but does not have one row for each of the {members} members.")
@@ -70,56 +103,107 @@ def _member_rows(name: str, rows: Any, members: int, answers: int) -> list[np.nd
         elif len(own) == answers > 2 and np.isin(own, (0, 1)).all():
             raise InputError(f"{wanted}, not of 0 and 1. Convert it with astype(bool).")
         elif len(own) and not (own.dtype.kind in "iu" and 0 <= own.min() <= own.max() < answers):
-            raise InputError(f"{wanted}, or hold each member's answer numbers, from 0.")
+            raise InputError(f"{wanted}, or hold each member's text numbers, from 0.")
     return [own.astype(int) for own in each]
 
 
-def read_each(name: str, value: Any, members: int, least: float, most: float) -> np.ndarray:
-    """One number, or one for each member. They are whole where `least` is an int."""
-    array = np.asarray(value)
-    kinds = "iu" if isinstance(least, int) else "iuf"
-    if array.shape not in ((), (members,)):
-        raise InputError(f"{name} must be one number, or one for each of the {members} members.")
-    if array.dtype.kind not in kinds or not ((least <= array) & (array <= most)).all():
-        raise InputError(f"{name} must be from {least} to {most}, not {value!r}.")
-    return array
+class Trial:
+    """A new head and the loss, on a few made-up vectors.
 
+    Attributes:
+        trace: What they compute. Making it computes nothing, and refuses wrong shapes.
+        has_tied_weights: Whether the head or the pooling has any, so that members train together.
+    """
 
-def try_head_and_loss(make_head: MakeHead, loss: Loss, width: int, targets: Any) -> Coupling:
-    """Run them on shapes alone, which computes nothing."""
-    some = jax.tree.map(lambda leaf: leaf[np.arange(_TRIAL_ANSWERS) % len(leaf)], targets)
-    found = {}
+    def __init__(self, backbone: Backbone, make_head: MakeHead, loss: Loss, targets: Any) -> None:
+        self.backbone, self.make_head, self.loss, self._targets = backbone, make_head, loss, targets
+        self.has_tied_weights = False
+        self._some = jax.tree.map(lambda leaf: leaf[np.arange(_TRIAL_TEXTS) % len(leaf)], targets)
+        self.trace: Trace = trace(self._losses, self._some)
 
-    def trial(targets: Any) -> None:
-        head = make_head(width, nnx.Rngs(0))
+    def check_rows(
+        self, training: list[np.ndarray], held_out: list[np.ndarray] | None, judge: Loss | None
+    ) -> None:
+        """`judge` is the loss of the rows that are `held_out`, if they have their own."""
+        alike = all(np.array_equal(own, training[0]) for own in training)
+        if self.trace.couples_members and not alike:
+            raise InputError("loss couples the members, so rows must be the same for all of them.")
+        self._check_targets(self.loss, np.unique(np.concatenate(training)))
+        if held_out is not None:
+            rows = np.unique(np.concatenate(held_out))
+            self._check_targets(judge or self.loss, rows, on_host=judge is not None)
+
+    def _check_targets(self, loss: Loss, rows: np.ndarray, *, on_host: bool = False) -> None:
+        """Refuse a NaN or an infinity among these rows' targets, unless the loss masks it."""
+        leaves = [leaf[rows].reshape(len(rows), -1) for leaf in jax.tree.leaves(self._targets)]
+        gaps = np.hstack([~np.isfinite(leaf) for leaf in leaves])
+        if not gaps.any():
+            return
+        # One row for each pattern of gaps, the earliest first.
+        firsts = np.sort(np.unique(gaps, axis=0, return_index=True)[1])
+        suspects = np.resize(rows[firsts[gaps[firsts].any(axis=1)]], _TRIAL_TEXTS)
+        targets = take_members(self._targets, suspects)
+        if on_host:
+            finite = np.isfinite(self.on_host(loss, targets))
+        else:
+            finite = jax.jit(partial(self._stays_finite, loss))(targets)
+        if not np.all(finite):
+            raise InputError(
+                f"targets has a NaN or an infinity in row {suspects[np.argmin(finite)]}, where the "
+                "loss or its gradient is then not finite. Leave such rows out, or replace the "
+                "value with jnp.where before the loss uses it."
+            )
+
+    def on_host(self, loss: Loss, targets: Any = None) -> np.ndarray:
+        """The values of a loss that takes NumPy arrays, by default for the first targets."""
+        outputs = jax.tree.map(np.asarray, jax.jit(self._outputs)())
+        return np.asarray(loss(outputs, self._some if targets is None else targets))
+
+    def _outputs(self) -> Any:
+        backbone, rngs = self.backbone, nnx.Rngs(0)
+        head = self.make_head(backbone.width, rngs)
         if not isinstance(head, nnx.Module):
             raise InputError(f"make_head must return a Flax NNX module, not {type(head).__name__}.")
-        found["tied"] = bool(nnx.state(head, Tied))
-        outputs = head(jnp.zeros((_TRIAL_ANSWERS, width)))
-        if any(jnp.shape(leaf)[:1] != (_TRIAL_ANSWERS,) for leaf in jax.tree.leaves(outputs)):
+        pooling = backbone.design.make_pooling(backbone.config.width, rngs)
+        self.has_tied_weights = bool(nnx.state((head, pooling), Tied))
+        # Each text is one token, and through the pooling that comes into the trace too.
+        numbers = jnp.arange(_TRIAL_TEXTS)
+        tokens = jnp.sin(numbers[:, None] + jnp.arange(backbone.config.width))
+        vectors = pooling(tokens, numbers, _TRIAL_TEXTS)
+        vectors = pooling.join(vectors, jnp.ones(_TRIAL_TEXTS), numbers, _TRIAL_TEXTS)
+        vectors = jnp.pad(vectors, [(0, 0), (0, backbone.design.with_length)])
+        outputs = head(vectors, **key_keywords(head, jax.random.key(0)))
+        if any(jnp.shape(leaf)[:1] != (_TRIAL_TEXTS,) for leaf in jax.tree.leaves(outputs)):
             raise InputError(
-                "make_head's module must keep the answers on axis 0 of every output, but for "
-                f"{_TRIAL_ANSWERS} answers it gave {jax.tree.map(jnp.shape, outputs)}."
+                "make_head's module must keep the texts on axis 0 of every output, but for "
+                f"{_TRIAL_TEXTS} texts it gave {jax.tree.map(jnp.shape, outputs)}."
             )
-        check_one_value_each("loss", loss(outputs, targets), _TRIAL_ANSWERS)
+        return outputs
 
-    try:
-        jax.eval_shape(trial, some)
-        return Coupling(found["tied"], by_loss=False)
-    except NameError as error:
-        if "unbound axis name" not in str(error):
-            raise
-    jax.eval_shape(jax.vmap(trial, (None,), axis_name=MEMBER_AXIS, axis_size=2), some)
-    return Coupling(found["tied"], by_loss=True)
+    def _losses(self, targets: Any) -> Any:
+        values = self.loss(self._outputs(), targets)
+        check_one_value_each("loss", values, _TRIAL_TEXTS)
+        return values
+
+    def _stays_finite(self, loss: Loss, targets: Any) -> jax.Array:
+        def member() -> jax.Array:
+            values, pull_back = jax.vjp(lambda outputs: loss(outputs, targets), self._outputs())
+            slopes = jax.tree.leaves(pull_back(jnp.ones_like(values)))
+            parts = [part for part in (values, *slopes) if part.dtype != jax.dtypes.float0]
+            return jnp.isfinite(jnp.hstack([part.reshape(len(values), -1) for part in parts])).all(
+                1
+            )
+
+        return jax.vmap(member, axis_name=MEMBER_AXIS, axis_size=2)()[0]
 
 
 def check_one_value_each(name: str, values: Any, answers: int) -> None:
     shape = getattr(values, "shape", type(values).__name__)
     if shape != (answers,):
-        advice = "Sum over its other axes, and do not average over the answers."
+        advice = "Sum over its other axes, and do not average over the texts."
         if shape == (answers, answers):
             advice = "Arrays of the shapes (n, 1) and (n,) give that; drop the axis with [:, 0]."
         raise InputError(
-            f"{name} must return one value an answer, but for {answers} answers it gave {shape}. "
+            f"{name} must return one value a text, but for {answers} texts it gave {shape}. "
             + advice
         )

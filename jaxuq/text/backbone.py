@@ -1,8 +1,10 @@
 """A pretrained encoder, divided into what members share and what each of them trains."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -11,21 +13,26 @@ from flax import nnx
 
 from jaxuq.core.checks import check_choice, check_number
 from jaxuq.core.errors import InputError
-from jaxuq.text.encoders.encoder import Encoder, variables_by_path
+from jaxuq.core.identity import fingerprint
+from jaxuq.core.storage import StoredModel
+from jaxuq.text.encoders.encoder import Encoder
 from jaxuq.text.encoders.families import FAMILIES
 from jaxuq.text.encoders.loading import check_vocabulary, read_encoder
 from jaxuq.text.encoders.protocol import EncoderConfig
 from jaxuq.text.encoders.source import locate
 from jaxuq.text.encoders.tokenizer import Tokenizer
-from jaxuq.text.member import POOLINGS, Design, MakeHead, Member, Vocabulary
+from jaxuq.text.member import Design, MakeHead, Member, Vocabulary
+from jaxuq.text.pooling import POOLINGS, MakePooling
 from jaxuq.training.variables import Shared, Tied
+
+_OWN_POOLING = "own"
 
 
 def load_backbone(
     name: str | PathLike[str],
     trained_layers: int | None = None,
     lora_rank: int = 0,
-    pooling: str = "summary",
+    pooling: str | MakePooling = "summary",
     *,
     batch_ensemble: bool = False,
     with_length: bool = False,
@@ -39,6 +46,7 @@ def load_backbone(
             changes to their queries and values.
         pooling: How a window becomes one vector: its first token (`cls`), the mean of its tokens
             (`mean`), or the last layer's output for the mean of that layer's inputs (`summary`).
+            Or a function from the width and `rngs` to a `Pooling` of your own.
         batch_ensemble: Members train one copy of the large weights together, and each has only
             its own biases and factors for every input and output.
         with_length: The head gets one more number, which grows with an answer's windows.
@@ -85,12 +93,8 @@ class Backbone:
                 raise InputError(f"trained_layers must be at most the {layers} that {name} has.")
             # Members run the last layer even if it is frozen, because it pools.
             lower, upper = upper.split(layers - max(design.trained_layers, 1))
-        for path, module in list(nnx.iter_graph(upper)):
-            fields = dict(vars(module)) if isinstance(module, nnx.Module) else {}
-            for field, weight in fields.items():
-                if isinstance(weight, nnx.Variable):
-                    kind = _variable_type(design, (*path, field), weight.ndim)
-                    setattr(module, field, kind(weight.get_value()))
+            _set_types(lower, lambda path, axes: Shared)
+        _set_types(upper, partial(_variable_type, design))
         return cls(name, revision, family, tokenizer, design, lower, upper)
 
     @property
@@ -100,7 +104,22 @@ class Backbone:
     @property
     def width(self) -> int:
         """The length of the vector that a head gets."""
-        return self.config.width + self.design.with_length
+        return self.design.pooled_width(self.config.width) + self.design.with_length
+
+    @cached_property
+    def encoding_digest(self) -> str:
+        """Equal for backbones that `encode` texts alike: of the tokenizer and the frozen layers."""
+        return fingerprint(
+            self.tokenizer.digest, _samples(self.lower.weights if self.lower else {})
+        )
+
+    def is_frozen_like(self, other: "Backbone") -> bool:
+        """Whether members of the one could be members of the other."""
+        ours, theirs = (
+            (one.config, one.design, one.tokenizer.digest, _samples(one.frozen_weights()))
+            for one in (self, other)
+        )
+        return ours == theirs
 
     def with_design(self, **changes: Any) -> "Backbone":
         """The same weights, divided in another way. It takes `load_backbone`'s keywords."""
@@ -128,46 +147,68 @@ class Backbone:
     def frozen_only(self) -> "Backbone":
         """With only the shapes of the weights that members train, as they have their own."""
         upper = nnx.clone(self.upper)
-        for weight in variables_by_path(upper).values():
+        for weight in upper.weights.values():
             if not isinstance(weight, Shared):
                 weight.set_value(jax.ShapeDtypeStruct(weight.shape, weight.dtype))
         return replace(self, upper=upper)
 
     def frozen_weights(self) -> dict[str, nnx.Variable]:
         """What no member trains, by path."""
-        weights = {} if self.lower is None else variables_by_path(self.lower)
-        upper = variables_by_path(self.upper)
+        weights = {} if self.lower is None else self.lower.weights
+        upper = self.upper.weights
         weights.update({path: w for path, w in upper.items() if isinstance(w, Shared)})
         return weights
 
+    def with_frozen(self, values: Mapping[str, Any]) -> "Backbone":
+        """With these in place of the `frozen_weights`."""
+        backbone = replace(self, lower=nnx.clone(self.lower), upper=nnx.clone(self.upper))
+        for path, weight in backbone.frozen_weights().items():
+            weight.set_value(values[path])
+        return backbone
+
     def description(self) -> dict[str, Any]:
+        built_in = isinstance(self.design.pooling, str)
         return {
             "name": self.name,
             "revision": self.revision,
             "family": self.family,
             "config": asdict(self.config),  # type: ignore[call-overload]
-            "design": asdict(self.design),
+            "design": vars(self.design) | ({} if built_in else {"pooling": _OWN_POOLING}),
         }
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {path: np.asarray(w.get_value()) for path, w in self.frozen_weights().items()}
 
+    def write_tokenizer(self, folder: Path) -> None:
+        self.tokenizer.save(folder / "tokenizer")
+
     @classmethod
-    def restore(
-        cls, description: dict[str, Any], arrays: dict[str, np.ndarray], tokenizer: Tokenizer
-    ) -> Self:
-        """From `description` and `arrays`. The result is `frozen_only`."""
-        family = description["family"]
+    def restore(cls, stored: StoredModel, pooling: MakePooling | None = None) -> Self:
+        """From a model with its `description`, `arrays` and tokenizer. It is `frozen_only`."""
+        saved = stored.description["backbone"]
+        family, design = saved["family"], Design(**saved["design"])
         if family not in FAMILIES:
             raise InputError(f"The model's encoder is a {family!r}, which needs a newer jaxuq.")
-        encoder = Encoder.unfilled(family, FAMILIES[family].config_class(**description["config"]))
-        name, revision = description["name"], description["revision"]
-        backbone = cls.of(
-            name, revision, family, encoder, tokenizer, Design(**description["design"])
-        )
+        if (design.pooling == _OWN_POOLING) != (pooling is not None):
+            raise InputError(
+                f"{stored.path} has the pooling {design.pooling!r}. Give `pooling` if, and only "
+                "if, load_backbone was given one of your own."
+            )
+        stored.verify("tokenizer/")
+        tokenizer = Tokenizer.open(stored.path / "tokenizer", str(stored.path))
+        encoder = Encoder.unfilled(family, FAMILIES[family].config_class(**saved["config"]))
+        design = replace(design, pooling=pooling or design.pooling)
+        backbone = cls.of(saved["name"], saved["revision"], family, encoder, tokenizer, design)
+        arrays = stored.arrays("encoder")
         for path, weight in backbone.frozen_weights().items():
             weight.set_value(jax.device_put(arrays.pop(path)))
         return backbone
+
+
+def _samples(weights: Mapping[str, nnx.Variable]) -> str:
+    """A digest of a few numbers of each. Training changes them all."""
+    arrays = {path: np.asarray(weight.get_value()).ravel() for path, weight in weights.items()}
+    return fingerprint({path: array[:: len(array) // 1000 + 1] for path, array in arrays.items()})
 
 
 def _checked(design: Design) -> Design:
@@ -176,13 +217,22 @@ def _checked(design: Design) -> Design:
         design,
         trained_layers=None if layers is None else check_number("trained_layers", layers, 0, 1024),
         lora_rank=check_number("lora_rank", design.lora_rank, 0, 1024),
-        pooling=check_choice("pooling", design.pooling, POOLINGS),
     )
+    if not callable(design.pooling):
+        check_choice("pooling", design.pooling, POOLINGS)
     if design.lora_rank and design.batch_ensemble:
         raise InputError("lora_rank and batch_ensemble both make members small. Choose one.")
     if design.trained_layers == 0 and (design.lora_rank or design.batch_ensemble):
         raise InputError("With trained_layers=0, lora_rank and batch_ensemble have no layer.")
     return design
+
+
+def _set_types(encoder: Encoder, kind_of: Callable[[Any, int], type[nnx.Variable]]) -> None:
+    for path, module in list(nnx.iter_graph(encoder)):
+        fields = dict(vars(module)) if isinstance(module, nnx.Module) else {}
+        for field, weight in fields.items():
+            if isinstance(weight, nnx.Variable):
+                setattr(module, field, kind_of((*path, field), weight.ndim)(weight.get_value()))
 
 
 def _variable_type(design: Design, path: tuple[Any, ...], axes: int) -> type[nnx.Variable]:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from jaxuq.core.device import this_device
 
+PRECISIONS = ("float32", "bfloat16")
+
 
 @dataclass(frozen=True)
 class Compute:

@@ -4,26 +4,29 @@ import math
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
 from flax import nnx
 
-from jaxuq.core.checks import check_number
+from jaxuq.core.checks import check_choice, check_number
 from jaxuq.core.device import jit_for_device, this_device
 from jaxuq.core.errors import InputError
+from jaxuq.core.identity import fingerprint
 from jaxuq.text.backbone import Backbone
 from jaxuq.text.batch import Batch
-from jaxuq.text.compute import Compute
+from jaxuq.text.compute import PRECISIONS, Compute
 from jaxuq.text.encoders.encoder import Encoder
-from jaxuq.text.encoders.protocol import Tokens
-from jaxuq.text.packing import Geometry, Places, choose_geometry, in_order
-from jaxuq.text.planning import reading_geometry, reading_layout
-from jaxuq.text.windows import Tokenized, Windows, choose_window, cut_windows, tokenize
+from jaxuq.text.encoders.tokenizer import read_strings
+from jaxuq.text.member import run_frozen
+from jaxuq.text.packing import BatchShape, Places, in_order
+from jaxuq.text.planning import reading_layout, reading_shape
+from jaxuq.text.windows import Windows, choose_window
+from jaxuq.training.batches import bucket
 from jaxuq.training.layout import ROWS, Layout
-from jaxuq.training.progress import progress
+from jaxuq.training.progress import progress_bar
 
 # The share of an accelerator's memory that the frozen layers' output may take there.
 _RESIDENT_SHARE = 0.1
@@ -31,20 +34,52 @@ _RESIDENT_SHARE = 0.1
 
 @dataclass(frozen=True, eq=False)
 class EncodedAnswers:
-    """Answers ready for members. `fit` and `apply` take them in place of texts.
+    """Texts that are ready for members. `fit` and `apply` take them in their place.
 
     Attributes:
-        geometry: The shape of a training batch.
+        lengths: Each text's tokens, if it were read in one window.
+        shape: Its length is the window, and its rows hold about `batch_size` texts.
+        references: A digest of them; None where there are none.
+        encoder: The `encoding_digest` of the backbone that made them.
         hidden: `[token, width]`: the frozen layers' output, or None where there are none.
     """
 
     windows: Windows
-    geometry: Geometry
-    has_references: bool
-    hidden: Any
+    lengths: np.ndarray
+    shape: BatchShape
+    batch_size: int
+    references: str | None
+    encoder: str
+    hidden: Any = None
 
     def __len__(self) -> int:
         return len(self.windows)
+
+    @property
+    def window(self) -> int:
+        return self.shape.length
+
+    @property
+    def has_references(self) -> bool:
+        return self.references is not None
+
+    @cached_property
+    def lengths_in_windows(self) -> np.ndarray:
+        return (self.windows.answer_lengths / self.window).astype(np.float32)
+
+    def check(self, backbone: Backbone, references: Any, window: int | None = None) -> None:
+        """Refuse to stand for texts that would be encoded otherwise."""
+        if self.encoder != backbone.encoding_digest:
+            raise InputError(
+                "texts were encoded by another backbone, or with other layers frozen. Encode them "
+                "with this one."
+            )
+        if references is not None and _digest(references) != self.references:
+            raise InputError("texts were encoded without these references. Give them to encode.")
+        if window not in (None, self.window):
+            raise InputError(
+                f"texts were encoded with another window. Give encode window={window}."
+            )
 
     def words(self, answers: np.ndarray | None = None) -> np.ndarray:
         """The distinct tokens of these answers, or of all."""
@@ -54,14 +89,13 @@ class EncodedAnswers:
     def batch(self, places: Places) -> Batch:
         """The rows that `places` describes, whatever its leading axes."""
         windows, slots = self.windows, places.windows
-        shares = windows.lengths[slots] / windows.answer_lengths[windows.owners[slots]]
-        batch = Batch(places.segments, places.positions, np.float32(shares * (slots >= 0)))
+        batch = Batch(places.segments, places.positions, windows.shares[slots] * (slots >= 0))
         if self.hidden is None:
             ids, types = windows.tokens[places.source], windows.types[places.source]
-            return replace(batch, ids=ids, types=types)
+            return batch.replace(ids=ids, types=types)
         if isinstance(self.hidden, jax.Array):
-            return replace(batch, hidden=_gather(self.hidden, places.source))
-        return replace(batch, hidden=self.hidden[places.source])
+            return batch.replace(hidden=_gather(self.hidden, places.source))
+        return batch.replace(hidden=self.hidden[places.source])
 
     def on_device(self, layout: Layout) -> "EncodedAnswers":
         """With `hidden` uploaded once where it fits, so that a batch sends only indices."""
@@ -72,6 +106,29 @@ class EncodedAnswers:
             return self
         return replace(self, hidden=layout.place(self.hidden))
 
+    def through(
+        self,
+        lower: Encoder,
+        cache_megabytes: int = 2048,
+        precision: str = "float32",
+        devices: Sequence[Any] | None = None,
+    ) -> "EncodedAnswers":
+        """With the output of these embeddings and layers as `hidden`."""
+        windows, layout = self.windows, reading_layout(members=1, devices=devices)
+        shape = reading_shape(self.shape, len(windows.tokens), layout, members=1)
+        graph, weights = nnx.split(lower)
+        weights, compute = layout.place(weights), Compute(bfloat16=precision == "bfloat16")
+        hidden = _make_cache((len(windows.tokens), lower.config.width), cache_megabytes << 20)
+        tokens, done = replace(self, hidden=None), 0
+        with progress_bar("Reading", len(hidden)) as report:
+            for places in in_order(windows, range(len(windows)), shape, layout.row_shards):
+                batch, real = layout.place(tokens.batch(places), ROWS), places.segments > 0
+                states = _frozen_layers(graph, compute, weights, batch)
+                hidden[places.source[real]] = np.asarray(states)[real]
+                done += int(real.sum())
+                report(done)
+        return replace(self, hidden=hidden)
+
 
 def encode(
     backbone: Backbone,
@@ -80,7 +137,7 @@ def encode(
     *,
     batch_size: int = 16,
     window: int | None = None,
-    geometry: Geometry | None = None,
+    shape: BatchShape | None = None,
     cache_megabytes: int = 2048,
     precision: str = "float32",
     devices: Sequence[Any] | None = None,
@@ -89,79 +146,58 @@ def encode(
 
     Args:
         references: A second text for each answer, which is read beside every window of it.
-        batch_size: About how many answers a training batch holds.
+        batch_size: The texts a training step, where `fit` is not told.
         window: The most tokens that are read at once. By default 95% of the answers fit one.
-        geometry: In place of those two: the shape of an earlier `encode` or an ensemble.
+        shape: In place of `window`: that of an earlier `encode` or an ensemble, so that both
+            share their compiled programs.
         cache_megabytes: More of the frozen layers' output than this goes to a temporary file.
         precision: Of the frozen layers' products: float32 or bfloat16.
         devices: Where the frozen layers run; by default on all of this process's.
     """
-    texts = _strings("texts", texts)
-    if references is not None:
-        references = _strings("references", references)
-        if len(references) != len(texts):
-            raise InputError(f"There are {len(texts)} texts, but {len(references)} references.")
-    tokenized = tokenize(backbone.tokenizer, texts, references)
-    geometry = geometry or geometry_for(backbone, tokenized.lengths(), batch_size, window)
-    return encode_tokens(backbone, tokenized, geometry, cache_megabytes, precision, devices)
+    check_choice("precision", precision, PRECISIONS)
+    answers = tokens_only(backbone, texts, references, batch_size, window, shape)
+    if backbone.lower is None:
+        return answers
+    return answers.through(backbone.lower, cache_megabytes, precision, devices)
 
 
-def geometry_for(
+def tokens_only(
+    backbone: Backbone,
+    texts: Sequence[str],
+    references: Sequence[str] | None,
+    batch_size: int = 16,
+    window: int | None = None,
+    shape: BatchShape | None = None,
+) -> EncodedAnswers:
+    tokenized = backbone.tokenizer.tokenize(texts, references)
+    lengths, digest = tokenized.lengths(), None if references is None else _digest(references)
+    shape = shape or choose_shape(backbone, lengths, batch_size, window)
+    windows = tokenized.windows(shape.length)
+    return EncodedAnswers(windows, lengths, shape, batch_size, digest, backbone.encoding_digest)
+
+
+def choose_shape(
     backbone: Backbone, lengths: np.ndarray, batch_size: int, window: int | None
-) -> Geometry:
-    """The shape of a training batch, for answers with these numbers of tokens."""
+) -> BatchShape:
+    """Rows as long as the window, which hold about `batch_size` texts of these `lengths`."""
     if not len(lengths):
         raise InputError("texts is empty.")
     window = choose_window(lengths) if window is None else check_number("window", window, 16, 8192)
-    batch_size = check_number("batch_size", batch_size, 1, 4096)
-    return choose_geometry(lengths, min(window, backbone.config.window), batch_size)
+    window, batch_size = (
+        min(window, backbone.config.window),
+        check_number("batch_size", batch_size, 1, 4096),
+    )
+    slots = bucket(math.ceil(2 * window / lengths.mean()), least=4)
+    return BatchShape(max(round(batch_size * lengths.mean() / window), 1), window, slots)
 
 
-def encode_tokens(
-    backbone: Backbone,
-    tokenized: Tokenized,
-    geometry: Geometry,
-    cache_megabytes: int = 2048,
-    precision: str = "float32",
-    devices: Sequence[Any] | None = None,
-) -> EncodedAnswers:
-    windows = cut_windows(tokenized, geometry.length)
-    answers = EncodedAnswers(windows, geometry, tokenized.references is not None, None)
-    if backbone.lower is None:
-        return answers
-    return run_lower(backbone.lower, answers, cache_megabytes, precision, devices)
-
-
-def run_lower(
-    lower: Encoder,
-    answers: EncodedAnswers,
-    cache_megabytes: int = 2048,
-    precision: str = "float32",
-    devices: Sequence[Any] | None = None,
-) -> EncodedAnswers:
-    """`answers`, which have only tokens so far, with the output of these embeddings and layers."""
-    windows, layout = answers.windows, reading_layout(members=1, devices=devices)
-    shape = reading_geometry(answers.geometry, len(windows.tokens), layout, members=1)
-    graph, weights = nnx.split(lower)
-    weights, compute = layout.place(weights), Compute(bfloat16=precision == "bfloat16")
-    hidden = _make_cache((len(windows.tokens), lower.config.width), cache_megabytes << 20)
-    done = 0
-    with progress("Reading", len(hidden)) as report:
-        for places in in_order(windows, range(len(windows)), shape, layout.row_shards):
-            batch, real = layout.place(answers.batch(places), ROWS), places.segments > 0
-            states = _frozen_layers(graph, compute, weights, batch)
-            hidden[places.source[real]] = np.asarray(states)[real]
-            done += int(real.sum())
-            report(done)
-    return replace(answers, hidden=hidden)
+def _digest(references: Any) -> str:
+    return fingerprint(read_strings("references", references))
 
 
 @partial(jit_for_device, static_argnums=(0, 1))
 def _frozen_layers(graph: nnx.GraphDef, compute: Compute, weights: Any, batch: Batch) -> jax.Array:
-    lower = nnx.merge(graph, weights)
-    hidden = lower.embed(batch.ids, batch.types, batch.positions)
-    tokens = Tokens(hidden, batch.segments, batch.positions)
-    return lower.run_layers(lower.numbers, tokens, compute, None).hidden
+    return run_frozen(nnx.merge(graph, weights), batch, compute)
 
 
 @jax.jit
@@ -179,13 +215,3 @@ def _make_cache(shape: tuple[int, int], most_bytes: int) -> np.ndarray:
             file.write(bytes(4 * shape[1] * min(4096, shape[0] - start)))
         file.flush()
         return np.memmap(file, np.float32, "r+", shape=shape)
-
-
-def _strings(name: str, values: Any) -> list[str]:
-    if isinstance(values, str) or not np.iterable(values):
-        raise InputError(f"{name} must be a list with one string for each answer.")
-    strings = list(values)
-    for number, value in enumerate(strings):
-        if not isinstance(value, str):
-            raise InputError(f"{name}[{number}] is {value!r:.40}, which is not a string.")
-    return strings

@@ -1,130 +1,186 @@
 """Fine-tuning an ensemble of encoders, for any head, loss and targets."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import optax
 from numpy.typing import ArrayLike
 
-from jaxuq.core.checks import check_number
+from jaxuq.core.checks import check_each, check_number
 from jaxuq.core.device import this_device
 from jaxuq.core.errors import InputError
 from jaxuq.text import arguments
-from jaxuq.text.applying import read_answers
+from jaxuq.text.applying import Texts, read_texts
 from jaxuq.text.backbone import Backbone
 from jaxuq.text.encoding import EncodedAnswers, encode
-from jaxuq.text.ensemble import History, TextEnsemble, with_backbone, without_backbone
+from jaxuq.text.ensemble import TextEnsemble, from_state
 from jaxuq.text.member import Loss, MakeHead
 from jaxuq.text.member_batches import MemberBatches
-from jaxuq.text.placement import PlacedMembers, Weights
 from jaxuq.text.planning import Options
 from jaxuq.text.starting import prepare
-from jaxuq.training.arrays import take_members, to_host
-from jaxuq.training.checkpoint import Checkpoint, fingerprint
-from jaxuq.training.fit import fit_ensemble
+from jaxuq.training.arrays import take_members
+from jaxuq.training.checkpoint import Checkpoint, recipe_at
 from jaxuq.training.layout import Layout
-from jaxuq.training.state import MEMBER_AXIS, EnsembleState
+from jaxuq.training.loop import Callback, check_patience, outside_any_mesh, train
+from jaxuq.training.members import MEMBER_AXIS
+from jaxuq.training.placement import PlacedMembers
+from jaxuq.training.state import EnsembleState
+from jaxuq.training.step import TrainSteps, kept_steps
+from jaxuq.training.tracing import signature_of
 
 
 def fit(
     backbone: Backbone,
     make_head: MakeHead,
     loss: Loss,
-    texts: Sequence[str] | EncodedAnswers,
+    texts: Texts,
     targets: Any,
     *,
-    members: int = 5,
+    members: int | None = None,
     epochs: int = 4,
-    learning_rate: ArrayLike = 1e-4,
+    batch_size: int | None = None,
+    learning_rate: ArrayLike | None = None,
+    head_learning_rate: ArrayLike | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    start: TextEnsemble | None = None,
     seed: ArrayLike = 0,
     rows: Any = None,
     validation_rows: Any = None,
-    references: Sequence[str] | None = None,
-    checkpoint: str | PathLike[str] | Checkpoint | None = None,
-    batch_size: int = 16,
     validation_loss: Loss | None = None,
     patience: int | None = None,
+    references: Sequence[str] | None = None,
+    checkpoint: str | PathLike[str] | Checkpoint | None = None,
+    callback: Callback | None = None,
     options: Options | None = None,
 ) -> TextEnsemble:
-    """Train the members side by side, with clipped AdamW, a warm-up and a linear decay.
+    """Train the members side by side, by default with clipped AdamW, a warm-up and a linear decay.
 
     Args:
-        make_head: `make_head(width, rngs)` gives a module from `[answer, width]` to any tree of
-            arrays with a row an answer.
-        loss: `loss(outputs, targets)` gives one value an answer.
-        targets: Any tree of arrays with a row an answer.
-        learning_rate: The peak rate, for all members or for each.
+        make_head: `make_head(width, rngs)` gives a module from `[text, width]` to any tree of
+            arrays with a row a text.
+        loss: `loss(outputs, targets)` gives one value a text.
+        targets: Any tree of arrays with a row a text.
+        members: By default 5, or those of `start`.
+        batch_size: The texts that a member reads in a step; by default 16, or what `encode` got.
+        learning_rate: The encoder's peak rate, for all members or for each; by default 1e-4.
+            Where no layer trains, it is the head's.
+        head_learning_rate: That of the head and the pooling; by default one at which a new head
+            learns.
+        optimizer: Any Optax optimizer, in place of the built-in one and its two rates.
+        start: An ensemble to go on from, with a new optimizer. It is left as it is.
         seed: For all members, which then differ, or for each, which then trains as it would alone.
-        rows: Boolean `[member, answer]`, or each member's answer numbers; None for all answers.
-        validation_rows: The same; None for none. A member that has some ends with the weights of
-            the epoch that did best on them. They are not taken out of `rows`.
-        references: A second text for each answer, such as a model answer.
-        checkpoint: A folder to save to now and then, on a signal and at the end, and to go on
-            from. It refuses other data or settings, but cannot tell another loss.
-        batch_size: About how many answers a member reads in a step.
+        rows: Boolean `[member, text]`, or each member's text numbers; None for all texts.
+        validation_rows: The same; None for none. A member never trains on its own, and ends with
+            the weights of the epoch that did best on them.
         validation_loss: Chooses the best epoch in place of `loss`. It gets NumPy arrays.
         patience: A member stops after this many epochs without a better validation loss.
+        references: A second text for each, such as a model answer.
+        checkpoint: A folder to save to now and then, on a signal and at the end, and to go on
+            from. It refuses other data, settings, head, loss or optimizer.
+        callback: Called every few steps with the `Progress`. If it returns True, training stops.
     """
-    options = options or Options()
-    members = check_number("members", members, 1, 4096)
+    options, members = options or Options(), arguments.count_members(members, start, backbone)
+    backbone = backbone if start is None else start.backbone
     epochs = check_number("epochs", epochs, 1, 10_000)
-    rates = arguments.read_each("learning_rate", learning_rate, members, 0.0, np.inf)
-    seeds = arguments.read_each("seed", seed, members, 0, 2**32 - 1)
+    seeds = np.array(check_each("seed", seed, members, 0, 2**32 - 1))
     count = arguments.count_texts(texts)
     targets = arguments.read_targets(targets, count)
     training, held_out = arguments.read_split(rows, validation_rows, members, count)
-    if patience is not None and held_out is None:
-        raise InputError("patience needs validation_rows, to tell whether a member improves.")
-    coupling = arguments.try_head_and_loss(make_head, loss, backbone.width, targets)
-    if coupling.by_loss and not all(np.array_equal(own, training[0]) for own in training):
-        raise InputError("loss couples the members, so rows must be the same for all of them.")
+    patience = check_patience(patience, held_out is not None, "validation_rows")
+    if validation_loss is not None and validation_rows is None:
+        raise InputError("validation_loss needs validation_rows.")
+    if optimizer is not None and (learning_rate is not None or head_learning_rate is not None):
+        raise InputError("optimizer has its own rates: drop learning_rate and head_learning_rate.")
+    folder = Path(checkpoint) if isinstance(checkpoint, str | PathLike) else None
+    recipe = recipe_at(folder)
+    rates = arguments.read_rates(
+        backbone, members, learning_rate, head_learning_rate, one_rate=recipe.one_rate
+    )
+    trial = arguments.Trial(backbone, make_head, loss, targets)
+    trial.check_rows(training, held_out, validation_loss)
 
-    if isinstance(texts, EncodedAnswers):
-        answers = texts
-    else:
-        answers = encode(backbone, texts, references, batch_size=batch_size)
-    run = prepare(
-        backbone,
-        make_head,
-        loss,
+    answers = _encoded(backbone, texts, references, batch_size, start)
+    shape = answers.shape
+    shape = replace(shape, rows=recipe.fixed_rows(answers.lengths, shape.rows, shape.length))
+    answers = replace(answers, shape=shape)
+    batches = MemberBatches(
         answers,
         targets,
         training,
-        epochs=epochs,
-        learning_rate=rates,
-        seed=seeds,
-        options=options,
-        coupling=coupling,
+        # A mean over members needs all of them to read the same texts.
+        np.full(members, seeds.flat[0]) if trial.trace.couples_members else seeds,
+        batch_size=batch_size,
+        fill=options.fill_batches or recipe.fills_batches,
+        steps_per_epoch=options.steps_per_epoch,
     )
+    batches.warn_of_cut_texts()
+    schedule = rates | {"steps": epochs * batches.steps_per_epoch}
+    run = prepare(trial, batches, optimizer, schedule, seeds, start, options)
+
     validate = None
     if held_out is not None:
-        judge = _each_member(validation_loss or loss, coupling.by_loss and not validation_loss)
-        validate = _validation(backbone, run.batches, held_out, judge, run.layout)
-    if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
-        settings = (backbone.description(), answers.geometry, epochs, patience, rates, seeds)
-        data = (answers.windows.tokens, answers.windows.starts, *jax.tree.leaves(targets))
-        split = (run.batches.steps_per_epoch, *training, *(held_out or ()))
-        checkpoint = Checkpoint(
-            Path(checkpoint), fingerprint(*settings, *data, *split), at_end=True
+        judge = _each_member(
+            validation_loss or loss, trial.trace.couples_members and not validation_loss
         )
-    state = fit_ensemble(
-        run.state,
-        run.loss,
-        run.optimizer,
-        run.batches.source(this_device().steps_per_call),
-        epochs=epochs,
-        validation=validate,
-        checkpoint=checkpoint,
-        patience=patience,
-        layout=run.layout,
-        keep_programs=options.keep_programs,
-        label=options.label,
-        on_progress=options.on_progress,
-    )
-    return _trained(backbone, state, answers)
+        validate = _validation(backbone, batches, held_out, judge, run.layout)
+    if folder is not None:
+        identity = recipe.identity(
+            "text",
+            backbone=backbone.description(),
+            shape=batches.shape,
+            schedule=(epochs, patience, rates["learning_rate"], seeds),
+            data=(answers.windows.tokens, answers.windows.starts, *jax.tree.leaves(targets)),
+            split=(batches.steps_per_epoch, *training, *(held_out or ())),
+            more={
+                "head_learning_rate": None if head_learning_rate is None else rates,
+                "optimizer": optimizer and "own",
+                "start": start and start.arrays(),
+            },
+        )
+        pretrained = jax.tree.leaves((backbone.lower, None if start else backbone.upper))
+        judged = validation_loss and trial.on_host(validation_loss)
+        signature = signature_of(run.traces, (pretrained, judged))
+        checkpoint = Checkpoint(folder, identity, at_end=True, recipe=recipe, signature=signature)
+    assert checkpoint is None or isinstance(checkpoint, Checkpoint)
+    with outside_any_mesh():
+        state, losses = train(
+            run.layout.place_state(run.state),
+            kept_steps(run.rule) if options.keep_programs else TrainSteps(run.rule),
+            batches.source(this_device().steps_per_call),
+            run.layout,
+            epochs=epochs,
+            validate=validate,
+            patience=patience,
+            checkpoint=checkpoint,
+            callback=callback,
+            label=options.label,
+        )
+    ensemble = from_state(state, backbone, answers)
+    return ensemble.replace(history=ensemble.history._replace(loss=losses))
+
+
+def _encoded(
+    backbone: Backbone,
+    texts: Texts,
+    references: Sequence[str] | None,
+    batch_size: int | None,
+    start: TextEnsemble | None,
+) -> EncodedAnswers:
+    """A warm start goes on reading the same windows."""
+    window = None if start is None else start.window
+    if isinstance(texts, EncodedAnswers):
+        texts.check(backbone, references, window)
+    else:
+        size = 16 if batch_size is None else batch_size
+        texts = encode(backbone, texts, references, batch_size=size, window=window)
+    if start is not None:
+        start.check_references(texts.has_references)
+    return texts
 
 
 def _validation(
@@ -138,11 +194,11 @@ def _validation(
     rows = np.unique(np.concatenate(held_out))
     own = np.array([np.isin(rows, numbers) for numbers in held_out])
     targets = take_members(batches.targets, rows)
+    width = backbone.design.pooled_width(backbone.config.width)
 
     def validate(state: EnsembleState) -> np.ndarray:
-        weights = Weights(state.params, state.buffers, state.tied, state.shared)
-        placed = PlacedMembers(state.graph, weights, state.members, layout)
-        values = judge(read_answers(placed, batches.answers, rows, backbone.config.width), targets)
+        placed = PlacedMembers(state.weights, state.members, layout)
+        values = judge(read_texts(placed, batches.answers, rows, width), targets)
         means = values.sum(axis=1, where=own) / own.sum(axis=1).clip(min=1)
         return np.where(own.any(axis=1), np.nan_to_num(means, nan=np.inf, posinf=np.inf), np.nan)
 
@@ -150,26 +206,14 @@ def _validation(
 
 
 def _each_member(loss: Loss, coupled: bool) -> Callable[[Any, Any], np.ndarray]:
-    """From outputs `[member, answer, ...]` to losses `[member, answer]`."""
+    """From outputs `[member, text, ...]` to losses `[member, text]`."""
     if coupled:
         return lambda *both: np.asarray(jax.vmap(loss, (0, None), axis_name=MEMBER_AXIS)(*both))
 
     def judge(outputs: Any, targets: Any) -> np.ndarray:
-        members, answers = jax.tree.leaves(outputs)[0].shape[:2]
+        members, texts = jax.tree.leaves(outputs)[0].shape[:2]
         values = [loss(take_members(outputs, member), targets) for member in range(members)]
-        arguments.check_one_value_each("validation_loss", values[0], answers)
+        arguments.check_one_value_each("validation_loss", values[0], texts)
         return np.array(values, float)
 
     return judge
-
-
-def _trained(backbone: Backbone, state: EnsembleState, answers: EncodedAnswers) -> TextEnsemble:
-    history = History(*to_host((state.alive, state.step, state.best_loss)))
-    own = to_host((state.params, state.buffers, history))
-    params, buffers, history = take_members(own, slice(state.members))
-    frozen = backbone.frozen_only()
-    shared = with_backbone(to_host(without_backbone(state.shared)), frozen)
-    weights = Weights(params, buffers, to_host(state.tied), shared)
-    return TextEnsemble(
-        frozen, state.graph, weights, history, answers.geometry, answers.has_references
-    )

@@ -1,4 +1,4 @@
-"""One member: its part of the encoder, a vector for each answer, and a head."""
+"""One member: its part of the encoder, a pooling, and a head."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,18 +10,20 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jaxuq.core.checks import check_type
+from jaxuq.core.errors import InputError
 from jaxuq.functional.masks import dropout
 from jaxuq.text.batch import Batch
 from jaxuq.text.compute import FLOAT32, Compute
 from jaxuq.text.encoders.encoder import Encoder
 from jaxuq.text.encoders.protocol import Tokens
 from jaxuq.text.layers import Dense, look_up
-from jaxuq.text.pooling import QUERIES, pooled
+from jaxuq.text.pooling import POOLINGS, MakePooling, Pooling
+from jaxuq.training.members import key_keywords, typed_key
 from jaxuq.training.variables import Shared, Tied
 
 MakeHead = Callable[[int, nnx.Rngs], nnx.Module]
 Loss = Callable[[Any, Any], Any]
-POOLINGS = ("cls", "summary", "mean")
 # Adam moves a weight by about its rate a step, so a feature's size sets how fast it is learnt.
 _LENGTH_GAIN = 8.0
 
@@ -32,13 +34,29 @@ class Design:
 
     trained_layers: int | None = None
     lora_rank: int = 0
-    pooling: str = "summary"
+    pooling: str | MakePooling = "summary"
     batch_ensemble: bool = False
     with_length: bool = False
 
     @property
     def trains_words(self) -> bool:
         return self.trained_layers is None and not self.lora_rank
+
+    def make_pooling(self, width: int, rngs: nnx.Rngs) -> Pooling:
+        if isinstance(self.pooling, str):
+            return POOLINGS[self.pooling]()
+        pooling = self.pooling(width, rngs)
+        return check_type("What pooling returns", pooling, Pooling, "a text.Pooling")
+
+    def pooled_width(self, width: int) -> int:
+        if isinstance(self.pooling, str):
+            return width
+
+        def one_token() -> Array:
+            pooling = self.make_pooling(width, nnx.Rngs(0))
+            return pooling(jnp.zeros((1, width)), jnp.zeros(1, int), 1)
+
+        return jax.eval_shape(one_token).shape[-1]
 
 
 class Vocabulary(NamedTuple):
@@ -60,9 +78,20 @@ class Vocabulary(NamedTuple):
         rows[words] = np.arange(len(words))
         return cls(rows, size)
 
+    @property
+    def words(self) -> np.ndarray:
+        return np.flatnonzero(self.rows < self.size)
+
 
 class Member(nnx.Module):
-    """From a `Batch` to the head's outputs, `[answer, ...]`. Get one from `Backbone.member`."""
+    """From a `Batch` to the head's outputs, `[text, ...]`.
+
+    Get one from `Backbone.member`, to train, or from `TextEnsemble.member`.
+
+    Attributes:
+        encoder: The layers that it trains.
+        lower: The frozen layers below them. A member in training has none, and reads their output.
+    """
 
     def __init__(
         self,
@@ -74,8 +103,10 @@ class Member(nnx.Module):
     ) -> None:
         width = encoder.config.width
         self.design = design
-        self.head = make_head(width + design.with_length, rngs)
+        self.head = make_head(design.pooled_width(width) + design.with_length, rngs)
+        self.pooling = design.make_pooling(width, rngs)
         self.encoder = nnx.clone(encoder)
+        self.lower: Encoder | None = nnx.data(None)
         if vocabulary is not None:
             trained = Tied if design.batch_ensemble else nnx.Param
             self.word_changes = trained(jnp.zeros((vocabulary.size, width)))
@@ -85,48 +116,52 @@ class Member(nnx.Module):
 
     def __call__(self, batch: Batch, key: Array | None = None, compute: Compute = FLOAT32) -> Any:
         """The encoder's dropout applies only where a `key` is given."""
-        windows = self.read_windows(batch, key, compute) * batch.shares[..., None]
-        places = len(batch.real)
-        vectors = jax.ops.segment_sum(windows.reshape(places, -1), batch.owners.ravel(), places)
-        repeated = jnp.arange(places) % batch.real.sum().clip(min=1)
-        return self.run_head(vectors[repeated], batch.lengths)
+        return self.run_head(self.text_vectors(self.read_windows(batch, key, compute), batch), key)
 
     def read_windows(
         self, batch: Batch, key: Array | None, compute: Compute
-    ) -> Float[Array, "row slot width"]:
+    ) -> Float[Array, "row slot feature"]:
         """One vector for each window."""
-        encoder, pooling, config = self.encoder, self.design.pooling, self.encoder.config
+        encoder, config = self.encoder, self.encoder.config
         seeds = encoder.draw_seeds(key)
         input_seed, output_seed = (None, None) if seeds is None else seeds[-1, :2]
-        hidden = self._embed(batch) if batch.hidden is None else batch.hidden
-        hidden = dropout(hidden, config.dropout, input_seed)
-        tokens, shape = Tokens(hidden, batch.segments, batch.positions), batch.shares.shape
-        if pooling == "mean":
-            tokens = encoder.run_layers(encoder.numbers, tokens, compute, seeds)
-            vectors = pooled(tokens, shape).hidden
-        else:
-            *lower, last = encoder.numbers
-            tokens = encoder.run_layers(lower, tokens, compute, seeds)
-            # Only the pooled vector is read, so the last layer skips five sixths of its work.
-            queries = QUERIES[pooling](tokens, shape, config)
-            vectors = encoder.run_layer(last, queries, tokens, compute, seeds)
+        hidden = dropout(self._input(batch, compute), config.dropout, input_seed)
+        tokens = Tokens(hidden, batch.segments, batch.positions)
+        vectors = self.pooling.read(encoder, tokens, batch.shares.shape[-1], compute, seeds)
         return dropout(vectors, config.vector_dropout, output_seed)
 
-    def run_head(self, vectors: Float[Array, "answer width"], lengths: Array) -> Any:
-        if self.design.with_length:
-            # Averaging over windows hides how many there are, and length matters in an essay.
-            length = _LENGTH_GAIN * jnp.log(lengths.clip(min=1))
-            vectors = jnp.concatenate([vectors, length[:, None]], axis=-1)
+    def text_vectors(self, windows: Array, batch: Batch) -> Float[Array, "text feature"]:
+        """What the head reads, from the vectors of the batch's windows."""
+        places, shares = len(batch.real), jnp.ravel(batch.shares)
+        # What a pooling makes of an empty slot, such as the maximum of nothing, may not be finite.
+        windows = jnp.where(shares[:, None] > 0, windows.reshape(len(shares), -1), 0)
+        owners = jnp.where(shares > 0, jnp.ravel(batch.owners), places)
+        vectors = self.pooling.join(windows, shares, owners, places)
+        vectors = vectors[jnp.arange(places) % jnp.sum(batch.real).clip(min=1)]
+        if not self.design.with_length:
+            return vectors
+        # Averaging over windows hides how many there are, and length matters in an essay.
+        length = _LENGTH_GAIN * jnp.log(jnp.clip(batch.lengths, min=1))
+        return jnp.concatenate([vectors, length[:, None]], axis=-1)
+
+    def run_head(self, vectors: Float[Array, "text feature"], key: Array | None = None) -> Any:
+        own_key = None if key is None else jax.random.fold_in(typed_key(key), 1)
         # A TPU would otherwise round a head's products to bfloat16, and its outputs with them.
         with jax.default_matmul_precision("highest"):
-            return self.head(vectors)
+            return self.head(vectors, **key_keywords(self.head, own_key))
 
-    def _embed(self, batch: Batch) -> Array:
-        changes: Any = 0
+    def _input(self, batch: Batch, compute: Compute) -> Array:
+        if batch.hidden is not None:
+            return batch.hidden
+        if self.lower is not None:
+            return run_frozen(self.lower, batch, compute)
+        if self.encoder.embeddings is None:
+            raise InputError("A member in training needs batches from text.MemberBatches.")
+        vectors = _word_vectors(self.encoder, batch)
         if hasattr(self, "word_changes"):
             rows = look_up(self.word_rows[...], batch.ids, outside=len(self.word_changes[...]))
-            changes = look_up(self.word_changes[...], rows, outside=0.0)
-        return self.encoder.embed(batch.ids, batch.types, batch.positions, changes)
+            vectors += look_up(self.word_changes[...], rows, outside=0.0)
+        return self.encoder.embed(vectors, batch.types, batch.positions)
 
     def _adapt(self, layer: Any, rngs: nnx.Rngs) -> None:
         if self.design.lora_rank:
@@ -137,6 +172,17 @@ class Member(nnx.Module):
                 dense.add_factors(rngs.params())
 
 
+def run_frozen(lower: Encoder, batch: Batch, compute: Compute) -> Float[Array, "row token width"]:
+    """The output of the embeddings and layers that no member trains. They have no dropout."""
+    hidden = lower.embed(_word_vectors(lower, batch), batch.types, batch.positions)
+    tokens = Tokens(hidden, batch.segments, batch.positions)
+    return lower.run_layers(lower.numbers, tokens, compute, None).hidden
+
+
+def _word_vectors(encoder: Encoder, batch: Batch) -> Array:
+    return encoder.word_vectors(batch.ids) if batch.embeddings is None else batch.embeddings
+
+
 @dataclass(frozen=True)
 class BatchLoss:
     """Turns `loss(outputs, targets)` into the `loss(member, batch, key)` of `make_train_step`."""
@@ -145,6 +191,6 @@ class BatchLoss:
     compute: Compute = FLOAT32
 
     def __call__(self, member: Member, batch: Batch, key: Array) -> Array:
-        """Scaled so that the mean over all places is the mean over the real answers."""
+        """Scaled so that the mean over all places is the mean over the real texts."""
         values = self.loss(member(batch, key, self.compute), batch.targets)
         return jnp.where(batch.real, values, 0) * len(batch.real) / batch.real.sum().clip(min=1)

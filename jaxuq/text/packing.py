@@ -11,61 +11,47 @@ import numpy as np
 from jaxuq.text.windows import Windows
 
 _LOOK_AHEAD = 24
-_MOST_ROWS_FOR_ONE_ANSWER = 16
 
 # A batch is a list of rows, and a row a list of window numbers.
 Packed = list[list[int]]
 
 
 @dataclass(frozen=True)
-class Geometry:
+class BatchShape:
     """A batch has `rows` of `length` tokens, and a row holds at most `slots` windows."""
 
     rows: int
     length: int
     slots: int
 
-    def with_rows_in_multiples(self, multiple: int) -> "Geometry":
+    def with_rows_in_multiples(self, multiple: int) -> "BatchShape":
         """With empty rows at the end, so that the devices that split them get equal parts."""
-        return Geometry(math.ceil(self.rows / multiple) * multiple, self.length, self.slots)
+        return BatchShape(math.ceil(self.rows / multiple) * multiple, self.length, self.slots)
 
 
-def choose_geometry(lengths: np.ndarray, length: int, batch_size: int) -> Geometry:
-    """Room for about `batch_size` answers with these lengths, and for a long one whole."""
-    # Every window repeats the special tokens, which can add one to a long answer's.
-    longest = math.ceil(lengths.max() / length) + int(lengths.max() > 2 * length)
-    usual = round(batch_size * lengths.mean() / length)
-    rows = max(usual, min(longest, _MOST_ROWS_FOR_ONE_ANSWER))
-    slots = bucket(math.ceil(2 * length / lengths.mean()), least=4)
-    return Geometry(rows, length, slots)
-
-
-def bucket(size: int, least: int) -> int:
-    """The next power of two, so that similar sizes share one compiled program."""
-    return max(least, 1 << (size - 1).bit_length())
-
-
-def pack(items: Iterable[range], lengths: Sequence[int], geometry: Geometry) -> Iterator[Packed]:
+def fill_rows(
+    items: Iterable[range], lengths: Sequence[int], shape: BatchShape, look_ahead: int = _LOOK_AHEAD
+) -> Iterator[Packed]:
     """Batches of the items in about their order. An item's windows stay in one batch.
 
     A row takes the oldest waiting item, then the waiting ones that fill it most exactly.
     """
     stream = iter(items)
-    waiting = list(islice(stream, _LOOK_AHEAD))
+    waiting = list(islice(stream, look_ahead))
     while waiting:
         rows: Packed = []
-        while oldest := next((i for i in waiting if len(i) <= geometry.rows - len(rows)), None):
+        while oldest := next((i for i in waiting if len(i) <= shape.rows - len(rows)), None):
             waiting.remove(oldest)
             rows += [[window] for window in oldest]
             singles = [item for item in waiting if len(item) == 1]
-            room = geometry.length - lengths[oldest[-1]]
+            room = shape.length - lengths[oldest[-1]]
             fitting = _fullest([lengths[item[0]] for item in singles], room)
-            for chosen in fitting[: geometry.slots - 1]:
+            for chosen in fitting[: shape.slots - 1]:
                 waiting.remove(singles[chosen])
                 rows[-1].append(singles[chosen][0])
-            waiting += islice(stream, _LOOK_AHEAD - len(waiting))
+            waiting += islice(stream, look_ahead - len(waiting))
         if not rows:
-            raise ValueError(f"An item has more windows than a batch has rows ({geometry.rows}).")
+            raise ValueError(f"An item has more windows than a batch has rows ({shape.rows}).")
         yield rows
 
 
@@ -99,9 +85,9 @@ class Places(NamedTuple):
     windows: np.ndarray
 
 
-def lay_out(packed: Packed, windows: Windows, geometry: Geometry) -> Places:
-    source, segments, positions = np.zeros((3, geometry.rows, geometry.length), np.int32)
-    slots = np.full((geometry.rows, geometry.slots), -1)
+def lay_out(packed: Packed, windows: Windows, shape: BatchShape) -> Places:
+    source, segments, positions = np.zeros((3, shape.rows, shape.length), np.int32)
+    slots = np.full((shape.rows, shape.slots), -1)
     for row, numbers in enumerate(packed):
         slots[row, : len(numbers)] = numbers
         used = 0
@@ -115,9 +101,9 @@ def lay_out(packed: Packed, windows: Windows, geometry: Geometry) -> Places:
 
 
 def in_order(
-    windows: Windows, answers: Iterable[int], geometry: Geometry, row_multiple: int = 1
+    windows: Windows, answers: Iterable[int], shape: BatchShape, row_multiple: int = 1
 ) -> Iterator[Places]:
     """Batches with every window of `answers` once. An answer's may lie in several batches."""
     items = (range(w, w + 1) for answer in answers for w in windows.of_answer(answer))
-    for packed in pack(items, windows.lengths.tolist(), geometry):
-        yield lay_out(packed, windows, geometry.with_rows_in_multiples(row_multiple))
+    for packed in fill_rows(items, windows.lengths.tolist(), shape):
+        yield lay_out(packed, windows, shape.with_rows_in_multiples(row_multiple))

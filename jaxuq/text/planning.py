@@ -1,7 +1,7 @@
 """Choosing precision, batch shapes and layout from the device's kind and memory."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,14 +13,12 @@ from jaxuq.core.checks import check_choice
 from jaxuq.core.device import this_device
 from jaxuq.core.errors import InputError
 from jaxuq.text.backbone import Backbone
-from jaxuq.text.compute import Compute
-from jaxuq.text.encoders.encoder import variables_by_path
+from jaxuq.text.compute import PRECISIONS, Compute
 from jaxuq.text.member import Vocabulary
-from jaxuq.text.packing import Geometry
+from jaxuq.text.packing import BatchShape
 from jaxuq.training.layout import Layout, make_mesh
 from jaxuq.training.variables import Tied
 
-PRECISIONS = ("float32", "bfloat16")
 _USABLE_SHARE = 0.9
 # By the published rates of recent GPUs and TPUs, summing a member's gradients across devices
 # takes about as long as training it on this many tokens. Fewer rows are not worth splitting.
@@ -38,14 +36,15 @@ class Options:
         chunk: How many of a device's members train at once.
         remat: Whether layers are recomputed in the backward pass, to save memory.
         devices: The devices to train on; by default all.
-        steps_per_epoch: For all members or for each; by default what their answers fill.
+        steps_per_epoch: For all members or for each; by default what reads their texts once.
+        fill_batches: Every batch has the shape that `encode` chose or was given, and as many texts
+            as fill it, so that fits on other texts can share one compiled program.
         vocabulary: The words whose embeddings train, from `Backbone.vocabulary`; by default those
             of the training answers.
         keep_programs: Keep the compiled programs for later fits of the same shapes, with an equal
             head and loss. Those must then be hashable, and read nothing that changes. Arrays in a
             `jax.tree_util.Partial` head may differ.
         label: What the progress bar says. It shows when jaxuq's logger is set to INFO.
-        on_progress: Called every few steps with the number that the devices have finished.
     """
 
     precision: str | None = None
@@ -56,33 +55,37 @@ class Options:
     vocabulary: Vocabulary | None = None
     keep_programs: bool = False
     label: str = "Training"
-    on_progress: Callable[[int], None] | None = None
+    fill_batches: bool = False
 
 
 class Plan(NamedTuple):
+    """How members compute, and where they lie."""
+
     compute: Compute
     layout: Layout
 
 
 def plan_training(
     backbone: Backbone,
-    geometry: Geometry,
+    shape: BatchShape,
     members: int,
     words: int,
     options: Options,
     coupled: bool = False,
+    most_rows: int = 0,
 ) -> Plan:
     """The fastest way to train that fits, or an error that says what would.
 
     `words` is the size of the table of trained words. `coupled` members must all run at once.
+    A step with a very long text has `most_rows`.
     """
     device = this_device()
     coupled |= backbone.design.batch_ensemble
     bfloat16 = device.fast_bfloat16
     if options.precision is not None:
         bfloat16 = check_choice("precision", options.precision, PRECISIONS) == "bfloat16"
-    most_row_shards = max(geometry.rows * geometry.length // _LEAST_TOKENS_A_DEVICE, 1)
-    mesh = make_mesh(members, options.devices, most_row_shards=most_row_shards, spares=not coupled)
+    most_row_shards = max(shape.rows * shape.length // _LEAST_TOKENS_A_DEVICE, 1)
+    mesh = make_mesh(members, options.devices, most_row_shards=most_row_shards, padding=not coupled)
     layout = Layout(mesh=mesh)
     local = math.ceil(members / layout.member_shards)
     chunks = [chunk for chunk in range(local, 0, -1) if local % chunk == 0]
@@ -93,7 +96,7 @@ def plan_training(
     elif options.chunk or not device.batches_members:
         chunks = [options.chunk or 1]
 
-    own_rows = replace(geometry, rows=math.ceil(geometry.rows / layout.row_shards))
+    own_rows = replace(shape, rows=math.ceil(max(shape.rows, most_rows) / layout.row_shards))
     budget = _USABLE_SHARE * device.memory
     memory = MemoryEstimate.of(backbone, own_rows, words)
     for remat in (False, True) if options.remat is None else (options.remat,):
@@ -103,11 +106,11 @@ def plan_training(
                 return Plan(Compute(bfloat16, remat), replace(layout, chunk=chunk))
 
     fitting = [n for n in range(local) if memory.bytes(n, n if coupled else 1, True) <= budget]
-    remedies = [f"--members {fitting[-1] * layout.member_shards}"] if any(fitting) else []
+    remedies = [f"`members={fitting[-1] * layout.member_shards}`"] if any(fitting) else []
     if backbone.lower is None:
-        remedies.append("--preset fast (trained_layers=2)")
+        remedies.append("`trained_layers=2` (for a scorer, `preset='fast'`)")
     if not backbone.design.lora_rank:
-        remedies.append("`lora_rank: 8`")
+        remedies.append("`lora_rank=8`")
     remedies.append("a smaller encoder")
     raise InputError(
         f"Training {members} members needs about {needed / 2**30:.1f} GiB on each device, which "
@@ -127,20 +130,20 @@ class MemoryEstimate(NamedTuple):
     layer_activations: int
 
     @classmethod
-    def of(cls, backbone: Backbone, geometry: Geometry, words: int) -> "MemoryEstimate":
+    def of(cls, backbone: Backbone, shape: BatchShape, words: int) -> "MemoryEstimate":
         config, design, layers = backbone.config, backbone.design, len(backbone.upper.numbers)
-        upper = list(variables_by_path(backbone.upper).values())
-        lower = list(variables_by_path(backbone.lower).values()) if backbone.lower else []
+        upper = list(backbone.upper.weights.values())
+        lower = list(backbone.lower.weights.values()) if backbone.lower else []
         tied = sum(weight.size for weight in upper if isinstance(weight, Tied))
         own = sum(weight.size for weight in upper if isinstance(weight, nnx.Param)) - tied
         own += 4 * layers * config.width * design.lora_rank
         word_changes = words * config.width
-        attention = 3 * config.heads * geometry.length
+        attention = 3 * config.heads * shape.length
         return cls(
             pretrained=sum(weight.size for weight in lower + upper),
             own=own if design.batch_ensemble else own + word_changes,
             tied=tied + word_changes if design.batch_ensemble else 0,
-            tokens=geometry.rows * geometry.length,
+            tokens=shape.rows * shape.length,
             layers=layers,
             layer_input=config.width,
             layer_activations=12 * config.width + 4 * config.inner_width + attention,
@@ -161,9 +164,9 @@ def reading_layout(members: int, devices: Sequence[Any] | None = None) -> Layout
     return Layout(mesh=make_mesh(members, devices, most_row_shards=len(devices)))
 
 
-def reading_geometry(
-    training: Geometry, tokens: int | None, layout: Layout, members: int
-) -> Geometry:
+def reading_shape(
+    training: BatchShape, tokens: int | None, layout: Layout, members: int
+) -> BatchShape:
     """The shape in which `tokens` tokens are read. With None it depends on the device alone."""
     per_pass = this_device().tokens_per_pass
     if tokens is None:

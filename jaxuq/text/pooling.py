@@ -1,17 +1,108 @@
-"""One vector for each of a batch's `[row, slot]` windows, from the vectors of its tokens."""
+"""The part of a member that turns the vectors of a text's tokens into one."""
+
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from flax import nnx
+from jaxtyping import Array, Float, Int
 
-from jaxuq.text.encoders.protocol import EncoderConfig, Tokens
+from jaxuq.text.compute import Compute
+from jaxuq.text.encoders.encoder import Encoder
+from jaxuq.text.encoders.protocol import Tokens
 
 
-def pooled(
-    tokens: Tokens, shape: tuple[int, ...], weights: Float[Array, "row token"] | None = None
-) -> Tokens:
+class Pooling(nnx.Module):
+    """The mean of a text's tokens. A subclass may have weights, and gives any width.
+
+    A long text is read in several windows, so pooling has two steps. Each takes rows with the
+    number of their group, as `jax.ops.segment_sum` does. Padding has the number `count`, which
+    such functions leave out.
+    """
+
+    def __call__(
+        self, hidden: Float[Array, "token width"], windows: Int[Array, " token"], count: int
+    ) -> Float[Array, "count feature"]:
+        """A vector for each window, from the last layer's output for its tokens."""
+        sizes = jax.ops.segment_sum(jnp.ones(len(hidden)), windows, count)
+        return jax.ops.segment_sum(hidden, windows, count) / sizes.clip(min=1)[:, None]
+
+    def join(
+        self,
+        vectors: Float[Array, "window feature"],
+        shares: Float[Array, " window"],
+        texts: Int[Array, " window"],
+        count: int,
+    ) -> Float[Array, "count feature"]:
+        """A vector of the same width for each text: its windows' mean, by their `shares` of it."""
+        return jax.ops.segment_sum(vectors * shares[:, None], texts, count)
+
+    def read(
+        self, encoder: Encoder, tokens: Tokens, slots: int, compute: Compute, seeds: Any
+    ) -> Float[Array, "row slot feature"]:
+        """Run the member's layers, and pool each window."""
+        hidden, segments, _ = encoder.run_layers(encoder.numbers, tokens, compute, seeds)
+        rows, count = len(segments), len(segments) * slots
+        windows = jnp.where(segments > 0, jnp.arange(rows)[:, None] * slots + segments - 1, count)
+        with jax.default_matmul_precision("highest"):
+            vectors = self(hidden.reshape(windows.size, -1), windows.ravel(), count)
+        return vectors.reshape(rows, slots, -1)
+
+
+MakePooling = Callable[[int, nnx.Rngs], Pooling]
+
+
+class _Mean(Pooling):
+    """By a matrix product, which an accelerator does faster than a scatter."""
+
+    def read(
+        self, encoder: Encoder, tokens: Tokens, slots: int, compute: Compute, seeds: Any
+    ) -> Array:
+        return _pooled(encoder.run_layers(encoder.numbers, tokens, compute, seeds), slots).hidden
+
+
+class _OneQuery(Pooling):
+    """Runs the last layer for one query a window, which skips five sixths of its work."""
+
+    def read(
+        self, encoder: Encoder, tokens: Tokens, slots: int, compute: Compute, seeds: Any
+    ) -> Array:
+        *lower, last = encoder.numbers
+        tokens = encoder.run_layers(lower, tokens, compute, seeds)
+        queries = _pooled(tokens, slots, self.weights(tokens, encoder.config))
+        return encoder.run_layer(last, queries, tokens, compute, seeds)
+
+    def weights(self, tokens: Tokens, config: Any) -> Float[Array, "row token"] | None:
+        """Of each token in its window's query."""
+        raise NotImplementedError
+
+
+class _Cls(_OneQuery):
+    """The special token that has seen the whole window: the first, or a decoder's last."""
+
+    def weights(self, tokens: Tokens, config: Any) -> Array:
+        if not config.causal:
+            return tokens.positions == 0
+        return tokens.segments != jnp.pad(tokens.segments[:, 1:], [(0, 0), (0, 1)])
+
+
+class _Summary(_OneQuery):
+    """The mean token. It stands at the window's end, so that in a decoder too it sees them all."""
+
+    def weights(self, tokens: Tokens, config: Any) -> Array | None:
+        if not config.pre_norm:
+            return None
+        # A few vectors are hundreds of times longer than the rest, and would drown the words.
+        return jax.lax.rsqrt(jnp.square(tokens.hidden).mean(-1) + 1e-12)
+
+
+POOLINGS: dict[str, type[Pooling]] = {"cls": _Cls, "summary": _Summary, "mean": _Mean}
+
+
+def _pooled(tokens: Tokens, count: int, weights: Float[Array, "row token"] | None = None) -> Tokens:
     """The weighted mean of each window's tokens. It stands where the last that counts stood."""
-    slots = jnp.broadcast_to(jnp.arange(shape[1]) + 1, shape)
+    slots = jnp.broadcast_to(jnp.arange(count) + 1, (len(tokens.segments), count))
     shares = slots[:, :, None] == tokens.segments[:, None, :]
     if weights is not None:
         shares *= weights[:, None, :]
@@ -19,23 +110,3 @@ def pooled(
     total = shares.sum(-1, keepdims=True)
     shares /= jnp.where(total > 0, total, 1)
     return Tokens(jnp.matmul(shares, tokens.hidden, precision="highest"), slots, last_position)
-
-
-def _cls(tokens: Tokens, shape: tuple[int, ...], config: EncoderConfig) -> Tokens:
-    """The special token that has seen the whole window: the first, or a decoder's last."""
-    if not config.causal:
-        return pooled(tokens, shape, tokens.positions == 0)
-    following = jnp.pad(tokens.segments[:, 1:], [(0, 0), (0, 1)])
-    return pooled(tokens, shape, tokens.segments != following)
-
-
-def _summary(tokens: Tokens, shape: tuple[int, ...], config: EncoderConfig) -> Tokens:
-    """The mean token. It stands at the window's end, so that in a decoder too it sees them all."""
-    if not config.pre_norm:
-        return pooled(tokens, shape)
-    # A few vectors are hundreds of times longer than the rest, and would drown the words.
-    return pooled(tokens, shape, jax.lax.rsqrt(jnp.square(tokens.hidden).mean(-1) + 1e-12))
-
-
-# The poolings that run the last layer for one query a window, and how each makes that query.
-QUERIES = {"cls": _cls, "summary": _summary}

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 
 from jaxuq.core.errors import InputError
-from jaxuq.core.storage import StoredModel, open_model, save_model
-from jaxuq.text.applying import run_heads
+from jaxuq.core.storage import open_model, save_model
 from jaxuq.text.backbone import Backbone
-from jaxuq.text.encoders.tokenizer import Tokenizer
+from jaxuq.text.batch import Batch
 from jaxuq.text.ensemble import TextEnsemble
-from jaxuq.text.member import MakeHead
-from jaxuq.text.packing import Geometry
+from jaxuq.text.member import MakeHead, Member
+from jaxuq.text.packing import BatchShape
+from jaxuq.text.pooling import MakePooling
 
 _KIND = "text-ensemble"
 
@@ -24,7 +24,7 @@ def save(ensemble: TextEnsemble, folder: str | PathLike[str], *, overwrite: bool
     backbone = ensemble.backbone
     description = {
         "backbone": backbone.description(),
-        "geometry": asdict(ensemble.geometry),
+        "batch_shape": asdict(ensemble.shape),
         "has_references": ensemble.has_references,
     }
     files: dict[str, Any] = {"encoder": backbone.arrays, "members": ensemble.arrays}
@@ -35,38 +35,43 @@ def save(ensemble: TextEnsemble, folder: str | PathLike[str], *, overwrite: bool
         description,
         files,
         overwrite=overwrite,
-        write_more=lambda draft: backbone.tokenizer.save(draft / "tokenizer"),
+        write_more=backbone.write_tokenizer,
     )
 
 
-def load(folder: str | PathLike[str], make_head: MakeHead) -> TextEnsemble:
-    """Open what `save` wrote. `make_head` must be the one that `fit` was given."""
+def load(
+    folder: str | PathLike[str], make_head: MakeHead, *, pooling: MakePooling | None = None
+) -> TextEnsemble:
+    """Open what `save` wrote, with the same `make_head`, and the same `pooling` if it is yours."""
     stored = open_model(folder, _KIND)
-    saved = stored.description
-    backbone = Backbone.restore(saved["backbone"], stored.arrays("encoder"), open_tokenizer(stored))
-    geometry, arrays = Geometry(**saved["geometry"]), stored.arrays("members")
+    saved, backbone = stored.description, Backbone.restore(stored, pooling)
+    shape, arrays = BatchShape(**saved["batch_shape"]), stored.arrays("members")
     ensemble = TextEnsemble.restore(
-        backbone, make_head, arrays, geometry, saved["has_references"], folder
+        backbone, make_head, arrays, shape, saved["has_references"], folder
     )
     expected, found = stored.arrays("head-trial")["outputs"], _trial_outputs(ensemble)
     if expected.shape != found.shape or not np.allclose(
         found, expected, 1e-2, 1e-3, equal_nan=True
     ):
         raise InputError(
-            f"make_head does not match what was saved in {folder}: its module has the same "
-            "weights, but computes other outputs from them."
+            f"make_head{' or pooling' if pooling else ''} does not match what was saved in "
+            f"{folder}: it has the same weights, but computes other outputs from them."
         )
     return ensemble
 
 
-def open_tokenizer(stored: StoredModel) -> Tokenizer:
-    stored.verify("tokenizer/")
-    return Tokenizer.open(stored.path / "tokenizer", str(stored.path))
-
-
 def _trial_outputs(ensemble: TextEnsemble) -> np.ndarray:
-    """The heads' outputs for one fixed vector, which tell apart heads with the same weights."""
-    width = ensemble.backbone.config.width
-    vectors = np.tile(np.sin(np.arange(width, dtype=np.float32)), (ensemble.members, 1, 1))
-    outputs = run_heads(ensemble.placed, vectors, np.array([2.0]))
+    """The outputs for two fixed tokens, which tell apart modules with the same weights."""
+    mean = np.sin(np.arange(ensemble.backbone.config.width, dtype=np.float32))
+    outputs = ensemble.placed.finish(
+        ensemble.placed.start(_trial, np.stack([mean / 2, 1.5 * mean]))
+    )
     return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(outputs)], dtype=np.float32)
+
+
+def _trial(member: Member, tokens: jax.Array, _: None) -> Any:
+    one, first = np.ones(1, np.float32), np.zeros(1, np.int32)
+    batch = Batch(None, None, shares=one, owners=first, real=one > 0, lengths=2 * one)
+    return member.run_head(
+        member.text_vectors(member.pooling(tokens, jax.numpy.zeros(2, int), 1), batch)
+    )

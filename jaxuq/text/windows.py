@@ -1,14 +1,12 @@
 """Answers as tokens, cut into windows that the encoder can read."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
 import numpy as np
-
-from jaxuq.text.encoders.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 _WINDOW_LENGTHS = (64, 128, 192, 256, 384, 512)
@@ -26,9 +24,9 @@ class Tokenized:
 
     def lengths(self) -> np.ndarray:
         """Each answer's length if it were read in one window."""
-        lengths = np.array([len(answer) + 2 for answer in self.answers])
+        lengths = np.array([len(answer) + 2 for answer in self.answers], int)
         if self.references is not None:
-            lengths += [len(reference) + len(self.separator) for reference in self.references]
+            lengths += np.array(list(map(len, self.references)), int) + len(self.separator)
         return lengths
 
     def words(self, rows: Iterable[int]) -> np.ndarray:
@@ -39,13 +37,31 @@ class Tokenized:
             used.update(self.references[row] if self.references else ())
         return np.array(sorted(used), np.int32)
 
-
-def tokenize(
-    tokenizer: Tokenizer, texts: Sequence[str], references: Sequence[str] | None
-) -> Tokenized:
-    reference_ids = None if references is None else tokenizer.ids(references)
-    frame = (tokenizer.start, tokenizer.end, tokenizer.separator)
-    return Tokenized(tokenizer.ids(texts), reference_ids, *frame)
+    def windows(self, length: int) -> "Windows":
+        """Read long answers in several windows. A reference follows as a second segment in each."""
+        windows, types, counts, shortened = [], [], [], 0
+        for number, answer in enumerate(self.answers):
+            tail, second = [self.end], 0
+            if self.references is not None:
+                reference, frame = self.references[number], len(self.separator) + 2
+                kept = max(length - frame - len(answer), (length - frame) // 2)
+                shortened += len(reference) > kept
+                tail = [*self.separator, *reference[:kept], self.end]
+                second = len(tail) - len(self.separator)
+            room = length - 1 - len(tail)
+            pieces = [answer[start : start + room] for start in range(0, len(answer) or 1, room)]
+            for piece in pieces:
+                windows.append([self.start, *piece, *tail])
+                types += [len(windows[-1]) - second, second]
+            counts.append(len(pieces))
+        if shortened:
+            logger.warning("%d references were cut short to fit beside their answers.", shortened)
+        return Windows(
+            tokens=np.fromiter(chain.from_iterable(windows), np.int32),
+            types=np.repeat(np.tile(np.arange(2, dtype=np.int8), len(windows)), types),
+            starts=np.cumsum([0, *map(len, windows)]),
+            firsts=np.cumsum([0, *counts]),
+        )
 
 
 def choose_window(lengths: np.ndarray) -> int:
@@ -83,37 +99,28 @@ class Windows:
     def answer_lengths(self) -> np.ndarray:
         return np.diff(self.answer_starts)
 
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Each answer's number of windows."""
+        return np.diff(self.firsts)
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """Each window's share of its answer's tokens."""
+        return (self.lengths / self.answer_lengths[self.owners]).astype(np.float32)
+
     def of_answer(self, answer: int) -> range:
         return range(self.firsts[answer], self.firsts[answer + 1])
 
     @cached_property
     def owners(self) -> np.ndarray:
         """The answer that each window belongs to."""
-        return np.repeat(np.arange(len(self)), np.diff(self.firsts))
+        return np.repeat(np.arange(len(self)), self.counts)
 
-
-def cut_windows(tokenized: Tokenized, length: int) -> Windows:
-    """Read long answers in several windows. A reference follows as a second segment in each."""
-    windows, types, counts, shortened = [], [], [], 0
-    for number, answer in enumerate(tokenized.answers):
-        tail, second = [tokenized.end], 0
-        if tokenized.references is not None:
-            reference, frame = tokenized.references[number], len(tokenized.separator) + 2
-            kept = max(length - frame - len(answer), (length - frame) // 2)
-            shortened += len(reference) > kept
-            tail = [*tokenized.separator, *reference[:kept], tokenized.end]
-            second = len(tail) - len(tokenized.separator)
-        room = length - 1 - len(tail)
-        pieces = [answer[start : start + room] for start in range(0, len(answer) or 1, room)]
-        for piece in pieces:
-            windows.append([tokenized.start, *piece, *tail])
-            types += [len(windows[-1]) - second, second]
-        counts.append(len(pieces))
-    if shortened:
-        logger.warning("%d references were cut short to fit beside their answers.", shortened)
-    return Windows(
-        tokens=np.fromiter(chain.from_iterable(windows), np.int32),
-        types=np.repeat(np.tile(np.arange(2, dtype=np.int8), len(windows)), types),
-        starts=np.cumsum([0, *map(len, windows)]),
-        firsts=np.cumsum([0, *counts]),
-    )
+    def take(self, answers: np.ndarray) -> "Windows":
+        """Those of the answers with these numbers."""
+        numbers = np.concatenate([self.of_answer(answer) for answer in answers])
+        places = np.concatenate([np.arange(*self.starts[n : n + 2]) for n in numbers])
+        starts = np.cumsum([0, *self.lengths[numbers]])
+        firsts = np.cumsum([0, *self.counts[answers]])
+        return Windows(self.tokens[places], self.types[places], starts, firsts)

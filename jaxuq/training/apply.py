@@ -1,6 +1,5 @@
 """Calling every member of an ensemble."""
 
-import inspect
 import warnings
 from functools import partial
 from typing import Any
@@ -11,7 +10,8 @@ import numpy as np
 from flax import nnx
 
 from jaxuq.training.arrays import to_host
-from jaxuq.training.state import MEMBER_AXIS, EnsembleState, assemble, check_not_donated
+from jaxuq.training.members import MEMBER_AXIS, key_keywords, turn_dropout_on
+from jaxuq.training.state import EnsembleState, check_not_donated
 
 
 def apply_ensemble(
@@ -55,11 +55,12 @@ def _apply(
     leaves = [c if a is None else a for c, a in zip(constants, arrays, strict=True)]
     more, keywords = jax.tree.unflatten(structure, leaves)
 
-    def call(params: Any, buffers: Any, alive: jax.Array) -> Any:
-        index = jax.lax.axis_index(MEMBER_AXIS)
-        module = assemble(state.graph, params, buffers, state.tied, state.shared)
-        module.eval()
-        random = {} if key is None else _sample(module, jax.random.fold_in(key, index))
+    def call(module: Any) -> Any:
+        random = {}
+        if key is not None:
+            own_key = jax.random.fold_in(key, jax.lax.axis_index(MEMBER_AXIS))
+            turn_dropout_on(module, own_key)
+            random = key_keywords(module, own_key)
         outputs = module(inputs, *more, **keywords, **random)
         repeats = jnp.bool_(True)
         # `eval` does not reach into a Linen module. A second call shows whether it draws.
@@ -67,29 +68,11 @@ def _apply(
             repeats = _equal(outputs, module(inputs, *more, **keywords))
         return outputs, repeats
 
-    # `alive` gives the axis its length, even where all the weights are kept once.
-    call_all = jax.vmap(call, axis_name=MEMBER_AXIS)
-    outputs, repeats = call_all(state.params, state.buffers, state.alive)
-    if state.spares:
+    outputs, repeats = state.weights.map(call)
+    if state.padding:
         outputs = jax.tree.map(lambda leaf: leaf[: state.members], outputs)
     identical = key is None and state.members > 1 and _members_equal((state.params, outputs))
     return outputs, (state.alive[: state.members], identical, repeats)
-
-
-def _sample(module: Any, key: jax.Array) -> dict[str, Any]:
-    """Turn the module's randomness on, and return the keywords that hand it the key."""
-    module.set_attributes(deterministic=False, raise_if_not_found=False)
-    streams = [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.RngStream)]
-    for number, stream in enumerate(streams):
-        stream.key[...] = jax.random.fold_in(_typed(key), number)
-    named = inspect.signature(module.__call__).parameters
-    if "key" in named:
-        return {"key": key}
-    return {"rngs": nnx.Rngs(_typed(key))} if "rngs" in named else {}
-
-
-def _typed(key: jax.Array) -> jax.Array:
-    return jax.random.wrap_key_data(key) if key.dtype == jnp.uint32 else key
 
 
 def _wraps_linen(module: Any) -> bool:

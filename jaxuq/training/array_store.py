@@ -14,34 +14,44 @@ _LEAST_GIGABYTES_IN_FLIGHT = 0.05
 
 
 class ArrayStore:
-    """Writes one folder at a time, in the background where that costs no memory that is short."""
+    """A folder of steps, of which Orbax's manager keeps the latest."""
 
-    def __init__(self, shared_disk: bool) -> None:
-        self._shared_disk = shared_disk
-        self._writer: Any = None
-        self.is_writing = False
+    def __init__(self, folder: Path, shared_disk: bool) -> None:
+        self._folder, self._shared_disk = folder.resolve(), shared_disk
+        self._manager: Any = None
 
-    def start_writing(self, folder: Path, arrays: dict[str, jax.Array]) -> None:
-        """Once this returns, the arrays may be donated."""
+    def steps(self) -> dict[int, Path]:
+        """The whole ones, by position. Listing them needs no Orbax, whose import is slow."""
+        found = (path for path in self._folder.glob("step_*") if path.name[5:].isdecimal())
+        return {int(path.name[5:]): path / "default" for path in found}
+
+    def start_writing(self, position: int, arrays: dict[str, jax.Array]) -> bool:
+        """Whether it may go on in the background. Once this returns, the arrays may be donated."""
         ocp = _orbax()
         background = _has_room_for_a_copy(arrays)
         limits: dict[str, Any] = {}
         if not background and not this_device().is_host:
             limits["save_device_host_concurrent_gb"] = _in_flight(arrays)
             limits["is_prioritized_key_fn"] = lambda path: False
-        self._writer = ocp.AsyncCheckpointer(
-            self._handler(**limits), multiprocessing_options=self._processes()
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1,
+            step_prefix="step",
+            create=False,
+            save_root_metadata=False,
+            multiprocessing_options=self._processes(),
         )
-        self._writer.save(folder.resolve(), ocp.args.PyTreeSave(arrays))
-        self.is_writing = background
+        self._manager = ocp.CheckpointManager(
+            self._folder, options=options, item_handlers=self._handler(**limits)
+        )
+        self._manager.save(position, args=ocp.args.PyTreeSave(arrays), force=True)
+        return background
 
     def finish_writing(self) -> bool:
         """Whether there was a write to finish."""
-        writer, self._writer, self.is_writing = self._writer, None, False
-        if writer is not None:
-            writer.wait_until_finished()
-            writer.close()
-        return writer is not None
+        manager, self._manager = self._manager, None
+        if manager is not None:
+            manager.close()
+        return manager is not None
 
     def shapes(self, folder: Path) -> dict[str, tuple[int, ...]]:
         try:
@@ -61,7 +71,8 @@ class ArrayStore:
         }
         reader = self._reader(restore_concurrent_gb=_in_flight(wanted))
         try:
-            return reader.restore(folder.resolve(), ocp.args.PyTreeRestore(restore_args=how))
+            some = ocp.args.PyTreeRestore(wanted, restore_args=how, partial_restore=True)
+            return reader.restore(folder.resolve(), some)
         except jax.errors.JaxRuntimeError:
             raise
         except Exception as error:  # Orbax raises a plain Exception for a file that is cut short

@@ -23,11 +23,19 @@ class BatchSource:
         make: A pure function of the epoch and the first step within it, which gives a tree of
             `[member, steps_per_call, row, ...]`. Steps past an epoch's end are ignored.
         steps_per_epoch: One number, or one for each member.
+        call_steps: Given the same two numbers, how many steps that call takes, where a change of
+            shape must end one early.
     """
 
     make: Callable[[int, int], Any]
     steps_per_epoch: ArrayLike
     steps_per_call: int
+    call_steps: Callable[[int, int], int] | None = None
+
+
+def bucket(size: int, least: int) -> int:
+    """The next power of two, so that similar sizes share one compiled program."""
+    return max(least, 1 << (size - 1).bit_length())
 
 
 def read_rows(name: str, data: Any) -> tuple[Any, int]:

@@ -1,53 +1,44 @@
 """Saving a run so that it can go on, on any devices.
 
-A checkpoint is a folder with `run.json`, which says whose run it is, and the state at one or
-two steps, in Orbax's format. Format 1 was a single file, which is still read.
+A checkpoint is a folder with `run.json`, which says whose run it is, and the latest state in
+Orbax's format.
 """
 
-import hashlib
 import json
+import logging
 import re
 import shutil
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from safetensors.numpy import load_file, save_file
 
-from jaxuq.core.errors import InputError
+from jaxuq.core.errors import CheckpointMismatch, InputError
 from jaxuq.core.files import atomic_file
+from jaxuq.core.migrations import FORMAT
+from jaxuq.core.migrations import checkpoints as earlier
+from jaxuq.core.migrations.models import upgraded_members
+from jaxuq.core.migrations.recipes import Recipe, recipe_of
 from jaxuq.training.array_store import ArrayStore
-from jaxuq.training.arrays import leaf_name, named_leaves, typed_like
-from jaxuq.training.hosts import from_each_process, from_first_process, share_a_disk
-from jaxuq.training.single_file import SingleFile, another_run
+from jaxuq.training.arrays import leaf_name, named_leaves, to_host, typed_like
+from jaxuq.training.hosts import from_each_process, share_a_disk
+from jaxuq.training.layout import Layout
 from jaxuq.training.state import EnsembleState
+from jaxuq.training.tracing import same_computation
 
-FORMAT = 2
+logger = logging.getLogger(__name__)
 _RECORD = "run.json"
 
 
-def fingerprint(*parts: Any) -> str:
-    """A digest of arrays, and of anything else by its `repr`."""
-    digest = hashlib.sha256()
-    for part in parts:
-        is_array = isinstance(part, np.ndarray)
-        digest.update(
-            repr(part.shape).encode() + part.tobytes() if is_array else repr(part).encode()
-        )
-    return digest.hexdigest()
-
-
-class _Verbatim(str):
-    def __repr__(self) -> str:
-        return str(self)
-
-
-def as_repr(name: str, /, **fields: Any) -> str:
-    """Stands in a `fingerprint` for a dataclass with this name and these fields."""
-    return _Verbatim(f"{name}({', '.join(f'{key}={value!r}' for key, value in fields.items())})")
+def recipe_at(path: Path | None) -> Recipe:
+    """How the run that saves to `path`, or into it, must train: as it began."""
+    if path is None:
+        return Recipe()
+    return recipe_of(int(from_each_process(np.array([earlier.format_that_began(path)])).min()))
 
 
 @dataclass
@@ -56,79 +47,97 @@ class Checkpoint:
 
     Attributes:
         path: The folder. Training goes on from what it holds.
-        identity: A `fingerprint` of the data and settings. Another run's folder is refused.
+        identity: A digest of the data and settings. Another run's folder is refused.
         seconds: The time between saves.
         at_end: Whether to save the last step too.
-        format_1_name: What a leaf was called in format 1, whose file is `path.safetensors`.
+        recipe: From `recipe_at`.
+        signature: Of the caller's own functions. A folder of others is refused.
     """
 
     path: Path
     identity: str
     seconds: float = 120.0
     at_end: bool = False
-    format_1_name: Callable[[str], str] = field(default=str)
+    recipe: Recipe = field(default_factory=Recipe)
+    signature: dict[str, Any] | None = None
 
-    def save(self, state: EnsembleState, position: int) -> None:
+    def save(self, state: EnsembleState, losses: jax.Array, position: int) -> None:
         """Start saving the state after `position` steps. `wait` sees it finished."""
         self.wait()
-        if self._tends_folder and not (self._folder / _RECORD).exists():
-            record = {"format": FORMAT, "identity": self.identity, "hosts": self._hosts}
+        if self._tends_folder:
+            record = self._notes | {"hosts": self._hosts, "signature": self.signature}
             with atomic_file(self._folder / _RECORD, overwrite=True) as draft:
                 draft.write_text(json.dumps(record) + "\n", encoding="utf-8")
-        self._store.start_writing(self._folder / f"step-{position}", _saved_leaves(state))
-        if not self._store.is_writing:
+        if not self._store.start_writing(position, _saved_leaves(state) | {"losses": losses}):
             self.wait()
 
     def wait(self) -> None:
-        """Finish a save, and only then drop the steps before it."""
+        """Finish a save, and only then drop the state before it."""
         if self._store.finish_writing() and self._tends_folder:
-            for position in self._positions()[:-1]:
-                _remove_step(self._folder / f"step-{position}")
-            self._format_1.path.unlink(missing_ok=True)
+            earlier.remove_earlier_state(self.path, self._folder)
 
-    def restore(self, like: EnsembleState) -> tuple[EnsembleState, int] | None:
-        """The saved state, placed as `like` is, and its position; None if nothing was saved.
+    def restore(
+        self, like: EnsembleState, layout: Layout
+    ) -> tuple[EnsembleState, np.ndarray | None, int] | None:
+        """The saved state, placed as `like` is, its losses and its position, if any.
 
         `like` gives up its arrays first, so that memory never holds both.
         """
         self._check_record()
-        # A kill may have reached one host a step later than another.
-        latest = from_each_process(np.array([0, 0, *self._positions()][-2:]))
-        position = max((n for n in latest[0] if (latest == n).any(axis=1).all()), default=0)
-        if self._tends_folder:
-            for later in (n for n in self._positions() if n > position):
-                _remove_step(self._folder / f"step-{later}")
-        if not position and not from_first_process(self._format_1.path.exists()):
+        steps = earlier.earlier_steps(self._folder) | self._store.steps()
+        read: Any
+        if position := self._common_position(steps):
+            shapes = self._store.shapes(steps[position])
+            read = partial(self._store.read, steps[position])
+        elif (file := earlier.EarlierFile(self.path)).position:
+            self._check_notes(file.notes)
+            position, shapes, read = file.position, file.shapes, file.read
+        else:
             return None
 
-        leaves = _saved_leaves(like)
-        wanted = {
-            name: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=leaf.sharding)
-            for name, leaf in leaves.items()
-        }
-        stacked = set(named_leaves(like.stacked()))
-        if position:
-            step = self._folder / f"step-{position}"
-            self._check_shapes(self._store.shapes(step), wanted, stacked, like.members)
-        else:
-            shapes = self._format_1.shapes(wanted, self.format_1_name)
-            self._check_shapes(shapes, wanted, stacked, like.members)
-        for leaf in leaves.values():
-            leaf.delete()
-        if position:
-            arrays = self._store.read(step, wanted)
-        else:
-            arrays, position = self._format_1.read_state(wanted, self.format_1_name)
+        leaves, stacked = _saved_leaves(like), named_leaves(like.stacked())
+        names = {name: stored for name in leaves if (stored := earlier.stored_name(name, shapes))}
+        wanted = {}
+        for name, stored in names.items():
+            leaf = leaves[name]
+            self._check_shape(name, shapes.get(stored), leaf.shape, name in stacked)
+            wanted[stored] = jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=leaf.sharding)
+        if "losses" in shapes:
+            whole = layout.place(np.float32(0)).sharding
+            wanted["losses"] = jax.ShapeDtypeStruct(shapes["losses"], np.float32, sharding=whole)
+        for name in names:
+            leaves[name].delete()
+        arrays, used = read(wanted), set()
 
         def fill(path: Any, leaf: Any) -> Any:
-            return typed_like(leaf, arrays[leaf_name(path)]) if leaf.size else leaf
+            if (stored := names.get(leaf_name(path))) is None:
+                return leaf
+            # Donation needs every leaf in a buffer of its own.
+            array = arrays[stored].copy() if stored in used else arrays[stored]
+            used.add(stored)
+            return typed_like(leaf, array)
 
         state = jax.tree.map_with_path(fill, like.replace(shared=None))
-        return state.replace(shared=like.shared), int(position)
+        return state.replace(shared=like.shared), to_host(arrays.get("losses")), position
+
+    def finish(self, file: Path, arrays: dict[str, np.ndarray]) -> None:
+        """Keep only the trained members, in `file`. Each process writes it: disks may differ."""
+        # safetensors scrambles an array that is not contiguous.
+        arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        with atomic_file(file, overwrite=True) as draft:
+            save_file(arrays, draft, {name: str(note) for name, note in self._notes.items()})
+        self.remove()
+
+    def finished(self, file: Path, words: np.ndarray, tokens: int) -> dict[str, np.ndarray]:
+        """What `finish` wrote, for members that trained the `words` of so many `tokens`."""
+        if (notes := earlier.notes_of(file)) is None:
+            raise InputError(f"The checkpoint {file} is damaged.")
+        self._check_notes(notes)
+        return upgraded_members(load_file(file), words, tokens)
 
     def remove(self) -> None:
         if self._tends_folder:
-            self._format_1.path.unlink(missing_ok=True)
+            earlier.remove_earlier_state(self.path, self._folder)
             _remove_run(self._folder)
             _remove_if_empty(self.path)
 
@@ -138,7 +147,7 @@ class Checkpoint:
 
     @cached_property
     def _store(self) -> ArrayStore:
-        return ArrayStore(self._shared_disk)
+        return ArrayStore(self._folder, self._shared_disk)
 
     @property
     def _folder(self) -> Path:
@@ -154,12 +163,17 @@ class Checkpoint:
         return None if self._shared_disk else [jax.process_count(), jax.device_count()]
 
     @property
-    def _format_1(self) -> SingleFile:
-        return SingleFile(self.path.with_name(f"{self.path.name}.safetensors"), self.identity)
+    def _notes(self) -> dict[str, Any]:
+        return {"format": FORMAT, "identity": self.identity, "began": self.recipe.began}
 
-    def _positions(self) -> list[int]:
-        names = (path.name for path in self._folder.glob("step-*"))
-        return sorted(int(name[5:]) for name in names if name[5:].isdecimal())
+    def _common_position(self, steps: dict[int, Path]) -> int:
+        """A kill may have reached one host a step later than another, which drops that step."""
+        latest = from_each_process(np.array([0, 0, *sorted(steps)][-2:]))
+        position = max((n for n in latest[0] if (latest == n).any(axis=1).all()), default=0)
+        for later, arrays in self._store.steps().items():
+            if later > position and self._tends_folder:
+                shutil.rmtree(arrays.parent)
+        return int(position)
 
     def _check_record(self) -> None:
         folders = [self.path, *self.path.glob("process-*")]
@@ -167,28 +181,41 @@ class Checkpoint:
             record = _read_record(path)
             if record is None:
                 raise InputError(f"The checkpoint {self.path} is damaged: {path} cannot be read.")
-            if record["format"] > FORMAT:
-                raise InputError(f"The checkpoint {self.path} is from a newer jaxuq. Upgrade it.")
-            if record["identity"] != self.identity:
-                raise another_run(self.path)
+            self._check_notes(record)
             if record["hosts"] != self._hosts:
                 raise InputError(
                     f"The checkpoint {self.path} lies on other hosts' disks too, or they cannot "
                     "read it. Resume on the hosts and devices that made it."
                 )
-
-    def _check_shapes(
-        self, found: dict[str, Any], wanted: dict[str, Any], stacked: set[str], members: int
-    ) -> None:
-        for name in sorted(found.keys() | wanted.keys()):
-            saved, needed = found.get(name), wanted[name].shape if name in wanted else None
-            if saved and needed and name in stacked and saved[0] >= members:
-                saved = (needed[0], *saved[1:])  # other devices may have had other spares
-            if saved != needed:
-                raise InputError(
-                    f"The checkpoint {self.path} does not fit this model: {name} has the shape "
-                    f"{found.get(name)} there, and {needed} here."
+            saved, ours = record.get("signature") or {}, self.signature
+            if ours is not None and saved.get("tracer") != ours["tracer"]:
+                logger.warning(
+                    "The checkpoint %s is from other devices or versions, so its loss and "
+                    "optimizer cannot be compared with these.",
+                    self.path,
                 )
+            elif ours is not None and not same_computation(saved, ours):
+                raise self._mismatch("another module, loss, optimizer or start")
+
+    def _check_notes(self, notes: dict[str, Any]) -> None:
+        if int(notes["format"]) > FORMAT:
+            raise InputError(f"The checkpoint {self.path} is from a newer jaxuq. Upgrade it.")
+        if notes["identity"] != self.identity:
+            raise self._mismatch("other data or settings")
+
+    def _mismatch(self, other: str) -> CheckpointMismatch:
+        return CheckpointMismatch(
+            f"The checkpoint {self.path} was made with {other}. Resume with the same ones, or "
+            "start afresh in another folder."
+        )
+
+    def _check_shape(self, name: str, saved: Any, needed: tuple[int, ...], stacked: bool) -> None:
+        # Other devices may have needed other padding on the axis of members.
+        if saved is None or tuple(saved)[stacked:] != needed[stacked:]:
+            raise InputError(
+                f"The checkpoint {self.path} does not fit this model: {name} has the shape "
+                f"{saved and tuple(saved)} there, and {needed} here."
+            )
 
 
 def remove_checkpoints(folder: Path) -> None:
@@ -196,7 +223,7 @@ def remove_checkpoints(folder: Path) -> None:
     if not folder.is_dir():
         return
     for path in list(folder.iterdir()):
-        if SingleFile.format_of(path):
+        if path.suffix == ".safetensors" and earlier.notes_of(path):
             path.unlink()
         elif path.is_dir() and not path.is_symlink():
             parts = [
@@ -221,15 +248,11 @@ def _read_record(path: Path) -> dict[str, Any] | None:
         return None
 
 
-def _remove_step(path: Path) -> None:
-    # Renamed first, so that a kill cannot leave half a step under a whole one's name.
-    shutil.rmtree(path.rename(path.with_name(f"{path.name}.old")))
-
-
 def _remove_run(folder: Path) -> None:
     if (folder / _RECORD).exists():
-        for step in folder.glob("step-*"):
-            if re.match(r"step-\d+($|\.old|\.orbax)", step.name):
+        earlier.remove_earlier_state(folder, folder)
+        for step in folder.glob("step_*"):
+            if re.match(r"step_\d+($|\.orbax)", step.name):
                 shutil.rmtree(step)
         (folder / _RECORD).unlink()
         _remove_if_empty(folder)

@@ -1,55 +1,31 @@
-"""The training loop: epochs, validation, devices, progress and checkpoints."""
+"""`fit_ensemble`: from any module's state and rows of data to a trained ensemble."""
 
 import logging
-import time
 from collections.abc import Callable
-from functools import lru_cache, wraps
 from os import PathLike
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
 from jaxuq.core.checks import check_number
-from jaxuq.core.errors import InputError, TrainingStopped
+from jaxuq.core.identity import fingerprint
 from jaxuq.training.arrays import named_leaves, to_host
 from jaxuq.training.batches import BatchSource, read_rows, shuffled_rows
-from jaxuq.training.checkpoint import Checkpoint, fingerprint
-from jaxuq.training.hosts import from_each_process
-from jaxuq.training.layout import MEMBERS, ROWS, Layout, make_mesh
-from jaxuq.training.progress import progress
-from jaxuq.training.signals import deferred_signals
-from jaxuq.training.state import EnsembleState, check_not_donated
-from jaxuq.training.step import TrainSteps
+from jaxuq.training.checkpoint import Checkpoint, recipe_at
+from jaxuq.training.layout import Layout, make_mesh
+from jaxuq.training.loop import Callback, check_patience, outside_any_mesh, train
+from jaxuq.training.state import EnsembleState, check_trainable
+from jaxuq.training.step import TrainSteps, kept_steps
+from jaxuq.training.tracing import signature_of
 from jaxuq.training.update import Loss, Penalty, UpdateRule
-from jaxuq.training.validation import Validate, keep_best, mean_loss_on, start_best, with_best
+from jaxuq.training.validation import Validate, mean_loss_on
 
 logger = logging.getLogger(__name__)
-Arguments = ParamSpec("Arguments")
-_kept_steps = lru_cache(maxsize=16)(TrainSteps)
 
 
-def _outside_any_mesh(
-    fit: Callable[Arguments, EnsembleState],
-) -> Callable[Arguments, EnsembleState]:
-    """A fit makes its own mesh. Under `jax.set_mesh`, its result goes back onto the caller's."""
-
-    @wraps(fit)
-    def fit_outside(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> EnsembleState:
-        callers_mesh = jax.sharding.get_mesh()
-        if callers_mesh.empty:  # Under `set_mesh`, even of None, programs compile anew.
-            return fit(*arguments, **keywords)
-        with jax.set_mesh(None):
-            state = fit(*arguments, **keywords)
-        return Layout(mesh=callers_mesh).place(state)
-
-    return fit_outside
-
-
-@_outside_any_mesh
 def fit_ensemble(
     state: EnsembleState,
     loss: Loss,
@@ -67,7 +43,7 @@ def fit_ensemble(
     layout: Layout | None = None,
     keep_programs: bool = False,
     label: str = "Training",
-    on_progress: Callable[[int], None] | None = None,
+    callback: Callback | None = None,
 ) -> EnsembleState:
     """Train every member, on all devices, and return the state. The one passed in is donated.
 
@@ -78,7 +54,7 @@ def fit_ensemble(
         validation: Such a tree, or a function from the state to each member's loss. Each member
             then ends with the weights of its best epoch, and not of its last.
         checkpoint: A folder to save to now and then, on a signal and at the end, and to go on
-            from. It refuses other data or keys, but cannot tell another loss or optimizer.
+            from. It refuses other data, keys, starting weights, loss or optimizer.
         patience: A member stops after this many epochs without a better validation loss.
         same_batch: Whether all members see the rows in one order. By default only coupled
             members do, because a mean over members needs the same rows.
@@ -86,113 +62,61 @@ def fit_ensemble(
         keep_programs: Keep the compiled step for later calls with an equal loss, optimizer and
             penalty. They must then be hashable, and read nothing that changes.
         label: What the progress bar says. It shows when jaxuq's logger is set to INFO.
-        on_progress: Called every few steps with the number that the devices have finished.
+        callback: Called every few steps with the `Progress`. If it returns True, training stops.
     """
-    check_not_donated(state)
+    check_trainable(state)
     epochs = check_number("epochs", epochs, 1, 10**9)
-    if patience is not None and validation is None:
-        raise InputError("patience needs validation, to tell whether a member still improves.")
-    patience = epochs + 1 if patience is None else check_number("patience", patience, 1, 10**9)
+    patience = check_patience(patience, validation is not None, "validation")
     rule = UpdateRule(loss, optimizer, penalty, has_aux)
-    steps = _kept_steps(rule) if keep_programs else TrainSteps(rule)
-    state = _fresh_run(state)
-
-    if isinstance(data, BatchSource):
+    steps = kept_steps(rule) if keep_programs else TrainSteps(rule)
+    with outside_any_mesh() as callers_mesh:
+        state = _fresh_run(state)
         source = data
-    else:
-        data, _ = read_rows("data", data)
-        batch_size = check_number("batch_size", batch_size, 1, 10**9)
-        seeds = np.c_[to_host(state.key), to_host(state.step)][: state.members]
-        source = shuffled_rows(data, batch_size, seeds)
-        if steps.couples_members(state, source.make(0, 0)) if same_batch is None else same_batch:
-            source = shuffled_rows(data, batch_size, seeds[[0] * state.members])
-    if layout is None:
-        coupled = steps.couples_members(state, source.make(0, 0))
-        layout = Layout(mesh=make_mesh(state.members, spares=not coupled))
+        if not isinstance(data, BatchSource):
+            source = _shuffled(state, steps, data, batch_size, same_batch)
+        if layout is None:
+            coupled = steps.couples_members(state, source.make(0, 0))
+            layout = Layout(mesh=make_mesh(state.members, padding=not coupled))
+        adds_padding = layout.padding(len(state.alive))
 
-    validate = validation
-    if validation is not None and not callable(validation):
-        validation, _ = read_rows("validation", validation)
-        validate = mean_loss_on(validation, rule)
-    elif validation is not None and layout.spares(len(state.alive)):
-        validate = _without_spares(validation)
-    if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
-        identity = _identity(state, source, validation, same_batch, patience <= epochs and patience)
-        checkpoint = Checkpoint(Path(checkpoint), identity, at_end=True)
+        validate = validation
+        if validation is not None and not callable(validation):
+            validation, _ = read_rows("validation", validation)
+            validate = mean_loss_on(validation, rule)
+        elif validation is not None and adds_padding:
+            validate = _without_padding(validation)
+        if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
+            stops_early = patience is not None and patience <= epochs and patience
+            settings = {"same_batch": same_batch, "patience": stops_early}
+            checkpoint = _checkpoint(Path(checkpoint), state, rule, source, validation, settings)
+        state, _ = train(
+            layout.place_state(state),
+            steps,
+            source,
+            layout,
+            epochs=epochs,
+            validate=validate,
+            patience=patience,
+            checkpoint=checkpoint,
+            callback=callback,
+            label=label,
+        )
+        if validation is not None and not callable(validation):
+            _report_unjudged(state)
+        state = state.take(range(state.members)) if adds_padding else state
+    return state if callers_mesh is None else Layout(mesh=callers_mesh).place(state)
 
-    adds_spares = layout.spares(len(state.alive))
-    state = layout.place_state(state)
-    state = _run(
-        state, steps, source, epochs, validate, patience, checkpoint, layout, label, on_progress
-    )
-    _report_deaths(to_host(state.alive)[: state.members], to_host(state.step))
-    if validate is not None:
-        if not callable(validation):
-            _report_unjudged(to_host(state.alive & jnp.isinf(state.best_loss))[: state.members])
-        state = with_best(state)
-    return state.take(range(state.members)) if adds_spares else state
 
-
-def _run(
-    state: EnsembleState,
-    steps: TrainSteps,
-    source: BatchSource,
-    epochs: int,
-    validate: Validate | None,
-    patience: int,
-    checkpoint: Checkpoint | None,
-    layout: Layout,
-    label: str,
-    on_progress: Callable[[int], None] | None,
-) -> EnsembleState:
-    own_steps = np.broadcast_to(source.steps_per_epoch, state.members).astype(int)
-    epoch_steps, position = int(own_steps.max()), 0
-    total = epochs * epoch_steps
-    if validate is not None:
-        state = start_best(state)
-    if checkpoint is not None and (resumed := checkpoint.restore(state)):
-        state, position = layout.place_state(resumed[0]), resumed[1]
-        if position > total:
-            raise InputError(f"The checkpoint {checkpoint.path} is already past {epochs} epochs.")
-        logger.info("Resuming at step %d of %d.", position, total)
-    saved_at, saved_position, running = time.monotonic(), position, None
-
-    with (
-        deferred_signals(checkpoint is not None) as signals,
-        progress(label, total, position) as report,
-    ):
-        while position < total:
-            epoch, first = divmod(position, epoch_steps)
-            counts = np.clip(own_steps - first, 0, source.steps_per_call)
-            # The host prepares this call while the device still runs the last.
-            batches = layout.place(source.make(epoch, first), MEMBERS, None, ROWS)
-            if running is not None:
-                running.block_until_ready()
-                report(position)
-                if on_progress is not None:
-                    on_progress(position)
-            state, running = steps(state, batches, counts, layout)
-            position += int(counts.max())
-            if position % epoch_steps == 0 and validate is not None:
-                losses = np.asarray(to_host(validate(state)), np.float32)[: state.members]
-                logger.debug("Epoch %d: validation losses %s", epoch + 1, losses)
-                state = keep_best(state, layout.place(losses, MEMBERS), patience)
-                if (~to_host(state.alive) | to_host(state.finished)).all():
-                    break
-            if checkpoint is not None:
-                overdue = time.monotonic() - saved_at > checkpoint.seconds
-                stop, due = _agree(max(signals, default=0), overdue)
-                if stop or due:
-                    checkpoint.save(state, position)
-                    saved_at, saved_position = time.monotonic(), position
-                if stop:
-                    checkpoint.wait()
-                    raise TrainingStopped(stop)
-        if checkpoint is not None:
-            if checkpoint.at_end and position > saved_position:
-                checkpoint.save(state, position)
-            checkpoint.wait()
-    return state
+def _shuffled(
+    state: EnsembleState, steps: TrainSteps, data: Any, batch_size: int, same_batch: bool | None
+) -> BatchSource:
+    data, _ = read_rows("data", data)
+    batch_size = check_number("batch_size", batch_size, 1, 10**9)
+    seeds = np.c_[to_host(state.key), to_host(state.step)][: state.members]
+    source = shuffled_rows(data, batch_size, seeds)
+    if steps.couples_members(state, source.make(0, 0)) if same_batch is None else same_batch:
+        return shuffled_rows(data, batch_size, seeds[[0] * state.members])
+    return source
 
 
 def _fresh_run(state: EnsembleState) -> EnsembleState:
@@ -205,11 +129,18 @@ def _fresh_run(state: EnsembleState) -> EnsembleState:
     )
 
 
-def _without_spares(validate: Validate) -> Callable[[EnsembleState], Any]:
+def _without_padding(validate: Validate) -> Callable[[EnsembleState], Any]:
     return lambda state: validate(state.take(range(state.members)))
 
 
-def _identity(state: EnsembleState, source: BatchSource, validation: Any, *settings: Any) -> str:
+def _checkpoint(
+    path: Path,
+    state: EnsembleState,
+    rule: UpdateRule,
+    source: BatchSource,
+    validation: Any,
+    settings: dict[str, Any],
+) -> Checkpoint:
     """The first epoch's batches stand for the data, its order and the batch size."""
     firsts = range(0, np.max(source.steps_per_epoch), source.steps_per_call)
     batches = [fingerprint(*jax.tree.leaves(to_host(source.make(0, first)))) for first in firsts]
@@ -217,35 +148,17 @@ def _identity(state: EnsembleState, source: BatchSource, validation: Any, *setti
     # What has one number a member: its hyperparameters, such as the learning rate.
     numbers = [leaf for leaf in named_leaves(state.opt_state).values() if leaf.ndim == 1]
     own = [leaf[: state.members] for leaf in to_host([state.key, *numbers])]
-    return fingerprint(batches, *held_out, *own, *settings)
+    recipe = recipe_at(path)
+    identity = recipe.identity("module", batches=batches, held_out=held_out, own=own, **settings)
+    signature = signature_of([rule.trace(state, source.make(0, 0))], state.weights)
+    return Checkpoint(path, identity, at_end=True, recipe=recipe, signature=signature)
 
 
-def _agree(signal_number: int, overdue: bool) -> tuple[int, int]:
-    """Processes must save at the same step, though a signal may reach only one of them."""
-    wishes = from_each_process(np.array([signal_number, overdue])).max(axis=0)
-    return int(wishes[0]), int(wishes[1])
-
-
-def _report_deaths(alive: np.ndarray, steps: np.ndarray) -> None:
-    if not alive.any():
-        raise InputError(
-            "Every member's loss stopped being finite. If the data hold no NaN, try a lower "
-            "learning_rate."
-        )
-    for member in np.flatnonzero(~alive):
-        logger.warning(
-            "Member %d of %d stopped at step %d, where its loss or gradient was not finite. "
-            "The others are unaffected.",
-            member + 1,
-            len(alive),
-            steps[member] + 1,
-        )
-
-
-def _report_unjudged(unjudged: np.ndarray) -> None:
-    if unjudged.any():
+def _report_unjudged(state: EnsembleState) -> None:
+    alive, best_loss = to_host((state.alive, state.best_loss))
+    if unjudged := (alive & np.isinf(best_loss))[: state.members].sum():
         logger.warning(
             "%d member(s) never had a finite validation loss, so no best epoch was chosen for "
             "them. Look for NaN in validation.",
-            unjudged.sum(),
+            unjudged,
         )

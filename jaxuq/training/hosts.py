@@ -2,7 +2,6 @@
 
 import secrets
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,19 +13,16 @@ def from_each_process(array: np.ndarray) -> np.ndarray:
     return multihost_utils.process_allgather(array) if jax.process_count() > 1 else array[None]
 
 
-def from_first_process(value: Any) -> Any:
-    """The first process's array. The others give one of the same shape."""
-    if jax.process_count() == 1:
-        return value
-    array = np.asarray(value)
-    return multihost_utils.broadcast_one_to_all(array).astype(array.dtype)
+def agreed(*wishes: int) -> list[int]:
+    """The greatest of each over the processes, which must save and stop at the same step."""
+    return from_each_process(np.array(wishes, np.int32)).max(axis=0).tolist()
 
 
 def share_a_disk(folder: Path) -> bool:
     """Whether every process sees a file that the first one puts in `folder`."""
     if jax.process_count() == 1:
         return True
-    probe = folder / f".probe-{from_first_process(np.int32(secrets.randbits(31)))}"
+    probe = folder / f".probe-{agreed(secrets.randbits(31))[0]}"
     if jax.process_index() == 0:
         folder.mkdir(parents=True, exist_ok=True)
         probe.touch()

@@ -12,7 +12,8 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Axes
 
 from jaxuq.training.arrays import raw, to_host, typed_like
-from jaxuq.training.state import MEMBER_AXIS, EnsembleState
+from jaxuq.training.members import MEMBER_AXIS
+from jaxuq.training.state import EnsembleState
 
 # The mesh's axes. `vmap` has the name "member", which a loss may use.
 MEMBERS, ROWS = "members", "rows"
@@ -38,7 +39,7 @@ class Layout:
     def row_shards(self) -> int:
         return self.mesh.shape[ROWS] if self.mesh else 1
 
-    def spares(self, members: int) -> int:
+    def padding(self, members: int) -> int:
         """How many idle members give every device the same number."""
         return -members % self.member_shards
 
@@ -53,8 +54,8 @@ class Layout:
 
         def place_leaf(leaf: Any) -> jax.Array:
             array = raw(leaf)
-            if axes[:1] == (MEMBERS,) and self.spares(len(array)):
-                filled = np.r_[: len(array), [0] * self.spares(len(array))]
+            if axes[:1] == (MEMBERS,) and self.padding(len(array)):
+                filled = np.r_[: len(array), [0] * self.padding(len(array))]
                 array = to_host(array)[filled]
             # What one host holds whole reaches several hosts' devices by way of NumPy.
             if isinstance(array, jax.Array) and (
@@ -69,12 +70,12 @@ class Layout:
         return jax.tree.map(place_leaf, tree)
 
     def place_state(self, state: EnsembleState) -> EnsembleState:
-        """The state on the devices, with spare members where they do not come out even."""
+        """The state on the devices, with padding members where they do not come out even."""
         stacked = self.place(state.stacked(), MEMBERS)
-        spares = len(stacked.alive) - state.members
-        if spares:
-            finished = np.r_[to_host(state.finished)[: state.members], [True] * spares]
-            stacked = stacked.replace(spares=spares, finished=self.place(finished, MEMBERS))
+        padding = len(stacked.alive) - state.members
+        if padding:
+            finished = np.r_[to_host(state.finished)[: state.members], [True] * padding]
+            stacked = stacked.replace(padding=padding, finished=self.place(finished, MEMBERS))
         blank = jax.tree.map(lambda _: None, state.stacked())
         return self.place(state.with_stacked(blank)).with_stacked(stacked)
 
@@ -130,12 +131,12 @@ def make_mesh(
     devices: Sequence[Any] | None = None,
     *,
     most_row_shards: int = 1,
-    spares: bool = True,
+    padding: bool = True,
 ) -> Mesh | None:
     """Members get devices of their own first, so that no gradient crosses a device.
 
-    Five members use five of eight devices, and three of four, with one spare member. Devices
-    that are left split each member's rows, at most `most_row_shards` ways. Without `spares`,
+    Five members use five of eight devices, and three of four, with one of padding. Devices
+    that are left split each member's rows, at most `most_row_shards` ways. Without `padding`,
     which coupled members cannot have, the members' devices divide their number.
     """
     devices = list(devices or jax.devices())
@@ -144,7 +145,7 @@ def make_mesh(
     options = [
         shards
         for shards in range(1, len(devices) + 1)
-        if (spares or members % shards == 0) and not (use_all and len(devices) % shards)
+        if (padding or members % shards == 0) and not (use_all and len(devices) % shards)
     ]
     shards = min(options, key=lambda shards: (math.ceil(members / shards), shards))
     rows = len(devices) // shards if use_all else min(len(devices) // shards, most_row_shards)

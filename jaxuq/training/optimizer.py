@@ -1,62 +1,50 @@
-"""AdamW with warm-up and decay, whose schedule is data."""
+"""The built-in optimizer: Optax's AdamW, with a schedule whose length and rates are data."""
 
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
-from numpy.typing import ArrayLike
 
-from jaxuq.training.state import EnsembleState, with_hyperparameters
-
-
-class _Schedule(NamedTuple):
-    done: jax.Array
-    total: jax.Array
-    peak: jax.Array
+from jaxuq.training.arrays import leaf_name
 
 
+@cache
 def scheduled_adamw(
-    *,
-    warmup: float = 0.1,
-    weight_decay: float = 0.01,
-    clip_norm: float = 1.0,
-    momentum_type: Any = None,
+    *, warmup: float = 0.1, weight_decay: float = 0.01, momentum_type: Any = None
 ) -> optax.GradientTransformation:
     """Clipped AdamW whose rate rises over the share `warmup` of the steps, then falls to 0.
 
-    The length and the peak rate are set in the state by `with_schedule`, so that runs of
-    different lengths share one compiled program. Only the first moment may have a
-    narrower type: the second changes by a thousandth a step, which bfloat16 would round away.
+    Its hyperparameters are `steps`, `learning_rate`, and `head_learning_rate` for a module's `head`
+    and `pooling`. They lie in the state, so runs that differ in them share one compiled program.
+    Only the first moment may have a narrower type: bfloat16 would round the second's changes away.
     """
 
-    def init(params: Any) -> _Schedule:
-        return _Schedule(jnp.int32(0), jnp.int32(1), jnp.float32(0))
+    def build(steps: Any, learning_rate: Any, head_learning_rate: Any) -> Any:
+        def adamw(peak: jax.Array) -> optax.GradientTransformation:
+            def rate(done: Any) -> jax.Array:
+                rising = jnp.maximum(warmup * steps, 1)
+                falling = (steps - done) / jnp.maximum(steps - rising, 1)
+                return peak * jnp.clip(jnp.minimum((done + 1) / rising, falling), 0, 1)
 
-    def update(updates: Any, schedule: _Schedule, params: Any = None) -> tuple[Any, _Schedule]:
-        rising = jnp.maximum(warmup * schedule.total, 1)
-        falling = (schedule.total - schedule.done) / jnp.maximum(schedule.total - rising, 1)
-        rate = schedule.peak * jnp.clip(jnp.minimum((schedule.done + 1) / rising, falling), 0, 1)
+            return optax.adamw(
+                rate, mu_dtype=momentum_type, weight_decay=weight_decay, mask=_decays
+            )
 
-        def scale(keys: Any, direction: jax.Array, value: jax.Array) -> jax.Array:
-            path = jax.tree_util.keystr(keys, simple=True, separator="/")
-            # By name: a mask by rank would decay stacked biases, and embeddings too.
-            if "kernel" in path:
-                direction += weight_decay * value
-            return -rate * direction
+        parts = {"pretrained": adamw(learning_rate), "new": adamw(head_learning_rate)}
+        return optax.chain(optax.clip_by_global_norm(1.0), optax.partition(parts, _parts))
 
-        moved = schedule._replace(done=schedule.done + 1)
-        return jax.tree.map_with_path(scale, updates, params), moved
-
-    return optax.chain(
-        optax.clip_by_global_norm(clip_norm),
-        optax.scale_by_adam(mu_dtype=momentum_type),
-        optax.GradientTransformation(init, update),
-    )
+    return optax.inject_hyperparams(build)(steps=1.0, learning_rate=0.0, head_learning_rate=0.0)
 
 
-def with_schedule(
-    state: EnsembleState, *, steps: ArrayLike, learning_rate: ArrayLike
-) -> EnsembleState:
-    """Set the length and the peak rate of a `scheduled_adamw` state, for all or for each member."""
-    return with_hyperparameters(state, {"total": steps, "peak": learning_rate})
+def _decays(params: Any) -> Any:
+    # By name: a mask by rank would decay embeddings too.
+    return jax.tree.map_with_path(lambda path, _: "kernel" in leaf_name(path), params)
+
+
+def _parts(params: Any) -> Any:
+    def part(path: Any, _: Any) -> str:
+        return "new" if leaf_name(path[:1]) in ("head", "pooling") else "pretrained"
+
+    return jax.tree.map_with_path(part, params)

@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_LINES = 20
 
 
 @contextmanager
-def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield a function that takes the amount done. A log file gets a line now and then."""
     console = Console(stderr=True)
     bar = Progress(

@@ -1,15 +1,18 @@
 """An ensemble's state as a model folder."""
 
+from collections.abc import Callable
+from functools import partial
 from os import PathLike
 from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 
 from jaxuq.core.errors import InputError
 from jaxuq.core.storage import open_model, save_model
 from jaxuq.training.arrays import leaf_name, named_leaves, to_host, typed_like
-from jaxuq.training.state import EnsembleState
+from jaxuq.training.state import EnsembleState, init_ensemble
 
 _KIND = "ensemble"
 
@@ -18,15 +21,29 @@ def save_ensemble(
     state: EnsembleState, folder: str | PathLike[str], *, overwrite: bool = False
 ) -> None:
     """Write the weights and the optimizer's state, whole or not at all. No code is saved."""
-    arrays = named_leaves(to_host(state.take(range(state.members)) if state.spares else state))
+    arrays = named_leaves(to_host(state.take(range(state.members)) if state.padding else state))
     if jax.process_index() == 0:
         files = {"state": {name: np.asarray(array) for name, array in arrays.items()}}
         save_model(folder, _KIND, {"members": state.members}, files, overwrite=overwrite)
 
 
-def load_ensemble(folder: str | PathLike[str], like: EnsembleState) -> EnsembleState:
-    """The saved state. `like` gives the structure: a state from the same `init_ensemble` call."""
-    arrays = open_model(folder, _KIND).arrays("state")
+def load_ensemble(
+    folder: str | PathLike[str], like: EnsembleState | Callable[[nnx.Rngs], nnx.Module]
+) -> EnsembleState:
+    """The saved ensemble. A folder holds no code, so `like` gives the structure.
+
+    To predict, `like` is your `make_module`, and only the weights are loaded. To train on, it is a
+    state from the same `init_ensemble` call, and the optimizer's state is loaded too.
+    """
+    stored = open_model(folder, _KIND)
+    arrays = stored.arrays("state")
+    if not isinstance(like, EnsembleState):
+        start = partial(init_ensemble, like, None, members=stored.description["members"])
+        like = jax.eval_shape(start, jax.random.key(0))
+    assert isinstance(like, EnsembleState)
+    if like.opt_state is None:
+        optimizers = ("opt_state/", "tied_opt_state/")
+        arrays = {name: array for name, array in arrays.items() if not name.startswith(optimizers)}
     return jax.device_put(fill_leaves(like, arrays, "like", folder))
 
 

@@ -13,10 +13,8 @@ from flax import linen, nnx
 from numpy.typing import ArrayLike
 
 from jaxuq.training.arrays import is_key, of_first_member, take_members, to_host
-from jaxuq.training.variables import Shared, Tied
+from jaxuq.training.members import Members, member_number, member_numbers, take_apart
 
-# The name of the axis of members, for `jax.lax.pmean` and its like in a loss or an optimizer.
-MEMBER_AXIS = "member"
 _KEPT_ONCE = ("shared", "tied", "tied_opt_state", "best_tied")
 
 
@@ -30,7 +28,7 @@ class EnsembleState:
         shared: Its `Shared` weights, kept once.
         params: Its `nnx.Param`s.
         buffers: Its other variables, such as batch statistics and stored random streams.
-        opt_state: The optimizer's state.
+        opt_state: The optimizer's state; None where only the weights were loaded.
         key: The raw random key from which each step's key is derived.
         step: The updates made so far.
         alive: False once a member's loss or gradient was not finite. It keeps its last weights.
@@ -40,7 +38,7 @@ class EnsembleState:
         best: `(params, buffers)` at that loss; None where nothing validates.
         tied: Its `Tied` weights, kept once, as are `tied_opt_state` and `best_tied`. None where
             it has none.
-        spares: How many rows at the end of axis 0 only fill the last device, and never train.
+        padding: How many rows at the end of axis 0 only fill the last device, and never train.
     """
 
     graph: nnx.GraphDef = dataclasses.field(metadata={"static": True})
@@ -58,23 +56,24 @@ class EnsembleState:
     tied: Any = None
     tied_opt_state: Any = None
     best_tied: Any = None
-    spares: int = dataclasses.field(default=0, metadata={"static": True})
+    padding: int = dataclasses.field(default=0, metadata={"static": True})
 
     @property
     def members(self) -> int:
-        return self.alive.shape[0] - self.spares
+        return self.alive.shape[0] - self.padding
+
+    @property
+    def weights(self) -> Members:
+        """The variables alone, with any padding."""
+        variables = self.params, self.buffers, self.tied, self.shared
+        return Members(self.graph, self.alive.shape[0], *variables)
 
     def replace(self, **changes: Any) -> "EnsembleState":
         return dataclasses.replace(self, **changes)
 
     def member(self, index: int) -> Any:
         """One member, as an ordinary module in evaluation mode. Its `train()` switches back."""
-        if not isinstance(index, jax.core.Tracer) and not -self.members <= index < self.members:
-            raise IndexError(f"There is no member {index}: they are 0 to {self.members - 1}.")
-        params, buffers = take_members((self.params, self.buffers), index % self.members)
-        module = assemble(self.graph, params, buffers, self.tied, self.shared)
-        module.eval()
-        return module
+        return self.weights.module(member_number(index, self.members))
 
     def living(self) -> "EnsembleState":
         """The ensemble without the members that diverged."""
@@ -85,10 +84,8 @@ class EnsembleState:
 
     def take(self, members: ArrayLike) -> "EnsembleState":
         """The ensemble of the members with these numbers."""
-        members = np.asarray(members)
-        if members.ndim != 1 or not np.isin(members, np.arange(self.members)).all():
-            raise IndexError(f"members must be a list of numbers from 0 to {self.members - 1}.")
-        return self.with_stacked(take_members(self.stacked(), members)).replace(spares=0)
+        numbers = member_numbers(members, self.members)
+        return self.with_stacked(take_members(self.stacked(), numbers)).replace(padding=0)
 
     def stacked(self) -> "EnsembleState":
         """Only the fields that have members on axis 0."""
@@ -97,6 +94,15 @@ class EnsembleState:
     def with_stacked(self, stacked: "EnsembleState") -> "EnsembleState":
         """`stacked`, with what this state keeps once."""
         return stacked.replace(**{name: getattr(self, name) for name in _KEPT_ONCE})
+
+
+def check_trainable(state: EnsembleState) -> None:
+    check_not_donated(state)
+    if state.opt_state is None:
+        raise ValueError(
+            "This state has no optimizer's state, so it can only predict. To train, make it with "
+            "init_ensemble and an optimizer, and give that to load_ensemble as `like`."
+        )
 
 
 def check_not_donated(state: EnsembleState) -> None:
@@ -108,19 +114,9 @@ def check_not_donated(state: EnsembleState) -> None:
         )
 
 
-def take_apart(module: nnx.Module) -> Any:
-    """The graph, the tied weights, the other parameters, the shared weights and the buffers."""
-    return nnx.split(module, Tied, nnx.Param, Shared, ...)
-
-
-def assemble(graph: nnx.GraphDef, *states: Any) -> Any:
-    """A module with variables of its own, so that it may change them under a transform."""
-    return nnx.merge(graph, *(state for state in states if state is not None), copy=True)
-
-
 def init_ensemble(
     make_module: Callable[[nnx.Rngs], nnx.Module],
-    optimizer: optax.GradientTransformation,
+    optimizer: optax.GradientTransformation | None,
     key: jax.Array,
     members: int = 5,
     *,
@@ -131,7 +127,7 @@ def init_ensemble(
     Member r depends on `key` and r alone, so a larger ensemble extends a smaller one. Given a
     key for each member, each starts as it would alone. `Shared` and `Tied` variables start as the
     first member's. `hyperparameters` gives each member its own value of what
-    `optax.inject_hyperparams` exposes.
+    `optax.inject_hyperparams` exposes. Without an optimizer, the state can only predict.
 
     >>> optimizer = optax.inject_hyperparams(optax.sgd)(learning_rate=0.1)
     >>> state = init_ensemble(
@@ -145,13 +141,13 @@ def init_ensemble(
         raise ValueError(f"An ensemble needs at least one member, not {members}.")
     if isinstance(make_module, nnx.Module):
         raise TypeError("make_module must be a function that builds the module from its rngs.")
-    own_keys = is_key(key) and key.ndim > 0
-    if own_keys and key.shape != (members,):
+    if is_key(key) and key.shape not in ((), (members,)):
         raise ValueError(f"key must be one key, or one for each of the {members} members.")
 
-    def build(index: Any) -> tuple[EnsembleState, Any]:
-        start = jax.random.fold_in(key[index], 0) if own_keys else jax.random.fold_in(key, index)
-        module_key, step_key = jax.random.split(start)
+    graphs = []
+
+    def build(index: Any) -> tuple[Any, Any]:
+        module_key, step_key = member_keys(key, index)
         module = make_module(nnx.Rngs(module_key))
         if isinstance(module, linen.Module):
             raise TypeError(
@@ -159,37 +155,51 @@ def init_ensemble(
                 "nnx.bridge.ToNNX(module, rngs=rngs).lazy_init(example_inputs)."
             )
         graph, tied, params, shared, buffers = take_apart(module)
-        member = start_member(graph, params, buffers, optimizer, step_key)
-        return member, jax.tree.map(of_first_member, (tied, shared))
+        graphs.append(graph)
+        return (params, buffers, step_key), jax.tree.map(of_first_member, (tied, shared))
 
-    state, (tied, shared) = jax.vmap(build, out_axes=(0, None))(np.arange(members))
-    if tied:
-        state = state.replace(tied=tied, tied_opt_state=optimizer.init(tied))
-    state = with_hyperparameters(state, hyperparameters or {})
+    (params, buffers, keys), (tied, shared) = jax.vmap(build, out_axes=(0, None))(
+        np.arange(members)
+    )
+    weights = Members(graphs[0], members, params, buffers, tied or None, None)
+    state = with_hyperparameters(start_ensemble(weights, optimizer, keys), hyperparameters or {})
     # Donation needs every leaf in a buffer of its own, and two variables may hold one array.
     return jax.tree.map(jnp.copy, state).replace(shared=shared)
 
 
-def start_member(
-    graph: nnx.GraphDef,
-    params: Any,
-    buffers: Any,
-    optimizer: optax.GradientTransformation,
-    key: jax.Array,
+def member_keys(key: jax.Array, index: Any) -> jax.Array:
+    """A member's key for its weights, and that for its steps. `key` is for all, or for each."""
+    own_keys = is_key(key) and key.ndim > 0
+    start = jax.random.fold_in(key[index], 0) if own_keys else jax.random.fold_in(key, index)
+    return jax.random.split(start)
+
+
+def start_ensemble(
+    weights: Members, optimizer: optax.GradientTransformation | None, keys: jax.Array
 ) -> EnsembleState:
-    """One member's state before its first step, to be stacked by `vmap`."""
-    return EnsembleState(
-        graph=graph,
-        shared=None,
-        params=params,
-        buffers=buffers,
-        opt_state=_with_own_noise(optimizer.init(params), key),
-        key=jax.random.key_data(key),
-        step=jnp.int32(0),
-        alive=jnp.bool_(True),
-        finished=jnp.bool_(False),
-        best_loss=jnp.float32(jnp.inf),
-        stale_epochs=jnp.int32(0),
+    """The state of these members before their first step, with one of `keys` for each."""
+
+    def init(params: Any) -> Any:
+        return None if optimizer is None or params is None else optimizer.init(params)
+
+    def start(params: Any, buffers: Any, key: jax.Array) -> EnsembleState:
+        return EnsembleState(
+            graph=weights.graph,
+            shared=None,
+            params=params,
+            buffers=buffers,
+            opt_state=_with_own_noise(init(params), key),
+            key=jax.random.key_data(key),
+            step=jnp.int32(0),
+            alive=jnp.bool_(True),
+            finished=jnp.bool_(False),
+            best_loss=jnp.float32(jnp.inf),
+            stale_epochs=jnp.int32(0),
+        )
+
+    state = jax.vmap(start)(weights.params, weights.buffers, keys)
+    return state.replace(
+        shared=weights.shared, tied=weights.tied, tied_opt_state=init(weights.tied)
     )
 
 

@@ -1,7 +1,7 @@
 """The training step: one member's update, stacked by `vmap`."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from jaxuq.core.device import jit_for_device, this_device
 from jaxuq.training.layout import ALL_AT_ONCE, MEMBERS, Layout
-from jaxuq.training.state import MEMBER_AXIS, EnsembleState, check_not_donated
+from jaxuq.training.members import MEMBER_AXIS
+from jaxuq.training.state import EnsembleState, check_trainable
 from jaxuq.training.update import Loss, Penalty, UpdateRule
 
 Step = Callable[..., tuple[EnsembleState, Any]]
@@ -48,7 +49,7 @@ def make_train_step(
         return stacked, tied, (losses, aux) if has_aux else losses
 
     def step(state: EnsembleState, batches: Any) -> Any:
-        check_not_donated(state)
+        check_trainable(state)
         if not same_batch:
             _check_members(state, batches)
         return _call(train_step, state, batches)
@@ -65,7 +66,8 @@ class TrainSteps:
     """
 
     def __init__(self, rule: UpdateRule) -> None:
-        # Jitted, so that asking whether members are coupled is not a second trace.
+        self.rule = rule
+        # Jitted, so that a loop of steps traces the update once.
         self._update = jax.jit(rule.update, inline=True)
         self._program = jit_for_device(
             self._train_steps, static_argnums=(5, 6), donate_argnums=(0, 1)
@@ -88,22 +90,11 @@ class TrainSteps:
 
     def couples_members(self, state: EnsembleState, batches: Any) -> bool:
         """Whether an update uses the axis of members, so that all of them must run at once."""
+        if self.rule.coupled is not None:
+            return self.rule.coupled
         if state.graph not in self._coupled:
-
-            def update_first(state: EnsembleState, batches: Any) -> Any:
-                member = jax.tree.map(lambda leaf: leaf[0], state.stacked().replace(best=None))
-                batch = jax.tree.map(lambda leaf: leaf[0, 0], batches)
-                return self._update(member, _tied(state), state.shared, batch, jnp.bool_(True))
-
-            # Shapes alone, because members that a mesh spreads explicitly cannot be indexed.
-            shapes = jax.tree.map(_shape_of, (state, batches))
-            try:
-                jax.eval_shape(update_first, *shapes)
-                self._coupled[state.graph] = False
-            except NameError as error:
-                if "unbound axis name" not in str(error):
-                    raise
-                self._coupled[state.graph] = True
+            tied = state.tied is not None
+            self._coupled[state.graph] = tied or self.rule.trace(state, batches).couples_members
         return self._coupled[state.graph]
 
     def _train_steps(
@@ -140,6 +131,10 @@ class TrainSteps:
         return layout.pin(stacked, MEMBERS), layout.pin(tied), losses
 
 
+# For rules that are hashable, and read nothing that changes.
+kept_steps = lru_cache(maxsize=16)(TrainSteps)
+
+
 def _check_members(state: EnsembleState, batches: Any) -> None:
     for leaf in jax.tree.leaves(batches):
         if jnp.shape(leaf)[:1] != state.alive.shape:
@@ -147,10 +142,6 @@ def _check_members(state: EnsembleState, batches: Any) -> None:
                 f"Batches need the {state.members} members on axis 0, but one array has the "
                 f"shape {jnp.shape(leaf)}. To give all members one batch, set same_batch=True."
             )
-
-
-def _shape_of(leaf: Any) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype, True))
 
 
 def _tied(state: EnsembleState) -> Any:

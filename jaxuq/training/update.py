@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import optax
 
 from jaxuq.core.device import this_device
-from jaxuq.training.state import MEMBER_AXIS, EnsembleState, assemble, take_apart
+from jaxuq.training.members import MEMBER_AXIS, assemble, take_apart
+from jaxuq.training.state import EnsembleState
+from jaxuq.training.tracing import Trace, optimizer_step, trace
 
 Loss = Callable[[Any, Any, jax.Array], Any]
 Penalty = Callable[[Any], jax.Array]
@@ -18,12 +20,17 @@ Penalty = Callable[[Any], jax.Array]
 
 @dataclass(frozen=True)
 class UpdateRule:
-    """What a member minimises, and how. `make_train_step` describes the fields."""
+    """What a member minimises, and how. `make_train_step` describes the first fields.
+
+    Attributes:
+        coupled: Whether it uses the axis of members. With None its trace is asked.
+    """
 
     loss: Loss
     optimizer: optax.GradientTransformation
     penalty: Penalty | None = None
     has_aux: bool = False
+    coupled: bool | None = None
 
     def update(
         self, member: EnsembleState, tied: Any, shared: Any, batch: Any, wanted: Any = True
@@ -79,6 +86,19 @@ class UpdateRule:
             tied = _only_if(jax.lax.psum(moves.astype(int), MEMBER_AXIS) > 0, move_tied, tied)
         # The whole update is skipped, because even a zero gradient would move Adam.
         return _only_if(moves, move, member), tied, (value.astype(jnp.float32), aux)
+
+    def trace(self, state: EnsembleState, batches: Any) -> Trace:
+        """Of the loss, the penalty and the optimizer, for `[member, step, row, ...]`."""
+
+        def parts(state: Any, batches: Any) -> Any:
+            params, buffers = jax.tree.map(lambda leaf: leaf[0], (state.params, state.buffers))
+            module = assemble(state.graph, params, buffers, state.tied, state.shared)
+            batch = jax.tree.map(lambda leaf: leaf[0, 0], batches)
+            values = self.row_losses(module, batch, jax.random.key(0))
+            penalty = self.penalty and self.penalty(module)
+            return values, penalty, optimizer_step(self.optimizer, params)
+
+        return trace(parts, state.weights, batches)
 
     def row_losses(self, module: Any, batch: Any, key: jax.Array) -> tuple[jax.Array, Any]:
         result = self.loss(module, batch, key)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxuq.training.arrays import to_host
-from jaxuq.training.state import MEMBER_AXIS, EnsembleState, assemble
+from jaxuq.training.state import EnsembleState
 from jaxuq.training.update import UpdateRule
 
 Validate = Callable[[EnsembleState], Any]
@@ -22,13 +22,11 @@ def mean_loss_on(rows: Any, rule: UpdateRule) -> Validate:
 
     @jax.jit
     def validation_losses(state: EnsembleState, batch: Any) -> jax.Array:
-        def mean_loss(params: Any, buffers: Any, key: jax.Array) -> jax.Array:
-            module = assemble(state.graph, params, buffers, state.tied, state.shared)
-            module.eval()
+        def mean_loss(module: Any, key: jax.Array) -> jax.Array:
             # The same key at every epoch, so that luck does not choose among them.
             return jnp.mean(rule.row_losses(module, batch, jax.random.wrap_key_data(key))[0])
 
-        return jax.vmap(mean_loss, axis_name=MEMBER_AXIS)(state.params, state.buffers, state.key)
+        return state.weights.map(mean_loss, state.key)
 
     def validate(state: EnsembleState) -> np.ndarray:
         total = 0.0

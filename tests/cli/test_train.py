@@ -135,7 +135,7 @@ def test_real_signals_and_a_kill_then_resuming_give_the_unbroken_runs_weights(
     state = tmp_path / "model.checkpoint" / "state-0"
 
     def latest_step():
-        names = [path.name.removeprefix("step-") for path in state.glob("step-*")]
+        names = [path.name.removeprefix("step_") for path in state.glob("step_*")]
         return max(map(int, filter(str.isdecimal, names)), default=0)
 
     # The first stop comes during the warm-up.

@@ -5,6 +5,7 @@ Every later release must finish them. Never regenerate them: add a folder for a 
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ import pytest
 from jaxuq import InputError, Scorer
 from jaxuq.core import device
 from jaxuq.scoring import presets
+from jaxuq.scoring import scorer as scorer_module
+from jaxuq.training import recipe_at
 
 FOLDER = Path(__file__).parent / "checkpoints"
 SAVED = json.loads((FOLDER / "runs.json").read_text())
@@ -52,8 +55,12 @@ def test_a_released_checkpoint_keeps_the_default_encoder_of_its_release(monkeypa
     with monkeypatch.context() as on_a_gpu:
         on_a_gpu.setattr(device, "_detect", lambda: device.Device("gpu", "", 16 << 30, True))
         assert presets.default_encoder(["sun"]) == "FacebookAI/roberta-base"
-        assert presets.default_encoder(["sun"], True) == "google-bert/bert-base-uncased"
-    monkeypatch.setitem(presets._IN_FIRST_RELEASE, presets.default_encoder(["sun"]), "encoder")
+    released = recipe_at(Path("paper"))
+    assert released.encoders == {"FacebookAI/roberta-base": "google-bert/bert-base-uncased"}
+    stand_in = {presets.default_encoder(["sun"]): "encoder"}
+    monkeypatch.setattr(
+        scorer_module, "recipe_at", lambda path: replace(recipe_at(path), encoders=stand_in)
+    )
     arguments = SAVED["runs"]["paper"]["arguments"]
     scorer = Scorer(**arguments | {"settings": arguments["settings"] | {"checkpoint_seconds": 0}})
     # The second time, newer saves have replaced the released file.

@@ -3,13 +3,19 @@
 import numpy as np
 from flax import nnx
 
-from jaxuq.text import Options
+from jaxuq.text import MemberBatches, Options
+from jaxuq.text.arguments import Trial
+from jaxuq.text.starting import prepare
 from jaxuq.training.arrays import named_leaves
 from tests.tiny import answers
 
 NO_DROPOUT = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 # Kept programs let tests of equal shapes compile once.
 EXACT = Options(precision="float32", keep_programs=True)
+TEXTS, SCORES = answers(96, noise=0)
+TARGETS = {"score": np.float32(SCORES)}
+NEW, NEW_SCORES = answers(40, seed=1, noise=0)
+RUN = {"members": 2, "epochs": 12, "learning_rate": 1e-2, "options": EXACT}
 
 
 def make_head(width, rngs):
@@ -30,3 +36,10 @@ def uneven_answers(rows, seed=0):
 
 def trained_weights(module):
     return named_leaves(nnx.to_pure_dict(nnx.state(module, nnx.Param)))
+
+
+def prepared(backbone, encoded, targets, members, options=None):
+    """A run before its first step, and its batches."""
+    batches = MemberBatches(encoded, targets, [np.arange(len(encoded))] * members)
+    trial = Trial(backbone, make_head, loss, targets)
+    return prepare(trial, batches, None, {}, np.array(1), None, options or Options()), batches

@@ -25,6 +25,7 @@ def fit(encoder, members=5, devices=None, checkpoint=None, precision="float32", 
         members=members,
         epochs=3,
         learning_rate=np.linspace(1e-4, 2e-4, members),  # so low that the last epoch is the best
+        head_learning_rate=np.linspace(1e-4, 2e-4, members),
         rows=rows,
         validation_rows=~rows,
         checkpoint=checkpoint,

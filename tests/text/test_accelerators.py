@@ -10,11 +10,9 @@ from flax import nnx
 
 from jaxuq import text
 from jaxuq.core import device
-from jaxuq.text.starting import prepare
 from jaxuq.training.layout import Layout
 from jaxuq.training.step import TrainSteps
-from jaxuq.training.update import UpdateRule
-from tests.text.small import loss, make_head, uneven_answers
+from tests.text.small import loss, make_head, prepared, uneven_answers
 from tests.text.spread_run import fit, outputs_of, stop_in_the_second_epoch
 from tests.tiny import write_encoder
 
@@ -33,13 +31,8 @@ def pretend(monkeypatch):
 
 
 def lowered_step(backbone, platform):
-    rows, one = [np.arange(60)] * 3, np.array(1)
-    arguments = {"epochs": 1, "learning_rate": one, "seed": one, "options": text.Options()}
-    run = prepare(
-        backbone, make_head, loss, text.encode(backbone, TEXTS), TARGETS, rows, **arguments
-    )
-    steps = TrainSteps(UpdateRule(run.loss, run.optimizer))
-    state, batches = run.state, run.batches.steps(0, range(4))
+    run, source = prepared(backbone, text.encode(backbone, TEXTS), TARGETS, members=3)
+    steps, state, batches = TrainSteps(run.rule), run.state, source.steps(0, range(4))
     traced = jax.jit(steps._train_steps, static_argnums=(5, 6)).trace(
         state.stacked(), (None, None), state.shared, batches, np.full(3, 4), run.layout, False
     )
@@ -109,7 +102,13 @@ def test_an_accelerators_way_gives_a_cpus_result_and_uploads_frozen_layers_once(
     backbone = text.load_backbone(tiny_encoder, trained_layers=1)
     encoded = text.encode(backbone, TEXTS, batch_size=8)
     # The members' epochs differ in length, and neither fills its last call.
-    run = {"members": 2, "epochs": 2, "learning_rate": 1e-3, "rows": [range(60), range(20)]}
+    run = {
+        "members": 2,
+        "epochs": 2,
+        "learning_rate": 1e-3,
+        "head_learning_rate": 1e-3,
+        "rows": [range(60), range(20)],
+    }
     options = text.Options(precision="float32")
     expected = text.fit(backbone, make_head, loss, encoded, TARGETS, **run, options=options)
     expected_outputs = text.apply(expected, TEXTS)

@@ -3,6 +3,7 @@
 import re
 import signal
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,34 +13,23 @@ import pytest
 from flax import nnx
 
 import jaxuq
-from jaxuq import InputError, text
+from jaxuq import CheckpointMismatch, InputError, text
 from jaxuq.core.errors import TrainingStopped
 from jaxuq.training.variables import Shared
-from tests.text.small import EXACT, loss, make_head, trained_weights, uneven_answers
-from tests.tiny import UNRELATED, answers
-
-TEXTS, SCORES = answers(96, noise=0)
-TARGETS = {"score": np.float32(SCORES)}
-NEW, NEW_SCORES = answers(40, seed=1, noise=0)
-RUN = {"members": 2, "epochs": 12, "learning_rate": 1e-2, "options": EXACT}
-
-
-@pytest.fixture(scope="module")
-def backbone(tiny_encoder):
-    return text.load_backbone(tiny_encoder, trained_layers=1)
-
-
-@pytest.fixture(scope="module")
-def fit(backbone):
-    def run(targets=TARGETS, **changes):
-        return text.fit(backbone, make_head, loss, TEXTS, targets, **RUN | changes)
-
-    return run
-
-
-@pytest.fixture(scope="module")
-def ensemble(fit):
-    return fit()
+from tests.text.small import (
+    EXACT,
+    NEW,
+    NEW_SCORES,
+    RUN,
+    SCORES,
+    TARGETS,
+    TEXTS,
+    loss,
+    make_head,
+    trained_weights,
+    uneven_answers,
+)
+from tests.tiny import UNRELATED, VOCABULARY, write_encoder
 
 
 def test_members_learn_and_differ(ensemble):
@@ -101,16 +91,17 @@ def test_validation_and_checkpoints_compile_nothing_twice(fit, tmp_path, caplog)
     assert compiled.count("_compare") <= 1
 
 
-def test_a_diverged_member_is_named_and_can_be_left_out(fit):
-    targets = {"score": np.r_[np.nan, SCORES[1:]].astype(np.float32)}
+def test_a_diverged_member_is_named_and_can_be_left_out(fit, caplog):
+    targets = {"score": np.r_[1e30, SCORES[1:]].astype(np.float32)}
     found = fit(targets, rows=[np.arange(96) > 0, np.arange(96) < 20])
+    assert "Member 1 stopped" in caplog.text
     with pytest.warns(UserWarning, match=r"Member\(s\) \[1\] diverged"):
         both = text.apply(found, NEW)
     np.testing.assert_array_equal(text.apply(found.living(), NEW), both[:1])
 
 
 def test_a_stopped_run_goes_on_to_the_same_weights(fit, ensemble, tmp_path, monkeypatch):
-    steps = text.MemberBatches.steps
+    steps, steps_seen = text.MemberBatches.steps, []
 
     def signal_in_the_third_epoch(batches, epoch, numbers):
         if epoch == 2:
@@ -125,6 +116,25 @@ def test_a_stopped_run_goes_on_to_the_same_weights(fit, ensemble, tmp_path, monk
         fit(checkpoint=tmp_path / "run", learning_rate=1e-3)
     resumed = fit(checkpoint=tmp_path / "run")
     np.testing.assert_array_equal(text.apply(resumed, NEW), text.apply(ensemble, NEW))
+    np.testing.assert_array_equal(resumed.history.loss, ensemble.history.loss)
+
+    # It is finished now, and stands for this very run alone.
+    others = [
+        {"loss": lambda outputs, targets: 1.001 * loss(outputs, targets)},
+        {"loss": lambda outputs, targets: loss(-outputs, targets)},
+        {"make_head": lambda width, rngs: nnx.Sequential(make_head(width, rngs), jnp.abs)},
+        {"optimizer": optax.adam(1e-2), "learning_rate": None},
+        {"head_learning_rate": 1e-3},
+        {"start": ensemble},
+    ]
+    for changes in others:
+        with pytest.raises(CheckpointMismatch):
+            fit(checkpoint=tmp_path / "run", **changes)
+    again = fit(
+        checkpoint=tmp_path / "run", loss=lambda *both: loss(*both), callback=steps_seen.append
+    )
+    np.testing.assert_array_equal(text.apply(again, NEW), text.apply(ensemble, NEW))
+    assert [progress.step for progress in steps_seen] == [72]
 
 
 class Deep(nnx.Module):
@@ -228,14 +238,31 @@ def test_dropout_samples_follow_their_seed(ensemble):
         ({"texts": [*TEXTS[1:], np.nan]}, r"texts\[95\] is nan"),
         ({"references": ["sun"]}, "96 texts, but 1 references"),
         ({"rows": [np.ones(96, bool), np.zeros(96, bool)]}, "rows leaves member 1 with no"),
-        ({"rows": np.ones(96, bool)}, r"rows must be boolean \[member, answer\]"),
+        ({"rows": np.ones(96, bool)}, r"rows must be boolean \[member, text\]"),
         ({"rows": np.ones((2, 96), int)}, "not of 0 and 1"),
         ({"validation_rows": np.ones((2, 95), bool)}, r"validation_rows\[0\] has 95"),
         ({"learning_rate": [1e-3] * 3}, "learning_rate must be one number, or one for each"),
-        ({"learning_rate": np.nan}, "learning_rate must be from"),
+        ({"learning_rate": np.nan}, "learning_rate must be a number"),
         ({"members": 0}, "members"),
+        ({"head_learning_rate": -1}, "head_learning_rate must be a number"),
+        ({"optimizer": optax.sgd(0.1)}, "optimizer has its own rates"),
+        ({"validation_loss": loss}, "validation_loss needs validation_rows"),
+        ({"validation_rows": np.ones((2, 96), bool)}, "validation_rows leaves member 0 with no"),
+        ({"targets": {"score": np.r_[SCORES[:90], [np.nan] * 6]}}, "NaN or an infinity in row 90"),
+        (
+            {"targets": {"score": np.r_[SCORES[:95], np.inf]}, "validation_rows": [[95], []]},
+            "NaN or an infinity in row 95",
+        ),
+        (
+            # The value is masked, but its gradient is not.
+            {
+                "targets": {"score": np.r_[np.nan, SCORES[1:]]},
+                "loss": lambda o, t: jnp.where(jnp.isnan(t["score"]), 0, loss(o, t)),
+            },
+            "NaN or an infinity in row 0",
+        ),
         ({"patience": 2}, "patience needs validation_rows"),
-        ({"loss": lambda o, t: loss(o, t).mean()}, r"loss must return one value an answer"),
+        ({"loss": lambda o, t: loss(o, t).mean()}, r"loss must return one value a text"),
         ({"loss": lambda o, t: o[:, :1] - t["score"]}, r"loss must .* drop the axis"),
         ({"make_head": lambda width, rngs: jnp.sum}, "make_head must return a Flax"),
         ({"options": replace(EXACT, chunk=3)}, "chunk must divide"),
@@ -254,3 +281,133 @@ def test_references_must_match_the_training(ensemble, tiny_encoder):
         text.load_backbone(tiny_encoder, trained_layers=3)
     with pytest.raises(InputError, match="pooling"):
         text.load_backbone(tiny_encoder, pooling="max")
+
+
+def test_validation_rows_are_never_trained_on(fit):
+    held_out = np.array([np.arange(96) >= 72] * 2)
+    expected = text.apply(fit(rows=~held_out, validation_rows=held_out, epochs=2), NEW)
+    for rows in (None, np.ones((2, 96), bool)):
+        found = fit(rows=rows, validation_rows=held_out, epochs=2)
+        np.testing.assert_array_equal(text.apply(found, NEW), expected)
+
+
+def test_a_nan_target_is_allowed_where_no_member_reads_it(fit):
+    targets = {"score": np.r_[np.nan, SCORES[1:]].astype(np.float32)}
+    assert fit(targets, rows=[range(1, 96)] * 2, epochs=1).history.alive.all()
+
+
+def test_the_history_has_each_members_loss_at_each_of_its_steps(fit):
+    seen = []
+    found = fit(rows=[range(96), range(48)], callback=seen.append)
+    losses = found.history.loss
+    assert found.history.steps.tolist() == np.isfinite(losses).sum(axis=1).tolist() == [72, 36]
+    assert np.isfinite(losses[1, :36]).all()
+    assert losses[0, -6:].mean() < 0.3 * losses[0, :6].mean()
+    assert [(each.step, each.epoch) for each in seen] == [(6 * n, n) for n in range(1, 13)]
+    np.testing.assert_array_equal(seen[1].loss[0], losses[0, :12])
+
+
+def test_a_callback_stops_training_and_the_latest_weights_are_judged(fit):
+    options = replace(EXACT, steps_per_epoch=40)
+    stopped = fit(
+        validation_rows=[range(9)] * 2, callback=lambda so_far: so_far.step >= 16, options=options
+    )
+    assert stopped.history.loss.shape == (2, 16)
+    errors = [loss(own, {"score": SCORES[:9]}).mean() for own in text.apply(stopped, TEXTS[:9])]
+    np.testing.assert_allclose(stopped.history.validation_loss, errors, rtol=1e-4)
+
+
+def test_the_head_and_the_encoder_have_rates_of_their_own(fit):
+    # One seed, so the first member shows where all started.
+    rates = {"learning_rate": [0, 0], "head_learning_rate": [0, 1e-2], "seed": [1, 1], "epochs": 1}
+    head_only, encoder_only = (
+        fit(**rates),
+        fit(**rates | {"learning_rate": [0, 1e-2], "head_learning_rate": 0}),
+    )
+    for ensemble, part in ((head_only, "head"), (encoder_only, "encoder")):
+        start, trained = (trained_weights(ensemble.member(n)) for n in range(2))
+        moved = {path.split("/")[0] for path in start if (start[path] != trained[path]).any()}
+        assert moved == {part}
+
+
+def test_a_new_head_learns_at_the_default_rates(fit):
+    default, slow = (fit(learning_rate=None, head_learning_rate=rate) for rate in (None, 1e-4))
+    errors = [np.mean((text.apply(one, NEW)[..., 0] - NEW_SCORES) ** 2) for one in (default, slow)]
+    assert errors[0] < NEW_SCORES.var() < errors[1]
+
+
+def test_any_optimizer_takes_the_steps_of_ones_own_loop(fit, backbone):
+    optimizer, encoded = optax.sgd(0.02, momentum=0.9), text.encode(backbone, TEXTS)
+    found = fit(optimizer=optimizer, learning_rate=None, epochs=1)
+
+    state = jaxuq.init_ensemble(
+        partial(backbone.member, make_head), optimizer, jax.random.key(0), 2
+    )
+    step, losses = jaxuq.make_train_step(text.BatchLoss(loss), optimizer), []
+    for batch in text.MemberBatches(encoded, TARGETS, [range(96)] * 2).epoch(0):
+        state, each = step(state, batch)
+        losses.append(each)
+    np.testing.assert_allclose(found.history.loss, np.transpose(losses), rtol=1e-4)
+    own = text.from_state(state, backbone, encoded)
+    np.testing.assert_allclose(text.apply(own, NEW), text.apply(found, NEW), atol=1e-4)
+    with pytest.raises(InputError, match="members of this backbone"):
+        text.from_state(state, backbone.with_design(pooling="cls"), encoded)
+
+
+def test_a_warm_start_goes_on_from_an_ensemble_and_leaves_it_alone(fit, ensemble, backbone):
+    before = text.apply(ensemble, NEW)
+    still = fit(start=ensemble, learning_rate=0, epochs=1)
+    np.testing.assert_allclose(text.apply(still, NEW), before, atol=1e-6)
+    moved = fit({"score": TARGETS["score"] + 1}, start=ensemble, epochs=3)
+    assert (text.apply(moved, NEW) - before)[..., 0].mean() == pytest.approx(1, abs=0.2)
+    np.testing.assert_array_equal(text.apply(ensemble.replace(), NEW), before)
+    for changes, message in [
+        ({"members": 3}, "start has 2 members"),
+        ({"make_head": lambda width, rngs: nnx.Linear(width, 3, rngs=rngs)}, "make_head does not"),
+        ({"references": TEXTS}, "trained without references"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            fit(start=ensemble, **changes)
+    with pytest.raises(InputError, match="another backbone"):
+        text.fit(backbone.with_design(lora_rank=2), make_head, loss, TEXTS, TARGETS, start=ensemble)
+
+
+def test_a_warm_start_keeps_its_trained_words_and_adds_the_new_ones(tiny_encoder):
+    backbone, run = text.load_backbone(tiny_encoder), RUN | {"epochs": 1}
+    first = text.fit(backbone, make_head, loss, TEXTS, TARGETS, **run)
+    # "pizza" takes the place of "sun", whose row in the table comes first.
+    texts = [one.replace("sun", "pizza") for one in TEXTS]
+    second = text.fit(first.backbone, make_head, loss, texts, TARGETS, **run, start=first)
+
+    def change(ensemble, word):
+        member = ensemble.member(1)
+        table = np.vstack([member.word_changes[...], np.zeros(32)])
+        return table[member.word_rows[...][VOCABULARY.index(word)]]
+
+    assert change(first, "sun").any()
+    np.testing.assert_array_equal(change(second, "sun"), change(first, "sun"))
+    assert change(second, "pizza").any()
+    assert not change(first, "pizza").any()
+
+
+def test_encoded_texts_follow_the_arguments_or_are_refused(fit, ensemble, backbone, tmp_path):
+    encoded = text.encode(backbone, TEXTS, batch_size=48)
+    assert fit(texts=encoded, batch_size=16, epochs=1).history.steps.tolist() == [6, 6]
+    assert text.MemberBatches(encoded, None, [range(96)]).steps_per_epoch == 2
+    for call in (partial(fit, texts=encoded), partial(text.apply, ensemble, encoded)):
+        with pytest.raises(InputError, match="encoded without these references"):
+            call(references=TEXTS)
+
+    others = [
+        backbone.with_design(trained_layers=None),
+        backbone.with_design(trained_layers=2),
+        backbone.with_frozen({path: 1.001 * weight for path, weight in backbone.arrays().items()}),
+        text.load_backbone(write_encoder(tmp_path, [*VOCABULARY[:5], *VOCABULARY[:4:-1]]), 1),
+    ]
+    for other in others:
+        foreign = text.encode(other, TEXTS)
+        for call in (partial(fit, texts=foreign), partial(text.apply, ensemble, foreign)):
+            with pytest.raises(InputError, match="another backbone"):
+                call()
+    with pytest.raises(InputError, match="window=64"):
+        text.apply(ensemble, text.encode(backbone, TEXTS, window=32))

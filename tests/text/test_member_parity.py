@@ -59,6 +59,7 @@ def test_steps_outputs_and_gradients_agree_with_pytorch(design, reference, tmp_p
         members=2,
         epochs=1,
         learning_rate=[0, RATE],
+        head_learning_rate=[0, 2 * RATE],
         seed=[SEED, SEED],
         options=replace(EXACT, steps_per_epoch=STEPS),
     )
@@ -69,9 +70,15 @@ def test_steps_outputs_and_gradients_agree_with_pytorch(design, reference, tmp_p
     def whole_table(changes):
         return np.vstack([changes, 0 * changes[:1]])[member.word_rows[...]]
 
-    decayed = peer.decayed()
-    others = [tensor for tensor in peer.trained() if not any(tensor is d for d in decayed)]
-    groups = [{"params": decayed, "weight_decay": 0.01}, {"params": others, "weight_decay": 0}]
+    decayed, head = peer.decayed(), [peer.own["head/kernel"], peer.own["head/bias"]]
+    groups = [
+        {
+            "params": [tensor],
+            "weight_decay": 0.01 * any(tensor is other for other in decayed),
+            "lr": 2 * RATE if any(tensor is other for other in head) else RATE,
+        }
+        for tensor in peer.trained()
+    ]
     optimizer = torch.optim.AdamW(groups, RATE)
     # One step of warm-up, then a straight line down to 0.
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: min(1, (STEPS - n) / 3))

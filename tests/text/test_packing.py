@@ -2,10 +2,11 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxuq.bench.workload import random_answers
+from jaxuq.bench.workload import random_answers, random_backbone
 from jaxuq.tables.splits import split_rows
-from jaxuq.text.packing import Geometry, choose_geometry, lay_out, pack
-from jaxuq.text.windows import Tokenized, cut_windows
+from jaxuq.text import choose_shape
+from jaxuq.text.packing import BatchShape, fill_rows, lay_out
+from jaxuq.text.windows import Tokenized
 
 
 def items(windows):
@@ -16,10 +17,10 @@ def items(windows):
 @given(st.lists(st.integers(0, 56), min_size=1, max_size=60), st.integers(1, 6))
 def test_every_token_is_packed_once_and_an_answer_stays_in_one_batch(sizes, slots):
     answers = [[100 * (number + 1) + place for place in range(n)] for number, n in enumerate(sizes)]
-    windows, geometry = cut_windows(Tokenized(answers, None, 1, 2, [2]), 16), Geometry(4, 16, slots)
+    windows, shape = Tokenized(answers, None, 1, 2, [2]).windows(16), BatchShape(4, 16, slots)
     recovered = {}
-    for packed in pack(items(windows), windows.lengths.tolist(), geometry):
-        laid, here = lay_out(packed, windows, geometry), {}
+    for packed in fill_rows(items(windows), windows.lengths.tolist(), shape):
+        laid, here = lay_out(packed, windows, shape), {}
         for row, slot in np.argwhere(laid.windows >= 0):
             own = laid.segments[row] == slot + 1
             start, *body, end = windows.tokens[laid.source[row, own]]
@@ -33,17 +34,20 @@ def test_every_token_is_packed_once_and_an_answer_stays_in_one_batch(sizes, slot
 
 def test_rows_of_realistic_answers_are_nearly_full():
     answers = random_answers(2000, 128)
-    windows, geometry = cut_windows(answers, 128), choose_geometry(answers.lengths(), 128, 16)
-    batches = list(pack(items(windows), windows.lengths.tolist(), geometry))
-    assert len(windows.tokens) / (len(batches) * geometry.rows * 128) > 0.97
+    windows, shape = (
+        answers.windows(128),
+        choose_shape(random_backbone("tiny", "paper"), answers.lengths(), 16, 128),
+    )
+    batches = list(fill_rows(items(windows), windows.lengths.tolist(), shape))
+    assert len(windows.tokens) / (len(batches) * shape.rows * 128) > 0.97
 
 
 def test_a_reference_is_the_second_segment_of_every_window(caplog):
-    windows = cut_windows(Tokenized([[5, 6, 7, 8]], [[9, 9]], 1, 2, [2]), 8)
+    windows = Tokenized([[5, 6, 7, 8]], [[9, 9]], 1, 2, [2]).windows(8)
     assert windows.tokens.tolist() == [1, 5, 6, 7, 2, 9, 9, 2, 1, 8, 2, 9, 9, 2]
     assert windows.types.tolist() == [0, 0, 0, 0, 0, 1, 1, 1, 0, 0, 0, 1, 1, 1]
     assert not caplog.text
-    cut_windows(Tokenized([[5]], [[9] * 20], 1, 2, [2]), 8)
+    Tokenized([[5]], [[9] * 20], 1, 2, [2]).windows(8)
     assert "1 references were cut short" in caplog.text
 
 

@@ -1,5 +1,4 @@
 import jax
-import numpy as np
 import pytest
 
 from jaxuq import InputError, text
@@ -8,10 +7,8 @@ from jaxuq.text.encoders.bert import BertConfig
 from jaxuq.text.encoders.encoder import Encoder
 from jaxuq.text.member import Design
 from jaxuq.text.planning import MemoryEstimate, plan_training
-from jaxuq.text.starting import prepare
 from jaxuq.training.step import TrainSteps
-from jaxuq.training.update import UpdateRule
-from tests.text.small import loss, make_head, uneven_answers
+from tests.text.small import prepared, uneven_answers
 from tests.tiny import write_encoder
 
 BASE = Encoder.unfilled("bert", BertConfig(30522, 768, 12, 12, 3072))
@@ -23,7 +20,7 @@ def test_the_layout_follows_memory_and_what_cannot_fit_is_refused(monkeypatch):
         monkeypatch.setattr(device, "_detect", lambda: described)
         backbone = text.Backbone.of("base", None, "bert", BASE, None, Design(**design))
         words = 4096 * backbone.design.trains_words
-        found = plan_training(backbone, text.Geometry(8, 128, 8), members, words, text.Options())
+        found = plan_training(backbone, text.BatchShape(8, 128, 8), members, words, text.Options())
         return found.layout.chunk, found.compute.remat
 
     assert plan(60, 6) == (6, False)
@@ -31,7 +28,7 @@ def test_the_layout_follows_memory_and_what_cannot_fit_is_refused(monkeypatch):
     assert plan(20, 6)[0] in (2, 3)
     assert plan(60, 32, lora_rank=8) == (32, False)
     assert plan(1, 1, lora_rank=8) == (1, True)
-    with pytest.raises(InputError, match=r"--members \d+ or --preset fast .* or `lora_rank"):
+    with pytest.raises(InputError, match=r"`members=\d+` or .*`preset=.fast.`.* or `lora_rank"):
         plan(16, 32)
 
 
@@ -41,12 +38,10 @@ def test_the_memory_estimate_covers_what_the_compiler_allocates(tmp_path):
         text.load_backbone(write_encoder(tmp_path, sizes=sizes)),
         uneven_answers(60),
     )
-    encoded, one = text.encode(backbone, texts), np.array(1)
-    arguments = {"epochs": 1, "learning_rate": one, "seed": one, "options": text.Options()}
-    run = prepare(backbone, make_head, loss, encoded, targets, [np.arange(60)] * 2, **arguments)
-    steps = TrainSteps(UpdateRule(run.loss, run.optimizer))
+    run, batches = prepared(backbone, text.encode(backbone, texts), targets, members=2)
+    steps = TrainSteps(run.rule)
     program = jax.jit(lambda *given: steps(*given, layout=run.layout), donate_argnums=0)
-    used = program.lower(run.state, run.batches.steps(0, range(4))).compile().memory_analysis()
+    used = program.lower(run.state, batches.steps(0, range(4))).compile().memory_analysis()
     actual = used.argument_size_in_bytes + used.temp_size_in_bytes
-    estimate = MemoryEstimate.of(backbone, encoded.geometry, words=256).bytes(2, 1, remat=False)
+    estimate = MemoryEstimate.of(backbone, batches.shape, words=256).bytes(2, 1, remat=False)
     assert actual < estimate < 3 * actual

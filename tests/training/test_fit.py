@@ -6,11 +6,23 @@ import optax
 import pytest
 from flax import nnx
 
-from jaxuq import InputError, Tied, apply_ensemble, fit_ensemble, init_ensemble
+from jaxuq import (
+    CheckpointMismatch,
+    InputError,
+    Tied,
+    apply_ensemble,
+    fit_ensemble,
+    init_ensemble,
+    load_ensemble,
+    save_ensemble,
+)
 from jaxuq.training import array_store
 from jaxuq.training.batches import BatchSource, shuffled_rows
 from jaxuq.training.checkpoint import Checkpoint, remove_checkpoints
-from tests.training.small import OPTIMIZER, assert_close, batches, fresh, loss, pick, rows
+from jaxuq.training.layout import Layout
+from jaxuq.training.step import kept_steps
+from jaxuq.training.update import UpdateRule
+from tests.training.small import OPTIMIZER, Network, assert_close, batches, fresh, loss, pick, rows
 
 SOURCE = BatchSource(lambda epoch, first: batches(10 * epoch + first), 5, 5)
 
@@ -79,7 +91,7 @@ def test_a_dead_member_is_reported(caplog):
     data["y"][1, 2] = np.inf
     with caplog.at_level(logging.WARNING):
         fit(BatchSource(lambda *_: data, 5, 5), epochs=1)
-    assert "Member 2 of 4 stopped at step 3" in caplog.text
+    assert "Member 1 stopped at step 2," in caplog.text
     data["y"][:] = np.nan
     with pytest.raises(InputError, match=r"Every member.*NaN"):
         fit(BatchSource(lambda *_: data, 5, 5), epochs=1)
@@ -109,16 +121,16 @@ def test_a_folder_lets_a_run_go_on_for_longer_and_refuses_anything_else(tmp_path
     fit(rows(), epochs=1, checkpoint=folder)
     longer = fit(rows(), epochs=2, checkpoint=folder)
     assert_close(longer.params, fit(rows(), epochs=2).params, atol=0)
-    assert sorted(path.name for path in folder.iterdir()) == ["run.json", "step-6"]
+    assert sorted(path.name for path in folder.iterdir()) == ["run.json", "step_6"]
     with pytest.raises(InputError, match="other data or settings"):
         fit(rows(seed=1), epochs=2, checkpoint=folder)
     wider = fresh()
     wider.params["last"]["bias"].set_value(np.zeros((4, 2), np.float32))
     with pytest.raises(InputError, match=r"last/bias.* \(4, 1\) there, and \(4, 2\) here"):
         Checkpoint(folder, (folder / "run.json").read_text().split('"')[5]).restore(
-            jax.device_put(wider)
+            jax.device_put(wider), Layout()
         )
-    for file in (folder / "step-6").rglob("d/*"):
+    for file in (folder / "step_6").rglob("d/*"):
         file.write_bytes(b"cut")
     with pytest.raises(InputError, match="damaged"):
         fit(rows(), epochs=2, checkpoint=folder)
@@ -167,3 +179,48 @@ def test_a_state_that_training_used_up_is_refused_by_name():
         fit(rows(), start)
     with pytest.raises(RuntimeError, match="used up"):
         apply_ensemble(start, rows()["x"])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"loss": lambda *given: 2 * loss(*given)},
+        {"loss": lambda *given: loss(*given) ** 2},
+        {"optimizer": optax.chain(optax.clip_by_global_norm(0.5), optax.adamw(0.02))},
+        {"penalty": lambda module: 1e-6 * module.last.bias[...].sum()},
+        {"params": lambda params: jax.tree.map(lambda leaf: 1.01 * leaf, params)},
+    ],
+    ids=["scaled", "squared", "rate", "penalty", "start"],
+)
+def test_a_finished_checkpoint_refuses_another_computation(changes, finished):
+    given, state = {"loss": loss, "optimizer": OPTIMIZER} | changes, fresh()
+    state = state.replace(params=given.pop("params", lambda same: same)(state.params))
+    with pytest.raises(CheckpointMismatch, match="loss, optimizer or start"):
+        fit_ensemble(state, data=rows(), epochs=1, checkpoint=finished, **given)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished") / "run"
+    fit(rows(), epochs=1, checkpoint=folder)
+    return folder
+
+
+def test_a_callback_sees_the_losses_and_stops_a_fit():
+    seen = []
+    state = fit(SOURCE, epochs=9, callback=lambda so_far: seen.append(so_far) or so_far.epoch == 2)
+    assert state.step.tolist() == [10] * 4
+    assert [(each.step, each.total_steps) for each in seen] == [(5, 45), (10, 45)]
+    _, expected = kept_steps(UpdateRule(loss, OPTIMIZER))(fresh(), SOURCE.make(0, 0))
+    assert_close(seen[1].loss[:, :5], expected)
+
+
+def test_weights_load_for_prediction_without_an_optimizer(tmp_path):
+    state = fit(SOURCE, epochs=1)
+    save_ensemble(state, tmp_path / "model")
+    loaded = load_ensemble(tmp_path / "model", Network)
+    assert_close(apply_ensemble(loaded, rows()["x"]), apply_ensemble(state, rows()["x"]), atol=0)
+    with pytest.raises(ValueError, match="only predict"):
+        fit(SOURCE, loaded)
+    with pytest.raises(InputError, match="like does not match"):
+        load_ensemble(tmp_path / "model", lambda rngs: nnx.Linear(3, 1, rngs=rngs))

@@ -7,7 +7,8 @@ from flax import nnx
 
 from jaxuq import Shared, Tied, apply_ensemble, init_ensemble, make_train_step
 from jaxuq.training.layout import Layout
-from jaxuq.training.optimizer import scheduled_adamw, with_schedule
+from jaxuq.training.optimizer import scheduled_adamw
+from jaxuq.training.state import with_hyperparameters
 from jaxuq.training.step import TrainSteps
 from jaxuq.training.update import UpdateRule
 from tests.training.small import OPTIMIZER, assert_close, batches, fresh, loss, pick, rows
@@ -101,7 +102,7 @@ def test_the_scheduled_optimizer_is_optax_adamw_with_a_triangular_rate():
         ),
     )
     ours = scheduled_adamw(warmup=0.4, weight_decay=0.5)
-    state = with_schedule(fresh(optimizer=ours), steps=5, learning_rate=0.01)
+    state = with_hyperparameters(fresh(optimizer=ours), {"steps": 5, "learning_rate": 0.01})
     state, _ = TrainSteps(UpdateRule(loss, ours))(state, batches())
     expected, _ = TrainSteps(UpdateRule(loss, reference))(fresh(optimizer=reference), batches())
     assert_close(state.params, expected.params)

@@ -14,8 +14,8 @@ from jax import Array
 from jaxuq.core import count, number, positive
 from jaxuq.methods.measurement.gradient_training import train_tables
 from jaxuq.methods.measurement.method import Estimate, FitOptions, Method, State, TrainingRows
-from jaxuq.methods.measurement.weights import fill_module, split_weights, weights_of
-from jaxuq.training.state import EnsembleState
+from jaxuq.methods.measurement.weights import as_members, split_weights, weights_of
+from jaxuq.training import EnsembleState
 
 _BLOCK_ROWS = 256
 
@@ -122,15 +122,14 @@ def _best_scale(estimate: Estimate, y: np.ndarray) -> np.ndarray:
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _draw(method: GradientMethod, classes: int, stacked: State, once: State, x: Array) -> Array:
-    def draw(own: State, seed: Array) -> Array:
-        examples = np.zeros((method.example_rows(), x.shape[1]), np.float32)
-        module = method.module(examples, classes, np.random.default_rng(0))
-        fill_module(module, own | once)
-        module.eval()
-        return module(x, seed, True)
+    examples = np.zeros((method.example_rows(), x.shape[1]), np.float32)
+    members = as_members(method.module(examples, classes, np.random.default_rng(0)), stacked, once)
+
+    def draw(seed: Array) -> Array:
+        return members.map(lambda module: module(x, seed, True))
 
     seeds = jnp.arange(method.draws(), dtype=jnp.uint32)
     # A TPU's default is bfloat16, under which nearby inputs give the same output.
     with jax.default_matmul_precision("highest"):
-        outputs = jax.vmap(jax.vmap(draw, (None, 0)), (0, None))(stacked, seeds)
+        outputs = jax.vmap(draw, out_axes=1)(seeds)
     return outputs.reshape(-1, *outputs.shape[2:])

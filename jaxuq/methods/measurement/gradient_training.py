@@ -8,21 +8,26 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jax import Array
 
 from jaxuq.methods.measurement.batches import row_order
 from jaxuq.methods.measurement.method import FitOptions, TrainingRows
 from jaxuq.methods.measurement.mlp import TrainingOnly
 from jaxuq.tables.splits import split_rows
-from jaxuq.training.arrays import to_host
-from jaxuq.training.batches import BatchSource
-from jaxuq.training.checkpoint import Checkpoint, as_repr, fingerprint
-from jaxuq.training.fit import fit_ensemble
-from jaxuq.training.optimizer import scheduled_adamw, with_schedule
-from jaxuq.training.state import EnsembleState, assemble, start_member, take_apart
-from jaxuq.training.step import TrainSteps
-from jaxuq.training.update import UpdateRule
+from jaxuq.training import (
+    BatchSource,
+    Checkpoint,
+    EnsembleState,
+    Members,
+    UpdateRule,
+    fit_ensemble,
+    recipe_at,
+    scheduled_adamw,
+    start_ensemble,
+    take_apart,
+    to_host,
+    with_hyperparameters,
+)
 
 if TYPE_CHECKING:
     from jaxuq.methods.measurement.gradient import GradientMethod
@@ -83,13 +88,16 @@ class _Training:
         x, y = _stack_tables([table])
         state = jax.eval_shape(lambda: self._start(x, table.classes))
         batches = self._batches(x, y, False, 0, 0)
-        return bool(state.shared) or _steps(self.rule).couples_members(state, batches)
+        return bool(state.shared or state.tied) or self.rule.trace(state, batches).couples_members
 
     def run(self, tables: list[TrainingRows], number: int, same_rows: bool) -> Iterator[Trained]:
         x, y = _stack_tables(tables)
         state = self._start(x, tables[0].classes)
         if self.rule.optimizer is _ADAM:
-            state = with_schedule(state, steps=self.steps, learning_rate=self.method.learning_rate)
+            rates = dict.fromkeys(
+                ("learning_rate", "head_learning_rate"), self.method.learning_rate
+            )
+            state = with_hyperparameters(state, {"steps": self.steps, **rates})
         validate = partial(_validation_loss, self.method, x[:, self.held], y[:, self.held])
         state = fit_ensemble(
             state,
@@ -124,7 +132,8 @@ class _Training:
         graph, tied, _, shared, _ = modules[0]
         own = [(params, buffers) for _, _, params, _, buffers in modules]
         stacked = jax.tree.map(_stack_leaves, *own)
-        return _new_state(graph, self.rule.optimizer, *stacked, np.stack(keys), tied, shared)
+        weights = Members(graph, len(keys), stacked[0], stacked[1], tied or None, shared)
+        return _new_state(self.rule.optimizer, weights, np.stack(keys))
 
     def _batches(
         self, x: np.ndarray, y: np.ndarray, same_rows: bool, round_number: int, first: int
@@ -144,19 +153,13 @@ class _Training:
     def _checkpoint(self, x: np.ndarray, y: np.ndarray, number: int) -> Checkpoint | None:
         if self.options.checkpoint is None:
             return None
-        # Released checkpoints are recognised by this very text and by the method's repr.
-        plan = as_repr(
-            "Plan",
-            epochs=self.rounds,
-            steps_per_epoch=self.round_steps,
-            steps_per_call=ROUND_STEPS,
-            patience=None,
-        )
-        identity = fingerprint(self.method, self.options.seed, self.members, plan, x, y)
-        checkpoint = Checkpoint(self.options.checkpoint / f"tasks-{number}", identity)
+        path = self.options.checkpoint / f"tasks-{number}"
         if not self.options.resume:
-            checkpoint.remove()
-        return checkpoint
+            Checkpoint(path, "").remove()
+        facts = {"method": self.method, "seed": self.options.seed, "members": self.members}
+        rounds, recipe = (self.rounds, self.round_steps, ROUND_STEPS), recipe_at(path)
+        identity = recipe.identity("table", **facts, rounds=rounds, x=x, y=y)
+        return Checkpoint(path, identity, recipe=recipe)
 
 
 def _stack_tables(tables: list[TrainingRows]) -> tuple[np.ndarray, np.ndarray]:
@@ -170,21 +173,9 @@ def _stack_leaves(*leaves: Any) -> Any:
     return (jnp if isinstance(leaves[0], Array) else np).stack(leaves)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _new_state(
-    graph: nnx.GraphDef,
-    optimizer: Any,
-    params: Any,
-    buffers: Any,
-    keys: Any,
-    tied: Any,
-    shared: Any,
-) -> EnsembleState:
-    def start(params: Any, buffers: Any, key: Array) -> EnsembleState:
-        return start_member(graph, params, buffers, optimizer, jax.random.wrap_key_data(key))
-
-    state = jax.vmap(start)(params, buffers, keys).replace(shared=shared)
-    return state.replace(tied=tied, tied_opt_state=optimizer.init(tied)) if tied else state
+@partial(jax.jit, static_argnums=0)
+def _new_state(optimizer: Any, weights: Members, keys: Array) -> EnsembleState:
+    return start_ensemble(weights, optimizer, jax.random.wrap_key_data(keys))
 
 
 @lru_cache(maxsize=16)
@@ -206,16 +197,11 @@ def _penalty(method: "GradientMethod") -> Any:
     return lambda module: method.penalty(module) / module.rows[...]
 
 
-_steps = lru_cache(maxsize=16)(TrainSteps)
-
-
 @partial(jax.jit, static_argnums=0)
 def _validation_loss(method: "GradientMethod", x: Array, y: Array, state: EnsembleState) -> Array:
-    def member_loss(params: Any, buffers: Any, x: Array, y: Array) -> Array:
-        module = assemble(state.graph, params, buffers, state.tied, state.shared)
-        module.eval()
+    def member_loss(module: Any, x: Array, y: Array) -> Array:
         return method.loss(module(x, jnp.uint32(0), False), y).mean()
 
     x, y = (jnp.repeat(part, state.members // len(x), axis=0) for part in (x, y))
     with jax.default_matmul_precision("highest"):
-        return jax.vmap(member_loss)(state.params, state.buffers, x, y)
+        return state.weights.map(member_loss, x, y)

@@ -7,7 +7,7 @@ from flax import nnx
 
 from jaxuq.methods.measurement.method import State
 from jaxuq.methods.measurement.mlp import TrainingOnly
-from jaxuq.training.state import EnsembleState
+from jaxuq.training import EnsembleState, Members
 
 # Arrays under the first prefix have members on axis 0. Those under the second are kept once.
 _STACKED, _ONCE = "weights/", "once/"
@@ -33,9 +33,13 @@ def split_weights(state: State) -> tuple[State, State]:
     return under(_STACKED), under(_ONCE)
 
 
-def fill_module(module: nnx.Module, arrays: State) -> None:
-    paths = nnx.to_flat_state(nnx.state(module, _SAVED)).paths
+def as_members(module: nnx.Module, stacked: State, once: State) -> Members:
+    """Members of the structure of `module`, with these arrays."""
+    paths, arrays = nnx.to_flat_state(nnx.state(module, _SAVED)).paths, stacked | once
     nnx.update(module, nnx.from_flat_state({path: arrays[_name(path)] for path in paths}))
+    graph, variables = nnx.split(module)
+    own, common = nnx.split_state(variables, lambda path, _: _name(path) in stacked, ...)
+    return Members(graph, max(map(len, stacked.values())), own, None, None, common)
 
 
 def _name(path: tuple[Any, ...]) -> str:

@@ -114,6 +114,7 @@ class Method(NamedTuple):
         folds: Whether each member holds out a fold of its own, and no rows are kept from all.
             `fit` then gets every row as a training row, and again as a validation row with only
             the member that did not see it.
+        reads_context: Whether `fit` gets the training answers' references and token vectors.
     """
 
     objective: Objective
@@ -126,6 +127,7 @@ class Method(NamedTuple):
     batch_ensemble: bool = False
     make_head: Callable[[Any, int, nnx.Rngs], nnx.Module] = LinearHead
     folds: bool = False
+    reads_context: bool = True
 
     def member_moments(self, state: State, outputs: MemberOutputs) -> tuple[np.ndarray, np.ndarray]:
         """Each member's means and variances, on the user's scale."""

@@ -8,8 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from jaxuq.methods.scoring.method import State
-from jaxuq.text.encoders.tokenizer import Tokenizer
-from jaxuq.text.windows import Windows
+from jaxuq.text import Tokenizer, Windows
 
 # The share of ordinary answers that pass the threshold.
 _FALSE_ALARMS = 0.01

@@ -97,11 +97,11 @@ def remove_words(
 
 def _for_altered_answers(model: ScoringModel) -> ScoringModel:
     """It gives the same scores sooner: it packs single words closely, and looks for no gaming."""
-    roomy = replace(model.geometry, slots=max(model.geometry.slots, _TEXTS_A_ROW))
+    roomy = replace(model.shape, slots=max(model.shape.slots, _TEXTS_A_ROW))
     groups = [replace(group, defence=None) for group in model.groups]
     # A copy shares the ensembles that are loaded, which `replace` would load again.
     quick = copy.copy(model)
-    vars(quick).update(geometry=roomy, groups=groups)
+    vars(quick).update(shape=roomy, groups=groups)
     return quick
 
 
@@ -115,7 +115,7 @@ def _choose_words(
     texts, references = answers.lists()
     frames = _SPECIAL_TOKENS + _token_counts(model, references or [""] * len(texts))
     readings = frames + _token_counts(model, texts)
-    least_room = model.geometry.length / model.geometry.slots
+    least_room = model.shape.length / model.shape.slots
     longest_first, screened, counts = [], [], []
     for own, frame, reading in zip(words, frames, readings, strict=True):
         ordered = sorted(own, key=lambda word: -len(word) * len(own[word]))

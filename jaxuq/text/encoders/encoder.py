@@ -1,7 +1,7 @@
 """An encoder of any family as a Flax module, whole or in part."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -61,7 +61,7 @@ class Encoder(nnx.Module):
         types = jnp.zeros_like(ids) if token_type_ids is None else jnp.asarray(token_type_ids)
         positions = jnp.tril(segments[:, :, None] == segments[:, None, :], -1).sum(-1)
         seeds = self.draw_seeds(key)
-        hidden = self.embed(ids, types, positions)
+        hidden = self.embed(self.word_vectors(ids), types, positions)
         hidden = dropout(hidden, self.config.dropout, None if seeds is None else seeds[-1, 0])
         tokens = Tokens(hidden, segments, positions)
         return self.run_layers(self.numbers, tokens, self.compute, seeds).hidden
@@ -73,8 +73,9 @@ class Encoder(nnx.Module):
 
     @property
     def weights(self) -> dict[str, nnx.Variable]:
-        """The variables by flat names, such as "layer3.query_kernel"."""
-        return {flat_name(path): variable for path, variable in variables_by_path(self).items()}
+        """Its own variables, not copies, by paths such as "layers/3/query/kernel"."""
+        nodes = nnx.iter_graph(self)
+        return {"/".join(map(str, path)): v for path, v in nodes if isinstance(v, nnx.Variable)}
 
     def split(self, lower_layers: int) -> tuple["Encoder", "Encoder"]:
         """The embeddings with the lower layers, and the layers above them."""
@@ -86,9 +87,12 @@ class Encoder(nnx.Module):
         """Three for each layer's dropout. The last three are for its input and its output."""
         return draw_seeds(key, self.config.layers + 1, 3)
 
-    def embed(self, ids: Array, types: Array, positions: Array, word_changes: Any = 0) -> Array:
+    def word_vectors(self, ids: Array) -> Array:
         assert self.embeddings is not None
-        word_vectors = look_up(self.embeddings.words[...], ids) + word_changes
+        return look_up(self.embeddings.words[...], ids)
+
+    def embed(self, word_vectors: Array, types: Array, positions: Array) -> Array:
+        assert self.embeddings is not None
         return self.embeddings(word_vectors, types, positions)
 
     def run_layers(
@@ -108,19 +112,3 @@ class Encoder(nnx.Module):
     ) -> Array:
         own_seeds = None if seeds is None else seeds[number]
         return self.layers[str(number)](queries, context, compute, own_seeds)
-
-
-def variables_by_path(module: Any) -> dict[str, nnx.Variable]:
-    """A module's own variables, not copies, by paths such as "layers/3/query/kernel"."""
-    nodes = nnx.iter_graph(module)
-    return {"/".join(map(str, path)): v for path, v in nodes if isinstance(v, nnx.Variable)}
-
-
-def flat_name(path: str) -> str:
-    """The name that `Encoder.weights` and models of format 1 give a weight.
-
-    >>> flat_name("layers/3/query/kernel")
-    'layer3.query_kernel'
-    """
-    owner, *parts = path.replace("layers/", "layer").split("/")
-    return f"{owner}.{'_'.join(parts)}"

@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from jaxuq.core.errors import InputError
-from jaxuq.text.encoders.encoder import Encoder, variables_by_path
+from jaxuq.text.encoders.encoder import Encoder
 from jaxuq.text.encoders.families import FAMILIES
 from jaxuq.text.encoders.source import Source, locate
 from jaxuq.text.encoders.tokenizer import load_transformers_tokenizer
@@ -55,7 +55,7 @@ def read_encoder(source: Source) -> tuple[str, Encoder]:
 
     encoder = Encoder.unfilled(known[model_type], config)
     tensors, faults = _as_in_pytorch(_read_tensors(source)), []
-    variables = variables_by_path(encoder)
+    variables = encoder.weights
     uses = Counter(family.checkpoint_name(path, model_type) for path in variables)
     for path, variable in variables.items():
         theirs = family.checkpoint_name(path, model_type)
@@ -96,18 +96,21 @@ def _as_in_pytorch(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def _read_tensors(source: Source) -> dict[str, np.ndarray]:
-    for pattern in ("model*.safetensors", "flax_model.msgpack"):
-        if not any(source.folder.glob(pattern)):
+    patterns = ("model*.safetensors", "flax_model.msgpack")
+    for pattern in patterns:
+        if not any(any(source.folder.glob(either)) for either in patterns):
             source.fetch(pattern)
         if files := sorted(source.folder.glob(pattern)):
             try:
                 return {name: array for file in files for name, array in _read(file).items()}
             except (SafetensorError, ValueError) as error:
                 raise InputError(f"The weights of {source.name} are damaged: {error}") from None
+    missing = f"The encoder {source.name} has no model.safetensors or flax_model.msgpack."
+    if source.revision is None and not any(source.folder.glob("*.bin")):
+        raise InputError(f"{missing} Copy or download the folder again.")
     raise InputError(
-        f"The encoder {source.name} has no model.safetensors or flax_model.msgpack. A PyTorch .bin "
-        "file is a pickle, which jaxuq does not open: load it once with transformers, call "
-        "save_pretrained on the model and its tokenizer, and give that folder."
+        f"{missing} A PyTorch .bin file is a pickle, which jaxuq does not open: load it once with "
+        "transformers, call save_pretrained on the model and its tokenizer, and give that folder."
     )
 
 

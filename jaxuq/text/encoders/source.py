@@ -71,7 +71,12 @@ def _lacks_shards(folder: Path) -> bool:
 
 def _download(name: str, patterns: list[str], revision: str | None) -> Path:
     try:
-        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=patterns))
+        # Without a network, `snapshot_download` hands back what is cached, without a word.
+        files = hub.list_repo_files(name, revision=revision)
+        folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=patterns))
+        for file in hub.utils.filter_repo_objects(files, allow_patterns=patterns):
+            (folder / file).stat()
+        return folder
     except errors.GatedRepoError:
         problem = "is gated. Accept its terms on huggingface.co, then run `hf auth login`"
     except (errors.RepositoryNotFoundError, errors.HFValidationError):

@@ -4,16 +4,22 @@ import json
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import tokenizers
 
 from jaxuq.core.errors import InputError
+from jaxuq.core.identity import fingerprint
+from jaxuq.text.windows import Tokenized
 
 # The roles of the tokens that may serve as start, end and unknown, best first. A decoder has no
 # CLS or SEP, and a vocabulary of bytes needs no token for unknown words.
 _ROLES = (("cls", "bos", "eos"), ("sep", "eos"), ("unk", "sep", "eos"))
+# Its tokens tell tokenizers apart, by their words, their case and their accents.
+_TRIAL_TEXT = "The Café's 42 naïve PUPILS wrote: vapour rises. Größe, вода, 水蒸気, ぎ!"
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,10 +65,24 @@ class Tokenizer:
         separator = _separator(fast.encode("a", "b").ids, end)
         return cls(fast, files, fast.get_vocab_size(), start, end, unknown, separator)
 
+    @cached_property
+    def digest(self) -> str:
+        """By what it does, since its files differ with the version of transformers."""
+        return fingerprint(self.size, self.start, self.end, self.ids([_TRIAL_TEXT]))
+
     def save(self, folder: Path) -> None:
         folder.mkdir()
         for name, content in self.files.items():
             (folder / name).write_bytes(content)
+
+    def tokenize(self, texts: Sequence[str], references: Sequence[str] | None = None) -> Tokenized:
+        texts, reference_ids = read_strings("texts", texts), None
+        if references is not None:
+            references = read_strings("references", references)
+            if len(references) != len(texts):
+                raise InputError(f"There are {len(texts)} texts, but {len(references)} references.")
+            reference_ids = self.ids(references)
+        return Tokenized(self.ids(texts), reference_ids, self.start, self.end, self.separator)
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
         """Nothing is cut short, and "[SEP]" typed by a student never acts as a separator."""
@@ -76,6 +96,16 @@ class Tokenizer:
         # SentencePiece holds "</s>" as an ordinary piece too, so splitting does not remove it.
         frame = (self.start, self.end)
         return [[self.unknown if token in frame else token for token in row] for row in rows]
+
+
+def read_strings(name: str, values: Any) -> list[str]:
+    if isinstance(values, str) or not np.iterable(values):
+        raise InputError(f"{name} must be a list of strings.")
+    strings = list(values)
+    for number, value in enumerate(strings):
+        if not isinstance(value, str):
+            raise InputError(f"{name}[{number}] is {value!r:.40}, which is not a string.")
+    return strings
 
 
 def load_transformers_tokenizer(folder: Path, name: str) -> Any:
@@ -104,7 +134,7 @@ def _tokenizer_class(transformers: Any, folder: Path) -> Any:
     settings = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
     splits_words = settings.get("word_tokenizer_type", "basic") != "basic"
     splits_pieces = settings.get("subword_tokenizer_type", "wordpiece") != "wordpiece"
-    # A model of format 1 names the plain class that it was trained with, and keeps it.
+    # A saved model names the class that it was trained with, and keeps it.
     if (splits_words or splits_pieces) and not settings.get("tokenizer_class"):
         return transformers.BertJapaneseTokenizer
     return transformers.AutoTokenizer

@@ -116,3 +116,11 @@ def test_a_refusing_proxy_is_named(hub):
 def test_a_timeout_is_named(hub):
     hub.stalls = "vocab.txt"
     assert "Timeout" in hub.download(PATIENCE="0.1")
+
+
+def test_weights_that_fail_to_download_are_not_taken_for_a_pickle(hub):
+    hub.download()
+    for shard in SHARDS:
+        (hub.snapshot / shard).unlink()
+    # With the rest in the cache and no network, the hub's client reports no error of its own.
+    assert "could not be downloaded" in hub.download(HF_HUB_OFFLINE="1")

@@ -9,7 +9,6 @@ from jaxuq import InputError, load_encoder
 from jaxuq.text.encoders.bert import checkpoint_name
 from jaxuq.text.encoders.source import locate
 from jaxuq.text.encoders.tokenizer import Tokenizer
-from jaxuq.text.windows import cut_windows, tokenize
 from jaxuq.training.arrays import named_leaves
 from tests.tiny import VOCABULARY, write_encoder
 
@@ -58,14 +57,14 @@ def test_real_checkpoints_give_pytorchs_hidden_states_packed_or_not(name, dtype)
 
     ours = Tokenizer.of_checkpoint(locate(name).folder, name)
     assert (ours.size, ours.unknown) == (len(tokenizer), tokenizer.unk_token_id)
-    framed = cut_windows(tokenize(ours, TEXTS, ["It dries."] * 3), 128)
+    framed = ours.tokenize(TEXTS, ["It dries."] * 3).windows(128)
     start, end = tokenizer.bos_token, tokenizer.sep_token or tokenizer.eos_token
     if tokenizer.sep_token is None:  # a decoder's tokenizer frames nothing itself
         by_hand = "".join(f"{start}{text}{end}It dries.{end}" for text in TEXTS)
         assert framed.tokens.tolist() == tokenizer.encode(by_hand)
     else:
         assert framed.tokens.tolist() == ids[real].tolist()
-    long, special = tokenize(ours, ["water " * 700, end], None).answers
+    long, special = ours.tokenize(["water " * 700, end]).answers
     assert len(long) >= 700
     assert tokenizer.convert_tokens_to_ids(end) not in special
 

@@ -11,11 +11,9 @@ from flax import nnx
 
 from jaxuq import InputError, Scorer, load_encoder, text
 from jaxuq.text.encoders.families import FAMILIES
-from jaxuq.text.starting import prepare
 from jaxuq.training.arrays import named_leaves
 from jaxuq.training.step import TrainSteps
-from jaxuq.training.update import UpdateRule
-from tests.text.small import EXACT, loss, make_head, uneven_answers
+from tests.text.small import EXACT, loss, make_head, prepared, uneven_answers
 from tests.tiny import WORDS, answers
 
 torch = pytest.importorskip("torch", reason="needs PyTorch: make peers")
@@ -201,19 +199,16 @@ def test_lora_members_hold_a_decoders_weights_once(folders):
         text.load_backbone(folders["llama"], 2, lora_rank=2, pooling="mean"),
         uneven_answers(40),
     )
-    encoded, one, members = text.encode(backbone, texts), np.array(1), 7
-    arguments = {"epochs": 1, "learning_rate": one, "seed": one}
-    arguments["options"] = text.Options(precision="bfloat16", chunk=members)
-    rows = [np.arange(40)] * members
-    run = prepare(backbone, make_head, loss, encoded, targets, rows, **arguments)
+    members, options = 7, text.Options(precision="bfloat16", chunk=7)
+    run, batches = prepared(backbone, text.encode(backbone, texts), targets, members, options)
 
     def places(weights):
         return {leaf.unsafe_buffer_pointer() for leaf in jax.tree.leaves(weights)}
 
     assert places(run.state.shared) == places(nnx.state(backbone.upper))
-    steps = TrainSteps(UpdateRule(run.loss, run.optimizer))
+    steps = TrainSteps(run.rule)
     program = jax.jit(lambda *given: steps(*given, layout=run.layout), donate_argnums=0)
-    step = program.lower(run.state, run.batches.steps(0, range(4))).compile().as_text()
+    step = program.lower(run.state, batches.steps(0, range(4))).compile().as_text()
     # Nor does a step make a copy for each member: of a gate's kernel, or of its gradient.
     assert "[32,48]" in step
     assert not any(f"[{members},{shape}]" in step for shape in ("32,48", "48,32"))

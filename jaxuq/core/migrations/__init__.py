@@ -1,0 +1,6 @@
+"""The one place that knows earlier formats. It turns what they stored into today's records.
+
+Format 1 is version 0.1, and format 2 is version 0.2. tests/saved_models holds files of both.
+"""
+
+FORMAT = 3

@@ -1,0 +1,118 @@
+"""Checkpoints of earlier formats: where their state lies, and what they call its leaves."""
+
+import json
+import re
+import shutil
+from collections.abc import Container
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import broadcast_one_to_all
+from safetensors import SafetensorError, safe_open
+
+from jaxuq.core.errors import InputError
+from jaxuq.core.migrations import FORMAT
+from jaxuq.core.migrations.models import OTHER_NAMES
+
+
+def format_that_began(path: Path) -> int:
+    """Of the checkpoint `path`, or the earliest of those that lie in it."""
+    formats = [FORMAT]
+    for file in (_single_file(path), *path.glob("*.safetensors")):
+        if notes := notes_of(file):
+            formats.append(int(notes.get("began", notes["format"])))
+    for pattern in ("", "process-*/", "state-*/", "state-*/process-*/"):
+        for file in path.glob(f"{pattern}run.json"):
+            with suppress(OSError, ValueError, KeyError, AttributeError):  # `restore` says why
+                record = json.loads(file.read_bytes())
+                formats.append(record.get("began", record["format"]))
+    return min(formats)
+
+
+def notes_of(file: Path) -> dict[str, str] | None:
+    """What a run recorded in one of its safetensors files. None for any other file."""
+    with suppress(OSError, SafetensorError), safe_open(file, "np") as opened:
+        notes = opened.metadata() or {}
+        return notes if {"format", "identity"} <= notes.keys() else None
+    return None
+
+
+def earlier_steps(folder: Path) -> dict[int, Path]:
+    """Where format 2 kept the state, in Orbax's format, by position."""
+    found = (path for path in folder.glob("step-*") if path.name[5:].isdecimal())
+    return {int(path.name[5:]): path for path in found}
+
+
+def remove_earlier_state(path: Path, folder: Path) -> None:
+    """Of the checkpoint `path`, whose part on this host is `folder`."""
+    _single_file(path).unlink(missing_ok=True)
+    for step in folder.glob("step-*"):
+        if re.match(r"step-\d+($|\.old|\.orbax)", step.name):
+            shutil.rmtree(step)
+
+
+class EarlierFile:
+    """Format 1's state: one file beside the checkpoint `path`, which only the first process has.
+
+    Attributes:
+        position: The steps that it had made; 0 where there is no such file.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._file = _single_file(path)
+        header: list[Any] = [0, {}, {}]
+        if jax.process_index() == 0 and self._file.exists():
+            if (notes := notes_of(self._file)) is None:
+                raise InputError(f"The checkpoint {self._file} is damaged.")
+            with safe_open(self._file, "np") as file:
+                shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+                header = [file.get_tensor("position").item(), notes, shapes]
+        text = np.frombuffer(json.dumps(header).encode(), np.uint8)
+        text = _from_first(np.resize(text, _from_first(np.array([len(text)]))))
+        self.position, self.notes, self.shapes = json.loads(text.tobytes())
+
+    def read(self, wanted: dict[str, jax.ShapeDtypeStruct]) -> dict[str, jax.Array]:
+        return {name: self._read(name, leaf) for name, leaf in wanted.items()}
+
+    def _read(self, name: str, leaf: jax.ShapeDtypeStruct) -> jax.Array:
+        """Padding stays 0. The file is opened anew, so that its pages do not pile up."""
+        array = np.zeros(leaf.shape, leaf.dtype)
+        if jax.process_index() == 0:
+            with safe_open(self._file, "np") as file:
+                saved = file.get_tensor(name)
+                array[: len(saved)] = saved
+        return jax.make_array_from_callback(
+            leaf.shape, leaf.sharding, _from_first(array).__getitem__
+        )
+
+
+def stored_name(name: str, stored: Container[str]) -> str | None:
+    """What a checkpoint with the leaves `stored` calls a leaf. None where it kept no such thing.
+
+    >>> old = ["opt_state/2/peak", "opt_state/1/mu/own/layer3.query_kernel/value"]
+    >>> stored_name("opt_state/inner_state/1/mu/encoder/layers/3/query/kernel/value", old)
+    'opt_state/1/mu/own/layer3.query_kernel/value'
+    """
+    if "opt_state/2/peak" in stored:  # jaxuq's own AdamW of formats 1 and 2
+        if "/hyperparams/" in name:
+            return None
+        name = re.sub(r"opt_state/(inner_state/.*)?count$", "opt_state/2/done", name)
+        name = re.sub(r"opt_state/inner_state/.*?/(mu|nu)/", r"opt_state/1/\1/", name)
+    found = re.fullmatch(r"(.+?)/((?:encoder|head|word_changes).*)/value", name)
+    if found and name not in stored:  # the flat names of format 1
+        owner, *parts = found[2].removeprefix("encoder/").replace("layers/", "layer").split("/")
+        flat = OTHER_NAMES.get(found[2]) or f"{owner}.{'_'.join(parts)}"
+        if (old := f"{found[1]}/own/{flat}/value") in stored:
+            return old
+    return name
+
+
+def _single_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}.safetensors")
+
+
+def _from_first(array: np.ndarray) -> np.ndarray:
+    return array if jax.process_count() == 1 else broadcast_one_to_all(array).astype(array.dtype)

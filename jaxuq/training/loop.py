@@ -1,0 +1,220 @@
+"""The training loop: epochs, validation, progress, signals and checkpoints."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxuq.core.checks import check_number
+from jaxuq.core.errors import InputError, TrainingStopped
+from jaxuq.training.arrays import to_host
+from jaxuq.training.batches import BatchSource
+from jaxuq.training.checkpoint import Checkpoint
+from jaxuq.training.hosts import agreed
+from jaxuq.training.layout import MEMBERS, ROWS, Layout
+from jaxuq.training.progress import progress_bar
+from jaxuq.training.state import EnsembleState
+from jaxuq.training.step import TrainSteps
+from jaxuq.training.validation import Validate, keep_best, start_best, with_best
+
+logger = logging.getLogger(__name__)
+
+
+class _Losses:
+    """Each member's loss at each position. They stay on the devices until they are asked for."""
+
+    def __init__(self, members: int, saved: np.ndarray | None, position: int) -> None:
+        self._known = np.full((members, position), np.nan, np.float32) if saved is None else saved
+        self._waiting: list[tuple[jax.Array, int]] = []
+
+    def add(self, losses: jax.Array, steps: int) -> None:
+        self._waiting.append((losses, steps))
+        if len(self._waiting) > 256:
+            self.by_position()
+
+    def by_position(self) -> np.ndarray:
+        new = [to_host(losses)[: len(self._known), :steps] for losses, steps in self._waiting]
+        self._known, self._waiting = np.hstack([self._known, *new]), []
+        return self._known
+
+    def by_step(self, epoch_steps: np.ndarray, taken: np.ndarray) -> np.ndarray:
+        """Without the positions at which a member waited for the others, or had stopped."""
+        losses = self.by_position()
+        within_epoch = np.arange(losses.shape[1]) % epoch_steps.max()
+        found = np.full((len(taken), taken.max()), np.nan, np.float32)
+        for member, steps in enumerate(taken):
+            found[member, :steps] = losses[member, within_epoch < epoch_steps[member]][:steps]
+        return found
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a callback is told, every few steps and after the last.
+
+    Attributes:
+        step: The steps so far, of the member that takes most.
+        total_steps: The steps of the whole run.
+        epoch: The epochs that are finished.
+        loss: `[member, step]`: the training loss so far; NaN past a member's last step.
+        validation_loss: `[member]`: the least so far; infinite until a member is validated.
+    """
+
+    step: int
+    total_steps: int
+    epoch: int
+    loss: np.ndarray = field(repr=False)
+    validation_loss: np.ndarray
+
+
+Callback = Callable[[Progress], Any]
+
+
+def train(
+    state: EnsembleState,
+    steps: TrainSteps,
+    source: BatchSource,
+    layout: Layout,
+    *,
+    epochs: int,
+    validate: Validate | None,
+    patience: int | None,
+    checkpoint: Checkpoint | None,
+    callback: Callback | None,
+    label: str,
+) -> tuple[EnsembleState, np.ndarray]:
+    """The state, which `layout` has placed, after training, and its losses `[member, step]`."""
+    members = state.members
+    own_steps = np.broadcast_to(source.steps_per_epoch, members).astype(int)
+    epoch_steps, earlier_steps = int(own_steps.max()), to_host(state.step)[:members].copy()
+    total, position, saved_losses = epochs * epoch_steps, 0, None
+    if validate is not None:
+        state = start_best(state)
+    if checkpoint is not None and (resumed := checkpoint.restore(state, layout)):
+        state, saved_losses, position = layout.place_state(resumed[0]), *resumed[1:]
+        if position > total:
+            raise InputError(f"The checkpoint {checkpoint.path} is already past {epochs} epochs.")
+        logger.info("Resuming at step %d of %d.", position, total)
+    losses = _Losses(members, saved_losses, position)
+    saved_at, saved_position, running = time.monotonic(), position, None
+
+    def own_losses() -> np.ndarray:
+        return losses.by_step(own_steps, to_host(state.step)[:members] - earlier_steps)
+
+    def validated() -> EnsembleState:
+        assert validate is not None
+        found = np.asarray(to_host(validate(state)), np.float32)[:members]
+        logger.debug("Step %d: validation losses %s", position, found)
+        return keep_best(state, layout.place(found, MEMBERS), patience or epochs + 1)
+
+    def asked_to_stop() -> bool:
+        if callback is None:
+            return False
+        least = to_host(state.best_loss)[:members].copy()
+        progress = Progress(position, total, position // epoch_steps, own_losses(), least)
+        return bool(agreed(bool(callback(progress)))[0])
+
+    def save(checkpoint: Checkpoint) -> None:
+        checkpoint.save(state, layout.place(losses.by_position()), position)
+
+    with (
+        _deferred_signals(checkpoint is not None) as signals,
+        progress_bar(label, total, position) as report,
+    ):
+        while position < total:
+            epoch, first = divmod(position, epoch_steps)
+            most = source.call_steps(epoch, first) if source.call_steps else source.steps_per_call
+            counts = np.clip(own_steps - first, 0, most)
+            # The host prepares this call while the device still runs the last.
+            batches = layout.place(source.make(epoch, first), MEMBERS, None, ROWS)
+            if running is not None:
+                running.block_until_ready()
+                report(position)
+                if asked_to_stop():
+                    break
+            state, running = steps(state, batches, counts, layout)
+            losses.add(running, int(counts.max()))
+            position += int(counts.max())
+            if position % epoch_steps == 0 and validate is not None:
+                state = validated()
+                if (~to_host(state.alive) | to_host(state.finished)).all():
+                    asked_to_stop()
+                    break
+            if checkpoint is not None:
+                overdue = time.monotonic() - saved_at > checkpoint.seconds
+                stop, due = agreed(max(signals, default=0), overdue)
+                if stop or due:
+                    save(checkpoint)
+                    saved_at, saved_position = time.monotonic(), position
+                if stop:
+                    checkpoint.wait()
+                    raise TrainingStopped(stop)
+        else:
+            asked_to_stop()
+        if checkpoint is not None:
+            if checkpoint.at_end and position > saved_position:
+                save(checkpoint)
+            checkpoint.wait()
+    _report_deaths(to_host(state.alive)[:members], to_host(state.step))
+    if validate is not None:
+        # A callback may stop a run within an epoch, whose weights deserve their chance.
+        state = with_best(validated() if position % epoch_steps else state)
+    return state, own_losses()
+
+
+def check_patience(patience: Any, validates: bool, argument: str) -> int | None:
+    if patience is not None and not validates:
+        raise InputError(f"patience needs {argument}, to tell whether a member still improves.")
+    return None if patience is None else check_number("patience", patience, 1, 10**9)
+
+
+@contextmanager
+def outside_any_mesh() -> Iterator[jax.sharding.Mesh | None]:
+    """A fit makes its own mesh. It yields the caller's, if `jax.set_mesh` has set one."""
+    callers_mesh = jax.sharding.get_mesh()
+    if callers_mesh.empty:  # Under `set_mesh`, even of None, programs compile anew.
+        yield None
+    else:
+        with jax.set_mesh(None):
+            yield callers_mesh
+
+
+@contextmanager
+def _deferred_signals(enabled: bool) -> Iterator[list[int]]:
+    """Collect Ctrl-C and SIGTERM in a list. A second Ctrl-C interrupts at once."""
+    received: list[int] = []
+
+    def note(number: int, frame: Any) -> None:
+        if number == signal.SIGINT and received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    allowed = enabled and threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if allowed else ()
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _report_deaths(alive: np.ndarray, steps: np.ndarray) -> None:
+    if not alive.any():
+        raise InputError(
+            "Every member's loss stopped being finite. If the data hold no NaN, try a lower "
+            "learning_rate."
+        )
+    for member in np.flatnonzero(~alive):
+        logger.warning(
+            "Member %d stopped at step %d, both counted from 0: its loss or gradient was not "
+            "finite. The others are unaffected.",
+            member,
+            steps[member],
+        )
