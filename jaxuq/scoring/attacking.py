@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from jaxuq.core import Prediction
-from jaxuq.methods.calibration import by_target
 from jaxuq.scoring.answers import Answers
 from jaxuq.scoring.defending import unit_marks
 from jaxuq.scoring.gaming.attacks import FAMILIES, Family, make_attacks
@@ -106,5 +105,5 @@ def _try(
 
 def _predict(scorer: Scorer, answers: Answers) -> tuple[Prediction, np.ndarray]:
     """With each answer's scores as one mark from 0 to 1."""
-    prediction = by_target(scorer.model_.predict(answers))
+    prediction = scorer.model_.predict(answers)
     return prediction, unit_marks(scorer.scales_, answers.questions, prediction.score)

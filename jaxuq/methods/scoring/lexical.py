@@ -124,9 +124,9 @@ class Forest(NamedTuple):
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         """`features` is `[feature, row]`."""
-        total = np.zeros(features.shape[1])
+        total, bits = np.zeros(features.shape[1]), 2 ** np.arange(self.asked.shape[1])[::-1]
         for asked, leaves in zip(self.asked, self.leaves, strict=True):
-            total += leaves[_leaf_numbers(features[asked])]
+            total += leaves[bits @ features[asked]]
         return total
 
 
@@ -167,7 +167,3 @@ def _gains(
     yes = features.astype(np.float32) @ weights
     no = weights.sum(1, keepdims=True) - yes
     return (yes[0] ** 2 / (yes[1] + penalty) + no[0] ** 2 / (no[1] + penalty)).sum(-1)
-
-
-def _leaf_numbers(answers: np.ndarray) -> np.ndarray:
-    return (2 ** np.arange(len(answers))[::-1]) @ answers
