@@ -2,11 +2,13 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from jaxuq.bench import meters
 from jaxuq.bench.results import read_results
 from jaxuq.tables.tables import read_table
 
@@ -52,8 +54,16 @@ def test_a_command_that_fails_stops_the_notebook(names, capsys):
     assert "needs result files" in capsys.readouterr().out
 
 
-def test_it_trains_scores_and_benchmarks(names, tiny_encoder, tmp_path):
-    names["TRAIN_OPTIONS"] = ["--encoder", tiny_encoder, "--members", 2, "--epochs", 1]
+def test_it_trains_scores_and_benchmarks(names, cli, tiny_encoder, tmp_path, monkeypatch):
+    def run_here(*words):
+        assert words[:3] == (sys.executable, "-m", "jaxuq")
+        done = cli(*words[3:])
+        assert done.status == 0, done.err
+
+    names["run"] = run_here
+    monkeypatch.setattr(meters, "Timing", partial(meters.Timing, seconds=0.05))
+    # With the notebook's five members, it trains with the programs that the demo compiles.
+    names["TRAIN_OPTIONS"] += ["--encoder", tiny_encoder, "--epochs", 1]
     small = "--size tiny --preset fast --members 1 --length 32 --precision f32 --task train"
     names["BENCH_OPTIONS"] = [*small.split(), "--repeats", 1, "--no-check"]
     names["WITH_PYTORCH"] = False

@@ -7,34 +7,36 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import pytest
 
 from jaxuq.bench import check, sweep
 from jaxuq.bench.cases import Case
+from jaxuq.bench.child import ChildFailed, call_in_child
 from jaxuq.bench.meters import Timing
 from jaxuq.bench.report import as_text
 from jaxuq.bench.results import read_results
 from jaxuq.core import device
 
 RELEASED = json.loads((Path(__file__).parent / "schema-1.json").read_text())
-SMALL = [
-    "--size",
-    "tiny",
-    "--preset",
-    "fast",
-    "--members",
-    "2",
-    "--length",
-    "32",
-    "--precision",
-    "f32",
-]
-WITH_SHORT_REPEATS = """
-import functools, jaxuq.bench.meters as meters, jaxuq.cli.main as cli
-meters.Timing = functools.partial(meters.Timing, seconds=0.05)
-cli.main()
+SMALL = "--size tiny --preset fast --members 2 --length 32 --precision f32"
+# Short repeats, and no further process: each would import JAX or PyTorch again.
+IN_ONE_PROCESS = """
+import json, pkgutil
+from jaxuq.bench import child, meters
+from jaxuq.cli.main import main
+
+def call_here(function, *arguments, **variables):
+    result = pkgutil.resolve_name(function)(*json.loads(json.dumps(arguments)))
+    return json.loads(json.dumps(result))
+
+def short(repeats, seconds=0.05, timing=meters.Timing, **options):
+    return timing(repeats, seconds, **options)
+
+child.call_in_child, meters.Timing = call_here, short
+main()
 """
 HAS_PYTORCH = importlib.util.find_spec("torch") is not None
 
@@ -43,13 +45,13 @@ HAS_PYTORCH = importlib.util.find_spec("torch") is not None
 def run(tmp_path_factory):
     """Both tasks on one and two simulated devices, with the check, a trace and the peer."""
     folder = tmp_path_factory.mktemp("bench")
-    options = [*SMALL, "--layout", "map", "--devices", "1,2", "--repeats", "2", "--answers", "32"]
+    options = f"{SMALL} --layout map --devices 1,2 --repeats 2 --answers 32".split()
     options += ["--out", folder / "new.json", "--html", folder / "page.html"]
     options += ["--profile", folder / "trace", *["--peer"] * HAS_PYTORCH]
     # PyTorch's threads spin while they wait, which takes minutes beside other tests.
     variables = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1"}
     done = subprocess.run(
-        [sys.executable, "-c", WITH_SHORT_REPEATS, "bench", *map(str, options)],
+        [sys.executable, "-c", IN_ONE_PROCESS, "bench", *map(str, options)],
         env=os.environ | variables,
         cwd=Path(__file__).parents[2],
         capture_output=True,
@@ -113,6 +115,12 @@ def test_the_peer_is_set_against_one_device_only(run):
     assert "Against PyTorch" in printed
 
 
+def test_a_child_process_gets_its_variables_and_reports_its_fault():
+    assert call_in_child("os:getenv", "JAX_PLATFORMS", JAX_PLATFORMS="none") == "none"
+    with pytest.raises(ChildFailed, match=r"status 1\. ZeroDivisionError"):
+        call_in_child("operator:truediv", 1, 0)
+
+
 @pytest.fixture
 def fake_timers(monkeypatch):
     """Cases that take no time. Their number of members says how they end."""
@@ -127,6 +135,8 @@ def fake_timers(monkeypatch):
         return {"tokens_per_second": 100.0}
 
     monkeypatch.setattr(sweep, "_TIMERS", {"train": timer, "predict": timer})
+    monkeypatch.setattr(sweep, "gc", SimpleNamespace(collect=lambda: 0))
+    monkeypatch.setattr(sweep.machine, "versions", lambda: {"jax": jax.__version__})
     monkeypatch.setattr(sweep.machine, "matmul_rate", lambda precision: 1e9)
     monkeypatch.setattr(sweep.machine, "memory_rate", lambda: 1e9)
     monkeypatch.setattr(sweep.machine.psutil, "cpu_percent", lambda interval: 60)

@@ -1,28 +1,43 @@
 """`predict`, `calibrate` and `review` on saved models."""
 
-from importlib.resources import files
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import jaxuq
+from jaxuq.tables import predicting
 from jaxuq.tables.columns import Columns
+from jaxuq.tables.formats import delimited
 from jaxuq.tables.run_record import read_run_record
-
-NEW = files("jaxuq.cli") / "example" / "new.csv"
+from tests.tiny import answers
 
 
 def read(path):
     return pd.read_csv(path, dtype=str, keep_default_na=False)
 
 
+def classes(rows, seed, groups):
+    texts, scores = answers(rows, seed)
+    group = np.resize([f"class {letter}" for letter in groups], rows)
+    return pd.DataFrame({"id": range(rows), "group": group, "answer": texts, "score": scores})
+
+
+@pytest.fixture(scope="module")
+def new(tmp_path_factory):
+    """A third of its answers are to a question that the scorer has not seen."""
+    path = tmp_path_factory.mktemp("new") / "new.csv"
+    classes(120, 1, "ABC").to_csv(path, index=False)
+    return path
+
+
 @pytest.fixture(scope="module")
 def scorer(tiny_encoder, tmp_path_factory):
-    """Of two questions, named after the example's groups."""
-    rows = pd.read_csv(files("jaxuq.cli") / "example" / "train.csv").query("group != 'class C'")
-    model = jaxuq.Scorer(method="ensemble", encoder=str(tiny_encoder), members=2, epochs=1)
+    """Of two questions. Each has an ensemble, in the shape that the other tests compile."""
+    rows, settings = classes(160, 0, "AB"), {"rows_per_ensemble": 20}
+    model = jaxuq.Scorer("ensemble", encoder=tiny_encoder, members=2, epochs=1, settings=settings)
     model.fit(
         rows.answer.tolist(),
         rows[["score"]].to_numpy(),
@@ -46,12 +61,12 @@ def line(tmp_path):
     return tmp_path / "line", tmp_path / "line.csv"
 
 
-def test_answers_go_from_predict_through_review_to_final_scores(cli, scorer, tmp_path):
+def test_answers_go_from_predict_through_review_to_final_scores(cli, scorer, new, tmp_path):
     out, queue, final = (tmp_path / name for name in ("out.csv", "queue.csv", "final.csv"))
-    outcome = cli("predict", scorer, NEW, "--out", out, "--review-share", 0.75)
+    outcome = cli("predict", scorer, new, "--out", out, "--review-share", 0.75)
     assert outcome.status == 0
     assert "90 of 120 answers" in outcome.out
-    given, written = read(NEW), read(out)
+    given, written = read(new), read(out)
     assert written[given.columns].equals(given)
     unseen = written.group == "class C"
     assert set(written.score_pred[unseen]) == {""}
@@ -70,11 +85,11 @@ def test_answers_go_from_predict_through_review_to_final_scores(cli, scorer, tmp
     assert (refused.status, "is a review queue" in refused.err) == (2, True)
 
 
-def test_calibrating_replaces_the_rows_that_a_promise_rests_on(cli, scorer, tmp_path):
+def test_calibrating_replaces_the_rows_that_a_promise_rests_on(cli, scorer, new, tmp_path):
     sample, renewed = tmp_path / "sample.csv", tmp_path / "model2"
-    read(NEW).query("group == 'class A'").head(8).to_csv(sample, index=False)
+    read(new).query("group == 'class A'").head(8).to_csv(sample, index=False)
     assert cli("calibrate", scorer, sample, "--out", renewed).status == 0
-    outcome = cli("predict", renewed, NEW, "--out", tmp_path / "out.csv", "--max-error-rate", 0.1)
+    outcome = cli("predict", renewed, new, "--out", tmp_path / "out.csv", "--max-error-rate", 0.1)
     assert "has 8 calibration rows, and it takes at least 22" in outcome.out
     assert outcome.err.count("need 9 calibration rows") == 1
     assert set(read(tmp_path / "out.csv").review) == {"true"}
@@ -89,6 +104,16 @@ def test_a_numeric_model_gets_ranges_once_it_is_calibrated(cli, line, tmp_path):
     assert before.y_low.isna().all()
     assert "review" not in after
     assert after.y.between(after.y_low - 1e-9, after.y_high + 1e-9).sum() == 33  # ceil(41 * 0.8)
+
+
+def test_a_table_is_parsed_once_and_its_chunks_line_up(cli, line, tmp_path, monkeypatch):
+    cli("predict", *line, "--out", tmp_path / "whole.csv")
+    monkeypatch.setattr(predicting, "CHUNK_ROWS", 7)
+    monkeypatch.setattr(delimited, "_records", parse := Mock(wraps=delimited._records))
+    outcome = cli("predict", *line, "--out", tmp_path / "chunks.csv")
+    assert (parse.call_count, outcome.err.count("Predicted")) == (1, 5)
+    whole, chunks = (pd.read_csv(tmp_path / name) for name in ("whole.csv", "chunks.csv"))
+    pd.testing.assert_frame_equal(chunks, whole, rtol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -124,12 +149,12 @@ def test_no_flag_lets_a_result_replace_an_input(cli, scorer, line, tmp_path):
         assert (outcome.status, f"column {name!r}" in outcome.err, out.exists()) == (2, True, False)
 
 
-def test_bfloat16_rounds_the_results_a_little(scorer, cli, tmp_path):
+def test_bfloat16_rounds_the_results_a_little(scorer, new, cli, tmp_path):
     means = []
     for precision in ("float32", "bfloat16"):
         out = tmp_path / f"{precision}.csv"
-        assert cli("predict", scorer, NEW, "--out", out, "--precision", precision).status == 0
+        assert cli("predict", scorer, new, "--out", out, "--precision", precision).status == 0
         means.append(pd.read_csv(out).score_mean)
     assert 0 < (means[0] - means[1]).abs().max() < 0.05
-    refused = cli("predict", scorer, NEW, "--out", tmp_path / "out.csv", "--precision", "half")
+    refused = cli("predict", scorer, new, "--out", tmp_path / "out.csv", "--precision", "half")
     assert "--precision" in refused.err

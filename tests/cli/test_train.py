@@ -1,10 +1,13 @@
 import csv
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -130,7 +133,8 @@ def test_real_signals_and_a_kill_then_resuming_give_the_unbroken_runs_weights(
     table.write_text(
         "answer,score\n" + "".join(f"{t},{s}\n" for t, s in zip(*answers(100), strict=True))
     )
-    config.write_text("checkpoint_seconds: 0\nmembers: 2\nepochs: 150\n")
+    settings = "members: 2\nepochs: 40\ncheck_gaming: false\n"
+    config.write_text(settings)
     arguments = ["train", table, *COLUMNS, "--encoder", tiny_encoder, "--config", config]
     state = tmp_path / "model.checkpoint" / "state-0"
 
@@ -138,24 +142,40 @@ def test_real_signals_and_a_kill_then_resuming_give_the_unbroken_runs_weights(
         names = [path.name.removeprefix("step_") for path in state.glob("step_*")]
         return max(map(int, filter(str.isdecimal, names)), default=0)
 
-    # The first stop comes during the warm-up.
-    for number, status in ((signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)):
+    def signal_after_a_checkpoint(process_id, number, has_ended):
         before = latest_step()
-        command = [sys.executable, "-m", "jaxuq", *map(str, arguments), "--out", model, "--resume"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-            while process.poll() is None and latest_step() == before:
-                time.sleep(0.005)
-            process.send_signal(number)
-            err = process.communicate()[1]
-        assert process.returncode == status, err
-        assert not model.exists()
-    assert "--resume" in err
+        while not has_ended():
+            if latest_step() > before:
+                return os.kill(process_id, number)
+            time.sleep(0.005)
 
-    config.write_text("members: 2\nepochs: 150\n")
+    # First, so that the process below finds the compiled programs.
+    cli(*arguments, "--out", tmp_path / "unbroken")
+    config.write_text(f"{settings}checkpoint_seconds: 0\n")
+    # The first stop comes during the warm-up.
+    command = [sys.executable, "-m", "jaxuq", *map(str, arguments), "--out", model, "--resume"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        signal_after_a_checkpoint(process.pid, signal.SIGKILL, lambda: process.poll() is not None)
+        err = process.communicate()[1]
+    assert (process.returncode, model.exists()) == (-9, False), err
+    for number, status in ((signal.SIGTERM, 143), (signal.SIGINT, 130)):
+        ended = threading.Event()
+        # A signal that training missed must fail this test, and not end pytest.
+        usual = signal.signal(number, lambda *_: None)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(signal_after_a_checkpoint, os.getpid(), number, ended.is_set)
+            try:
+                done = cli(*arguments, "--out", model, "--resume")
+            finally:
+                ended.set()
+        signal.signal(number, usual)
+        assert (done.status, model.exists()) == (status, False), done.err
+        assert "--resume" in done.err
+
+    config.write_text(settings)
     assert "Give --resume" in cli(*arguments, "--out", model).err
     assert "other data or settings" in cli(*arguments, "--out", model, "--resume", "--seed", 1).err
     assert "Resuming at step" in cli(*arguments, "--out", model, "--resume").err
-    cli(*arguments, "--out", tmp_path / "unbroken")
     assert weights(model) == weights(tmp_path / "unbroken")
     assert not state.parent.exists()
 

@@ -24,11 +24,12 @@ def marked(rows, seed=0):
 @pytest.fixture
 def train(cli, tiny_encoder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    Path("quick.yaml").write_text("members: 2\nepochs: 1\ncheck_gaming: false\n")
 
     def run(table, *more, target="score"):
         table.to_csv("train.csv", index=False)
         columns = ("--text", "answer", "--target", target, "--out", "model", "--overwrite")
-        quick = ("--encoder", tiny_encoder, "--members", 2, "--epochs", 1, "--method", "ensemble")
+        quick = ("--encoder", tiny_encoder, "--config", "quick.yaml", "--method", "ensemble")
         return cli("train", "train.csv", *columns, *quick, *more)
 
     return run
@@ -99,7 +100,8 @@ def test_words_and_html_go_in_and_words_come_back(train, cli):
 
 def test_a_run_that_read_tags_is_finished_that_way(tiny_encoder, tmp_path):
     table = marked(50)
-    texts = "<p>" + table.answer + "</p>"
+    # With its tags each is as long as a whole answer, for which the programs are compiled.
+    texts = "<p>" + table.answer.str.split().str[:3].str.join(" ") + "</p>"
     quick = {"method": "ensemble", "encoder": tiny_encoder, "members": 2, "epochs": 1}
     # With several ensembles, the checkpoint keeps each one that is finished.
     inputs = {"questions": ["a", "b"] * 25, "checkpoint": tmp_path}

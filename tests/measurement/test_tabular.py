@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.utils.estimator_checks import check_estimator
+from threadpoolctl import threadpool_limits
 
 from jaxuq import Classifier, InputError, Regressor
 
@@ -9,19 +10,22 @@ pytestmark = pytest.mark.filterwarnings("ignore:fisher was fitted to")
 
 X = np.random.default_rng(0).normal(size=(60, 2))
 Y = np.sin(X[:, 0]) + X[:, 1] + np.random.default_rng(1).normal(0, 0.1, 60)
+# The checks compile it anew for each number of features.
+SMALL_ENSEMBLE = Regressor(members=2, epochs=20, settings={"layers": 1})
 
 
-@pytest.mark.parametrize("estimator", [Regressor(epochs=20), Regressor("gp")], ids=repr)
+@pytest.mark.parametrize("estimator", [SMALL_ENSEMBLE, Regressor("gp")], ids=["ensemble", "gp"])
 def test_scikit_learns_estimator_checks(estimator):
-    results = check_estimator(estimator, on_skip=None)
+    with threadpool_limits(1):  # On tables this small, further threads only spin.
+        results = check_estimator(estimator, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 45
 
 
 @pytest.mark.parametrize(
-    ("method", "settings"), [("ensemble", {}), ("gp", {}), ("fisher", {"degree": 3})]
+    ("method", "settings"), [("ensemble", {"layers": 1}), ("gp", {}), ("fisher", {"degree": 3})]
 )
 def test_units_and_offsets_do_not_matter(method, settings):
-    model = Regressor(method, epochs=20, settings=settings)
+    model = Regressor(method, members=2, epochs=20, settings=settings)
     plain = model.fit(X, Y).predict_distribution(X)
     shifted = X * [1e-9, 1e3] + [5e-7, 1e9]
     other = model.fit(shifted, 1e-6 * Y + 3).predict_distribution(shifted)

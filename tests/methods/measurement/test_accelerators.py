@@ -53,7 +53,8 @@ def counting(method, x, y, state, original=training._validation_loss):
 
 training._validation_loss, used = counting, set()
 x = np.linspace(-2, 2, 120)[:, None]
-model = Regressor(members=3, epochs=5, calibration=0).fit(x, np.sin(x[:, 0]))
+model = Regressor(members=3, epochs=5, calibration=0, settings={"layers": 1})
+model.fit(x, np.sin(x[:, 0]))
 print(json.dumps([list(used), model.predict_members(x[:3])[0].tolist()]))
 """
 
@@ -64,7 +65,8 @@ def test_members_train_on_devices_of_their_own_to_the_same_result():
     used, means = json.loads(printed)
     assert used == [3]
     x = np.linspace(-2, 2, 120)[:, None]
-    model = Regressor(members=3, epochs=5, calibration=0).fit(x, np.sin(x[:, 0]))
+    model = Regressor(members=3, epochs=5, calibration=0, settings={"layers": 1})
+    model.fit(x, np.sin(x[:, 0]))
     np.testing.assert_allclose(means, model.predict_members(x[:3])[0], atol=1e-4)
 
 

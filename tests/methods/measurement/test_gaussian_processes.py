@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from jaxuq import InputError, Regressor
 from jaxuq.methods.exact_gp import Kernel, log_evidence, maximise
@@ -101,7 +101,9 @@ def test_a_small_search_runs_on_one_thread_and_leaves_the_setting_as_it_was():
         during.update(threads())
         return -(kernel.logs**2).sum(), -2 * kernel.logs
 
-    before, during = threads(), set()
-    maximise(objective, Kernel("rbf", np.ones(3)), np.array([(-5, 5)] * 3), rows=50)
-    assert during <= {1}
-    assert threads() == before
+    during = set()
+    with threadpool_limits(2, "blas"):
+        before = threads()
+        maximise(objective, Kernel("rbf", np.ones(3)), np.array([(-5, 5)] * 3), rows=50)
+        assert during <= {1}
+        assert threads() == before

@@ -1,6 +1,7 @@
 import os
 import signal
 
+import jax
 import numpy as np
 import pytest
 
@@ -10,6 +11,21 @@ from jaxuq.functional import mixture_moments
 from jaxuq.measurement.regressor import fit_in_place, fit_many
 from jaxuq.methods.measurement import gradient_training
 from jaxuq.methods.measurement.batches import row_order
+
+
+def set_quick_compiling(value):
+    jax.config.update("jax_disable_most_optimizations", value)
+    # Programs of the two kinds round differently, so a test must never meet both.
+    jax.clear_caches()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def optimised_programs():
+    """These tests take thousands of steps, which repay the compiler's work."""
+    before = jax.config.values["jax_disable_most_optimizations"]
+    set_quick_compiling(False)
+    yield
+    set_quick_compiling(before)
 
 
 def wave(rows, seed=0):
@@ -61,7 +77,7 @@ def test_an_informative_feature_lowers_the_aleatoric_part():
 def test_heavy_tails_ignore_outliers(likelihood):
     x, y = wave(600)
     spoiled = y + 5 * (np.arange(600) % 10 == 0)
-    model = Regressor(calibration=0, settings={"likelihood": likelihood}).fit(x, spoiled)
+    model = Regressor(members=1, calibration=0, settings={"likelihood": likelihood}).fit(x, spoiled)
     # Under the Gaussian likelihood the outliers lift the mean by 0.5.
     assert abs(np.mean(model.predict(x) - y)) < 0.1
 
@@ -109,7 +125,7 @@ def test_classifiers_split_the_entropy_and_cover(method):
     classes = generator.integers(3, size=2500)
     x = (np.array([-6.0, 0, 1])[classes] + generator.normal(size=2500))[:, None]
     labels = np.array(["far", "left", "right"])[classes]
-    model = Classifier(method, epochs=30).fit(x[:1000], labels[:1000])
+    model = Classifier(method, epochs=30, settings={"layers": 1}).fit(x[:1000], labels[:1000])
     found = model.predict_distribution([[-6.0], [0.5]])
     assert found.label[0] == "far"
     np.testing.assert_allclose(found.aleatoric, [0, 1], atol=0.12)
