@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxuq import Scorer
+from jaxuq import InputError, Scorer
 from jaxuq.cli.stopped_runs import checkpoint_folder
 from tests.tiny import answers
 
@@ -98,20 +98,24 @@ def test_words_and_html_go_in_and_words_come_back(train, cli):
     assert f"score to {right} of 50" in cli("evaluate", "scored.csv", "--target", "score").out
 
 
-def test_a_run_that_read_tags_is_finished_that_way(tiny_encoder, tmp_path):
+def test_a_run_that_read_tags_is_finished_only_that_way(tiny_encoder, tmp_path):
     table = marked(50)
     # With its tags each is as long as a whole answer, for which the programs are compiled.
     texts = "<p>" + table.answer.str.split().str[:3].str.join(" ") + "</p>"
     quick = {"method": "ensemble", "encoder": tiny_encoder, "members": 2, "epochs": 1}
     # With several ensembles, the checkpoint keeps each one that is finished.
     inputs = {"questions": ["a", "b"] * 25, "checkpoint": tmp_path}
-    found = []
-    for keep_html in (True, False):
+
+    def predicted(keep_html):
         scorer = Scorer(**quick, settings={"keep_html": keep_html, "rows_per_ensemble": 20})
         scorer.fit(texts, table.score, **inputs)
-        found.append(scorer.predict_distribution(["<p>sun</p>", "sun"], questions=["a", "a"]).mean)
-    np.testing.assert_array_equal(*found)
-    assert found[0][0] != found[0][1]
+        return scorer.predict_distribution(["<p>sun</p>", "sun"], questions=["a", "a"]).mean
+
+    found = predicted(keep_html=True)
+    assert found[0] != found[1]
+    with pytest.raises(InputError, match="other data or settings"):
+        predicted(keep_html=False)
+    np.testing.assert_array_equal(predicted(keep_html=True), found)
 
 
 def test_a_score_off_the_given_scale_is_named_by_line(train):

@@ -2,7 +2,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.utils.estimator_checks import check_estimator
-from threadpoolctl import threadpool_limits
 
 from jaxuq import Classifier, InputError, Regressor
 
@@ -16,8 +15,7 @@ SMALL_ENSEMBLE = Regressor(members=2, epochs=20, settings={"layers": 1})
 
 @pytest.mark.parametrize("estimator", [SMALL_ENSEMBLE, Regressor("gp")], ids=["ensemble", "gp"])
 def test_scikit_learns_estimator_checks(estimator):
-    with threadpool_limits(1):  # On tables this small, further threads only spin.
-        results = check_estimator(estimator, on_skip=None)
+    results = check_estimator(estimator, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 45
 
 

@@ -12,7 +12,13 @@ import pytest
 from flax import nnx
 
 from jaxuq import Regressor, make_train_step
-from jaxuq.methods.measurement import FitOptions, GradientMethod, gradient, gradient_training
+from jaxuq.methods.measurement import (
+    FitOptions,
+    GradientMethod,
+    TrainingOnly,
+    gradient,
+    gradient_training,
+)
 from jaxuq.methods.measurement.registry import METHODS
 
 X = np.linspace(0, 1, 48, dtype=np.float32).reshape(16, 3)
@@ -32,7 +38,7 @@ def test_every_product_is_at_full_precision_on_a_tpu(name):
         losses = gradient_training._validation_loss(method, x, x[..., 0], state)
         examples = np.resize(X, (method.example_rows(), 3))
         module = method.module(examples, 0, np.random.default_rng(0))
-        variables = nnx.to_flat_state(nnx.state(module))
+        variables = nnx.to_flat_state(nnx.state(module, nnx.Not(TrainingOnly)))
         stacked = {"/".join(map(str, path)): each[...][None] for path, each in variables}
         return state, losses, gradient._draw(method, 0, stacked, {}, x[0])
 
@@ -60,7 +66,7 @@ print(json.dumps([list(used), model.predict_members(x[:3])[0].tolist()]))
 
 
 def test_members_train_on_devices_of_their_own_to_the_same_result():
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
+    flags = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
     printed = subprocess.check_output([sys.executable, "-c", ON_DEVICES], env=os.environ | flags)
     used, means = json.loads(printed)
     assert used == [3]
