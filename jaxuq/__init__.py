@@ -19,6 +19,8 @@ _HOMES = {
     "measurement.propagation": "propagate",
     "measurement.regressor": "Regressor",
     "scoring.explanation.explaining": "explain",
+    "scoring.explanation.record": "ExplainedScore Explanation SimilarAnswer WordEffect",
+    "scoring.review.policy": "Review",
     "scoring.scorer": "Scorer",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,12 @@ from jaxuq.cli.main import main
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path.home() / ".cache" / "jaxuq-tests"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+if version("jaxlib").startswith("0.10."):  # XLA ends a process that has a flag it does not know
+    quick = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", quick)
+# Each worker has a core, and further threads would only spin.
+for threads in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+    os.environ.setdefault(threads, "1")
 gc.set_threshold(50_000)  # as the command line does
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"

@@ -1,4 +1,4 @@
-"""What each of test_devices.py's two hosts runs: ENCODER DISK RESULT."""
+"""What each of test_devices.py's two hosts runs: ENCODER RESULT DISK...."""
 
 import sys
 from pathlib import Path
@@ -11,7 +11,10 @@ if __name__ == "__main__":
     is_first = join_processes()
     from tests.text.spread_run import fit, outputs_of, stop_in_the_second_epoch
 
-    encoder, disk, result = map(Path, sys.argv[1:])
-    run = {"members": 3, "checkpoint": disk / "run"}
-    stop_in_the_second_epoch(encoder, signalled=not is_first, **run)
-    np.save(result, outputs_of(fit(encoder, **run)))
+    encoder, result, *disks = map(Path, sys.argv[1:])
+    outputs = []
+    for disk in disks:
+        run = {"members": 3, "checkpoint": disk / "run"}
+        stop_in_the_second_epoch(encoder, signalled=not is_first, **run)
+        outputs.append(outputs_of(fit(encoder, **run)))
+    np.save(result, outputs)

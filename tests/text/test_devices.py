@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from tests.text.spread_run import fit, outputs_of
 
@@ -39,25 +38,33 @@ def finish(*processes):
 def test_on_eight_simulated_devices(tmp_path):
     """JAX fixes its devices when it starts, so those tests run in a process of their own."""
     environment = {
-        "XLA_FLAGS": f"--xla_dump_to={tmp_path} --xla_dump_hlo_as_text",
+        "XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} --xla_dump_to={tmp_path} --xla_dump_hlo_as_text",
         "JAX_ENABLE_COMPILATION_CACHE": "false",
     }
-    finish(start("pytest", "tests/text/eight_devices.py", devices=8, **environment))
+    finish(
+        start(
+            "pytest",
+            "tests/text/eight_devices.py",
+            "tests/training/default_mesh.py",
+            devices=8,
+            **environment,
+        )
+    )
 
 
-@pytest.mark.parametrize("disks", [["shared", "shared"], ["first", "second"]])
-def test_two_hosts_stop_and_resume_to_what_one_gives(tiny_encoder, tmp_path, disks):
+def test_two_hosts_stop_and_resume_to_what_one_gives_on_one_disk_or_two(tiny_encoder, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     hosts = [
         start(
-            *("tests.text.one_host", tiny_encoder, tmp_path / disk, tmp_path / f"{index}.npy"),
+            *("tests.text.one_host", tiny_encoder, tmp_path / f"{index}.npy"),
+            *(tmp_path / "shared", tmp_path / f"own-{index}"),
             devices=2,
             JAXUQ_DISTRIBUTED=f"{address},2,{index}",
         )
-        for index, disk in enumerate(disks)
+        for index in range(2)
     ]
     finish(*hosts)
     expected = outputs_of(fit(tiny_encoder, members=3))
     for index in range(2):
-        np.testing.assert_allclose(np.load(tmp_path / f"{index}.npy"), expected, atol=1e-4)
+        np.testing.assert_allclose(np.load(tmp_path / f"{index}.npy"), [expected] * 2, atol=1e-4)

@@ -137,6 +137,9 @@ def _tokenizer_class(transformers: Any, folder: Path) -> Any:
     # A saved model names the class that it was trained with, and keeps it.
     if (splits_words or splits_pieces) and not settings.get("tokenizer_class"):
         return transformers.BertJapaneseTokenizer
+    # AutoTokenizer would choose the same, but imports PyTorch where there is one, for seconds.
+    if settings.get("tokenizer_class") == "BertTokenizer":
+        return transformers.BertTokenizer
     return transformers.AutoTokenizer
 
 

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from jaxuq.text.encoders.source import locate
+from jaxuq.text.encoders import source
 
 COMMIT = "a" * 40
 SHARDS = [f"model-0000{number}-of-00002.safetensors" for number in (1, 2)]
@@ -18,10 +18,10 @@ NAMES = ["config.json", "tokenizer_config.json", "vocab.txt", "added_tokens.json
 FILES = {name: name.encode() * 10 for name in NAMES}
 # The hub reads its address and cache from the environment once, hence a process of its own.
 CLIENT = f"""
-import os, time
+import os, runpy, time
 from huggingface_hub import constants
 from jaxuq import InputError
-from {locate.__module__} import locate
+locate = runpy.run_path({source.__file__!r})["locate"]  # without the package, which imports JAX
 time.sleep = lambda seconds: None
 constants.HF_HUB_DOWNLOAD_TIMEOUT = float(os.environ.get("PATIENCE", 10))
 try:

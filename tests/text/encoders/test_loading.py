@@ -9,6 +9,7 @@ import pytest
 from flax import nnx, serialization, traverse_util
 from huggingface_hub import errors
 from safetensors.numpy import load_file, save_file
+from transformers import AutoTokenizer
 
 from jaxuq import InputError, apply_ensemble, init_ensemble, load_encoder, make_train_step
 from jaxuq.text.encoders.tokenizer import Tokenizer
@@ -163,3 +164,7 @@ def test_a_researcher_can_ensemble_a_loaded_encoder_under_their_own_head(tiny_en
         state, _ = step(state, np.stack([ids, ids]))
     np.testing.assert_allclose(apply_ensemble(state, ids), [[5, 6]] * 2, atol=0.4)
     np.testing.assert_array_equal(encoder(ids), load_encoder(tiny_encoder)[0](ids))
+
+
+def test_berts_tokenizer_is_the_one_that_transformers_would_choose(tiny_encoder):
+    assert type(load_encoder(tiny_encoder)[1]) is type(AutoTokenizer.from_pretrained(tiny_encoder))
