@@ -4,16 +4,19 @@ import re
 import shlex
 from dataclasses import fields
 from pathlib import Path
+from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 
+from jaxuq import text
 from jaxuq.scoring import presets
 from jaxuq.scoring.settings import Settings
 from tests.tiny import answers
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -48,19 +51,58 @@ def test_the_scoring_guides_python_runs():
     assert names["decision"].review.sum() >= 6
 
 
-@pytest.mark.usefixtures("in_a_users_folder")
-@pytest.mark.parametrize(("page", "outputs"), [("README.md", 2), ("docs/text.md", 3)])
-def test_the_examples_with_ones_own_head_run(page, outputs, tiny_encoder):
-    names = dict(zip(("texts", "scores"), answers(60), strict=True), new_texts=answers(20, 1)[0])
+def run_examples(page, encoder, scores):
+    names = {"texts": answers(160, noise=0)[0], "scores": scores, "new_texts": answers(20, 1)[0]}
     for code in blocks(page, "python"):
-        code = code.replace("sentence-transformers/all-MiniLM-L6-v2", str(tiny_encoder))
+        code = code.replace("sentence-transformers/all-MiniLM-L6-v2", str(encoder))
         exec(code.replace("trained_layers=2", "trained_layers=1"), names)
-    assert names["outputs"].shape == (5, 20, outputs)
-    assert np.isfinite(names["outputs"]).all()
+    return SimpleNamespace(**names)
+
+
+def test_the_readmes_example_is_right_on_any_scale(tiny_encoder):
+    scores = answers(160, noise=0)[1]
+    points = run_examples("README.md", tiny_encoder, scores)
+    percent = run_examples("README.md", tiny_encoder, list(1000 + 30 * scores))
+    assert points.outputs.shape == (5, 20, 2)
+    assert points.moments.mean.mean() == pytest.approx(scores.mean(), abs=0.2)
+    np.testing.assert_allclose(percent.moments.mean, 1000 + 30 * points.moments.mean, atol=0.1)
+    np.testing.assert_allclose(percent.moments.total, 900 * points.moments.total, rtol=0.01)
+    assert np.abs(points.gradients["head"]["kernel"][...]).min() > 0
+
+
+@pytest.mark.usefixtures("in_a_users_folder")
+def test_the_text_guides_examples_do_what_it_says(tiny_encoder):
+    scores = 1000 + 30 * answers(160, noise=0)[1]
+    found = run_examples("docs/text.md", tiny_encoder, scores)
+    assert found.outputs.shape == (5, 20, 3)
+    low, median, high = found.out_of_fold.T
+    assert median.mean() == pytest.approx(scores.mean(), abs=10)
+    assert np.mean((low <= scores) & (scores <= high)) > 0.6
+
+    expected = text.apply(found.ensemble, found.texts[:8])
+    for outputs in (found.all_members, found.again):
+        np.testing.assert_allclose(outputs, expected, rtol=1e-5)
+    np.testing.assert_allclose(found.first_member, expected[0], rtol=1e-5)
+    # The slope of the pinball loss for a bias is the share of scores below, less the quantile.
+    below = (scores[:8, None] < expected).mean(axis=1)
+    slopes = found.gradients["head"]["linear"]["bias"][...]
+    np.testing.assert_allclose(slopes, (below - found.quantiles) / 15, atol=1e-5)
+    for each, mean in zip(*map(jax.tree.leaves, (found.each, found.gradients)), strict=True):
+        np.testing.assert_allclose(each.mean(axis=0), mean, atol=1e-5)
+    assert found.of_first_text.shape == (12,)
+    assert found.of_first_text.all()
+    assert text.embed(found.by_tokens, found.new_texts).shape == (5, 20, 32)
+    text.save(found.own, "own")
+    assert np.isfinite(text.apply(text.load("own", found.Head), found.new_texts)).all()
+
+
+def test_every_public_name_of_the_text_layer_is_in_the_reference():
+    page = (ROOT / "docs/api.md").read_text("utf-8")
+    assert [name for name in text.__all__ if f"`{name}`" not in page] == []
 
 
 def test_the_references_encoder_example_runs(tiny_encoder):
-    code, names = blocks("docs/reference.md", "python")[0], {}
+    code, names = blocks("docs/api.md", "python")[0], {}
     exec(code.replace("sentence-transformers/all-MiniLM-L6-v2", str(tiny_encoder)), names)
     assert names["hidden"].shape[::2] == (2, 32)
 

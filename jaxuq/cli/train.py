@@ -107,7 +107,7 @@ def train(
     # The names as typed, so that the output's columns do not change with a header's letter case.
     columns = Columns([name.strip() for name in target], text, reference, per, inputs)
 
-    leads = _join_processes()
+    leads = join_processes()
     if text is None:
         from jaxuq.measurement.feature_training import known_uncertainties, train_on_features
         from jaxuq.report.measurement_text import training_summary
@@ -139,7 +139,7 @@ def train(
             print(f"Drew the fit in {plot}.")
 
 
-def _join_processes() -> bool:
+def join_processes() -> bool:
     """Start `jax.distributed` if JAXUQ_DISTRIBUTED asks for it. True in the process that saves.
 
     Its value is `auto`, for JAX's own detection on a TPU slice or under Slurm, or

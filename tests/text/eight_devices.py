@@ -1,10 +1,9 @@
-"""Run by test_devices.py, with eight devices and with XLA writing out every program."""
+"""Run by test_devices.py, with eight devices."""
 
-import os
 import re
-from pathlib import Path
 
 import jax
+import jax.extend.backend
 import numpy as np
 import pytest
 
@@ -17,12 +16,13 @@ BETWEEN_DEVICES = r"\b(all-reduce|all-gather|all-to-all|reduce-scatter|collectiv
 @pytest.fixture
 def compiled():
     """Gives the programs that were compiled since the test began, by name."""
-    folder = Path(re.search(r"--xla_dump_to=(\S+)", os.environ["XLA_FLAGS"])[1])
-    earlier = set(folder.iterdir())
+    backend = jax.extend.backend.get_backend()
+    earlier = backend.live_executables()
 
     def read():
-        files = set(folder.glob("*after_optimizations.txt")) - earlier
-        return {file.name: file.read_text() for file in files}
+        new = [program for program in backend.live_executables() if program not in earlier]
+        modules = [program.hlo_modules()[0] for program in new]
+        return {f"{module.name}.{n}": module.to_string() for n, module in enumerate(modules)}
 
     return read
 
@@ -60,7 +60,7 @@ def test_a_run_stopped_on_eight_devices_goes_on_on_four_and_ends_on_one(
 ):
     run = {"checkpoint": tmp_path / "run"}
     stop_in_the_second_epoch(tiny_encoder, **run)
-    # Four devices hold five members and a spare.
+    # Four devices hold five members and one of padding.
     on_four = fit(tiny_encoder, devices=jax.devices()[:4], **run)
     np.testing.assert_allclose(outputs_of(on_four), expected, atol=1e-4)
     np.testing.assert_allclose(on_one_device(tiny_encoder, **run), expected, atol=1e-4)

@@ -35,21 +35,10 @@ def finish(*processes):
             process.kill()
 
 
-def test_on_eight_simulated_devices(tmp_path):
+def test_on_eight_simulated_devices():
     """JAX fixes its devices when it starts, so those tests run in a process of their own."""
-    environment = {
-        "XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} --xla_dump_to={tmp_path} --xla_dump_hlo_as_text",
-        "JAX_ENABLE_COMPILATION_CACHE": "false",
-    }
-    finish(
-        start(
-            "pytest",
-            "tests/text/eight_devices.py",
-            "tests/training/default_mesh.py",
-            devices=8,
-            **environment,
-        )
-    )
+    files = "tests/text/eight_devices.py", "tests/training/default_mesh.py"
+    finish(start("pytest", *files, devices=8))
 
 
 def test_two_hosts_stop_and_resume_to_what_one_gives_on_one_disk_or_two(tiny_encoder, tmp_path):

@@ -71,11 +71,10 @@ def _lacks_shards(folder: Path) -> bool:
 
 def _download(name: str, patterns: list[str], revision: str | None) -> Path:
     try:
-        # Without a network, `snapshot_download` hands back what is cached, without a word.
-        files = hub.list_repo_files(name, revision=revision)
         folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=patterns))
-        for file in hub.utils.filter_repo_objects(files, allow_patterns=patterns):
-            (folder / file).stat()
+        if _lacks_shards(folder) or not any(any(folder.glob(pattern)) for pattern in patterns):
+            # Without a network it hands back what is cached, without a word. This call fails then.
+            hub.list_repo_files(name, revision=revision)
         return folder
     except errors.GatedRepoError:
         problem = "is gated. Accept its terms on huggingface.co, then run `hf auth login`"
