@@ -4,8 +4,7 @@
     python experiments/accuracy.py run data --out runs/accuracy/essays --essays
     python experiments/accuracy.py table data runs/accuracy/* --out accuracy.csv
 
-`run` goes on where it stopped. It needs nothing newer than the first release, so with that on
-PYTHONPATH it gives the figures to compare with.
+`run` goes on where it stopped.
 """
 
 import argparse

@@ -81,8 +81,9 @@ def run(whole, encoder, essay_set, table, options):
         members=2,
         epochs=EPOCHS,
         learning_rate=rate,
+        head_learning_rate=rate,
         rows=half != np.arange(2)[:, None],
-        options=text.Options(precision="bfloat16"),
+        options=text.Options(precision="bfloat16", fill_batches=True),
     )
     logits = np.empty((len(scores), scores.max() + 1))
     for member in range(2):

@@ -16,7 +16,7 @@ from jaxuq.compare.markdown import markdown
 from jaxuq.compare.plots import draw_plots
 from jaxuq.compare.scores import score_folds, summarise
 from jaxuq.compare.store import FoldResult, doubt, keep, recall
-from jaxuq.core import atomic_file, check_writable
+from jaxuq.core import SAME_RESULTS_AS, atomic_file, check_writable
 from jaxuq.methods.calibration import by_target
 from jaxuq.tables.tables import Table
 from jaxuq.tables.wording import printable
@@ -90,7 +90,8 @@ def _jobs(comparison: Comparison, data: FoldedData) -> Iterator[Job]:
             if entry.max_train_rows is not None and len(train) > entry.max_train_rows:
                 shuffled = np.random.default_rng([comparison.seed, number]).permutation(train)
                 fold = Fold(np.sort(shuffled[: entry.max_train_rows]), test)
-            recipe = [jaxuq.__version__, entry.method, entry.settings, comparison.coverage]
+            version = SAME_RESULTS_AS.get(jaxuq.__version__, jaxuq.__version__)
+            recipe = [version, entry.method, entry.settings, comparison.coverage]
             about = [data.question, data.targets, data.scales, number, len(test)]
             digest = _digest([recipe, about], data, np.concatenate(fold))
             yield Job(entry, number, fold, [f"{digest}-{i}" for i in range(len(data.targets))])

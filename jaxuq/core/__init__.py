@@ -24,11 +24,13 @@ if TYPE_CHECKING:
     from jaxuq.core.errors import CheckpointMismatch, InputError, TrainingStopped
     from jaxuq.core.files import atomic_file, atomic_folder, check_writable
     from jaxuq.core.identity import fingerprint
+    from jaxuq.core.migrations import SAME_RESULTS_AS
     from jaxuq.core.prediction import Prediction, concatenate_rows, stack_targets
     from jaxuq.core.scale import Scale, WordScale
     from jaxuq.core.storage import StoredModel, check_replaceable, open_model, save_model
 
 __all__ = [
+    "SAME_RESULTS_AS",
     "CheckpointMismatch",
     "Device",
     "InputError",
@@ -65,6 +67,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'jaxuq.core' has no attribute {name!r}")
-    quickest_first = "errors checks files identity scale prediction storage device"
+    quickest_first = "errors checks files identity migrations scale prediction storage device"
     modules = (import_module(f"jaxuq.core.{module}") for module in quickest_first.split())
     return next(getattr(module, name) for module in modules if hasattr(module, name))

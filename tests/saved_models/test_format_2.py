@@ -96,7 +96,6 @@ def test_a_stopped_regressor_resumes_to_the_unbroken_result(caplog):
 
 def test_a_comparison_is_reported_without_training_again(monkeypatch):
     monkeypatch.delattr(fitting, "SharingScorer")
-    monkeypatch.setattr("jaxuq.__version__", "0.2.0")  # Another version trains again by design.
     monkeypatch.setattr(experiment, "draw_plots", lambda *arguments: None)
     released = pd.read_csv("comparison/out/folds.csv")
     experiment.run_comparison(Path("comparison/config.yaml"), Path("comparison/out"))
