@@ -8,8 +8,8 @@ The variants share hybrid's members, and whatever `jaxuq compare` kept in the fo
 import argparse
 import logging
 import tempfile
-from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import yaml
@@ -19,13 +19,14 @@ from jaxuq.compare.experiment import run_comparison
 from jaxuq.methods.scoring import hybrid
 
 # The prior exponents of the two heads, the trees and the ridge's two outputs, and the most stretch.
+# An exponent of 0 leaves that expert out, and a stretch of 1 the rule.
 VARIANTS = {
-    "gaussian-head": {"prior": np.array([1.0, 0, 0, 0, 0]), "most_stretch": 1},
-    "both-heads": {"prior": np.array([0.5, 0.5, 0, 0, 0]), "most_stretch": 1},
-    "no-rule": {"most_stretch": 1},
-    "no-trees": {"prior": np.array([0.2, 0.25, 0, 0.4, 0.3])},
-    "no-ridge": {"prior": np.array([0.25, 0.25, 0.55, 0, 0])},
-    "no-members": {"prior": np.array([0, 0, 0.35, 0.45, 0.35])},
+    "gaussian-head": {"_PRIOR_WITH_RIDGE": np.array([1.0, 0, 0, 0, 0]), "_MOST_STRETCH": 1},
+    "both-heads": {"_PRIOR_WITH_RIDGE": np.array([0.5, 0.5, 0, 0, 0]), "_MOST_STRETCH": 1},
+    "no-rule": {"_MOST_STRETCH": 1},
+    "no-trees": {"_PRIOR_WITH_RIDGE": np.array([0.2, 0.25, 0, 0.4, 0.3])},
+    "no-ridge": {"_PRIOR_WITH_RIDGE": np.array([0.25, 0.25, 0.55, 0, 0])},
+    "no-members": {"_PRIOR_WITH_RIDGE": np.array([0, 0, 0.35, 0.45, 0.35])},
 }
 
 
@@ -38,7 +39,8 @@ def main():
     logging.getLogger("jaxuq").setLevel(logging.INFO)
 
     for name, changes in VARIANTS.items():
-        register_method(name, hybrid.HYBRID._replace(fit=partial(hybrid.fit, **changes)))
+        fit = mock.patch.multiple(hybrid, **changes)(hybrid.fit)
+        register_method(name, hybrid.HYBRID._replace(fit=fit))
     comparison = yaml.safe_load(options.config.read_text())
     comparison |= {"methods": ["hybrid", *VARIANTS], "baseline": "hybrid"}
     with tempfile.TemporaryDirectory() as folder:

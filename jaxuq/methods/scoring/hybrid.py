@@ -25,17 +25,9 @@ _PRIOR_WEIGHT = 4
 _MOST_STRETCH, _SURE = 1.5, 2 / 3
 
 
-def fit(
-    train: Sequence[MemberOutputs],
-    validation: Sequence[MemberOutputs],
-    *,
-    prior: np.ndarray | None = None,
-    most_stretch: float = _MOST_STRETCH,
-) -> State:
-    """A `prior` of 0 leaves that expert out, and a `most_stretch` of 1 the rule."""
+def fit(train: Sequence[MemberOutputs], validation: Sequence[MemberOutputs]) -> State:
     state, unseen = fit_side_models(train, validation)
-    if prior is None:
-        prior = _PRIOR if unseen[0].shares is None else _PRIOR_WITH_RIDGE
+    prior = _PRIOR if unseen[0].shares is None else _PRIOR_WITH_RIDGE
     human = gather(validation, lambda one: one.human_units)
     missed = human - np.hstack([side.means for side in unseen])
     # The stored key names only the trees, but each side model has an entry.
@@ -56,7 +48,7 @@ def fit(
     logs = minimize(loss, 0 * prior, method="L-BFGS-B", bounds=[(-5, 3)] * len(prior)).x
     means = np.concatenate([p @ outputs.units for p, outputs in pooled(logs)])
     # Expected scores huddle towards the middle, and QWK is highest at the humans' own spread.
-    stretch = np.clip(np.sqrt((human.var() + 1e-9) / (means.var() + 1e-9)), 1, most_stretch)
+    stretch = np.clip(np.sqrt((human.var() + 1e-9) / (means.var() + 1e-9)), 1, _MOST_STRETCH)
     rule = np.array([means.mean(), stretch])
     if len(train[0].heads.features):  # A posterior needs the training answers' features.
         state |= fit_last_layer(train, human - means)
