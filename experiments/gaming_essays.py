@@ -7,6 +7,7 @@ The defence reads only the frozen layers, so nothing is trained. Every essay is 
 
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,8 @@ from jaxuq import text
 from jaxuq.scoring.answers import Answers
 from jaxuq.scoring.gaming.attacks import FAMILIES, make_attacks
 from jaxuq.scoring.gaming.defence import Defence, Marked
-from jaxuq.scoring.token_vectors import TokenVectors
+from jaxuq.scoring.reading import Reading
+from jaxuq.scoring.settings import Settings
 
 MARKED, NEW, EACH = 200, 100, 6
 TRIED = ("words shuffled", "phrases shuffled", "babble", "unrelated text added")
@@ -30,7 +32,8 @@ def main(data):
 
     backbone = text.load_backbone("sentence-transformers/all-MiniLM-L6-v2", trained_layers=2)
     answers, encoded = Answers.read(texts, None, None), text.encode(backbone, texts)
-    reader = TokenVectors(backbone, None, answers, encoded, 2048, "float32")
+    untrained = SimpleNamespace(backbone=backbone, settings=Settings())
+    reader = Reading(untrained, None, answers, encoded)
     marked = Marked(texts, np.zeros(len(marks), int), marks)
     defence = Defence.fit(marked, np.arange(MARKED), 1, reader, seed=0)
     rows = np.arange(MARKED, len(texts))

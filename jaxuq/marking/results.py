@@ -15,7 +15,6 @@ from jaxuq.marking.state import State, claim
 from jaxuq.marking.students import DOUBT, Students, add_up
 from jaxuq.report.charts import Axis, Chart
 from jaxuq.report.page import page_environment
-from jaxuq.scoring.questions import LEAST_ROWS
 from jaxuq.scoring.review.marks import score_text
 from jaxuq.tables.header import name_key
 from jaxuq.tables.wording import percent, printable
@@ -72,7 +71,10 @@ def write_students(state: State, estimates: Estimates) -> Students | None:
 
 def write_model(state: State) -> bool:
     """Train a `Scorer` on the marks, if there are enough. Returns whether there were."""
-    from jaxuq.scoring.scorer import Scorer  # Slow to import, and only the last round needs it.
+    from jaxuq.scoring.scorer import (  # Slow to import, and only the last round needs it.
+        LEAST_ROWS,
+        Scorer,
+    )
 
     exam, marks = state.folder.exam, state.progress.marks
     marked = np.flatnonzero(marks != UNMARKED)

@@ -80,6 +80,8 @@ def score_values(
 ) -> np.ndarray:
     """`[row, target]` floats, with NaN for a missing score. Words become their levels' numbers."""
     shape = (len(questions), len(targets))
+    if np.prod(score_shape(scores, len(questions))) != np.prod(shape):
+        raise InputError(f"The model has {len(targets)} target(s); give a score for each.")
     try:
         values = np.asarray(scores, float).reshape(shape)
     except (TypeError, ValueError) as error:

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxuq.core import Prediction
 from jaxuq.scoring.answers import Answers
-from jaxuq.scoring.defending import unit_marks
 from jaxuq.scoring.gaming.attacks import FAMILIES, Family, make_attacks
+from jaxuq.scoring.gaming.defence import unit_marks
 from jaxuq.scoring.reasons import GAMING_REASONS
 from jaxuq.scoring.review.policy import Policy, apply_policy
 from jaxuq.scoring.review.risk import assess

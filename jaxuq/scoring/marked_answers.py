@@ -24,6 +24,7 @@ class MarkedAnswers:
     """`scores` is `[row, target]`, and `raters` `[row, target, rater]`. The rest are `[row]`."""
 
     answers: Answers
+    targets: Sequence[str]
     scores: np.ndarray
     students: np.ndarray | None
     train_only: np.ndarray
@@ -36,7 +37,6 @@ class MarkedAnswers:
         scores: Any,
         targets: Sequence[str],
         scale_of: Sequence[ScaleOf],
-        *,
         students: Any = None,
         train_only: Any = None,
         raters: Any = None,
@@ -49,13 +49,13 @@ class MarkedAnswers:
         only_trains = mask | np.isnan(values).all(axis=1)
         further = read_raters(raters, answers.questions, targets, scale_of)
         students = None if students is None else read_strings("students", students, len(answers))
-        return cls(answers, values, students, only_trains, further)
+        return cls(answers, targets, values, students, only_trains, further)
 
     def take(self, rows: np.ndarray) -> "MarkedAnswers":
         students = None if self.students is None else self.students[rows]
         answers = self.answers.take(rows)
         scores, raters = self.scores[rows], self.raters[rows]
-        return MarkedAnswers(answers, scores, students, self.train_only[rows], raters)
+        return MarkedAnswers(answers, self.targets, scores, students, self.train_only[rows], raters)
 
     @cached_property
     def records(self) -> Records:

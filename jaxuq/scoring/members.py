@@ -13,11 +13,8 @@ import numpy as np
 
 from jaxuq import text
 from jaxuq.core import InputError
-from jaxuq.methods.scoring.levels import SharedLevels
 from jaxuq.methods.scoring.objective import starting_bias
-from jaxuq.scoring.plan import ScorerPlan
-from jaxuq.scoring.questions import GroupRows
-from jaxuq.scoring.storage import restore_ensemble
+from jaxuq.scoring.plan import GroupRows, ScorerPlan
 from jaxuq.training import Checkpoint, agreed
 
 logger = logging.getLogger(__name__)
@@ -43,7 +40,7 @@ def train_members(plan: ScorerPlan, checkpoints: Path | None) -> Iterator[Traine
         encoded = text.encode(
             plan.backbone,
             *plan.answers.take(group.rows).lists(),
-            shape=plan.shape,
+            shape=plan.model.shape,
             batch_size=plan.request.settings.batch_size,
             cache_megabytes=plan.request.settings.cache_megabytes,
         )
@@ -57,23 +54,14 @@ def train_members(plan: ScorerPlan, checkpoints: Path | None) -> Iterator[Traine
 def _train_or_resume(
     plan: ScorerPlan, number: int, encoded: text.EncodedAnswers, folder: Path
 ) -> Callable[[], text.TextEnsemble]:
-    facts = {"training": plan.training_facts(number), "members": plan.members}
-    identity, seconds = (
-        plan.recipe.identity("scorer", **facts),
-        plan.request.settings.checkpoint_seconds,
+    recipe, settings = plan.recipe, plan.request.settings
+    identity = recipe.identity("scorer", training=plan.training_facts(number), members=plan.members)
+    running = Checkpoint(
+        folder / f"state-{number}", identity, settings.checkpoint_seconds, recipe=recipe
     )
-    running = Checkpoint(folder / f"state-{number}", identity, seconds, recipe=plan.recipe)
-    finished = folder / f"members-{number}.safetensors"
-    backbone = plan.backbone.frozen_only()
-    load_finished = partial(
-        restore_ensemble,
-        partial(running.finished, finished, plan.words[number], backbone.config.vocabulary),
-        backbone,
-        plan.method,
-        (plan.scores.shape[1], 2 + plan.classes),
-        plan.shape,
-        encoded.has_references,
-    )
+    finished, tokens = folder / f"members-{number}.safetensors", plan.backbone.config.vocabulary
+    arrays = partial(running.finished, finished, plan.words[number], tokens)
+    load_finished = partial(plan.model.restore_ensemble, arrays)
     if not agreed(not finished.exists())[0]:
         return load_finished
     ensemble = _train(plan, number, encoded, running)
@@ -90,14 +78,15 @@ def _train(
     group, request, objective = plan.groups[number], plan.request, plan.method.objective
     settings, train = request.settings, group.split.train
     question = np.searchsorted(group.questions, plan.answers.questions[group.rows])
-    levels = SharedLevels([plan.scales[name] for name in group.questions])
-    targets = levels.targets(plan.consensus[group.rows], question, plan.classes)
-    bias = starting_bias(targets, train)
+    targets = group.levels.targets(plan.consensus[group.rows], question, plan.model.classes)
 
     # Every member gets its own share of the rows, and the same number of steps.
     share = 1 - 1 / settings.folds if group.folds else settings.member_share
     rows = [_own_rows(group, share, request.seed, member) for member in range(plan.members)]
-    fill = plan.recipe.fills_batches or _can_fill(encoded, train)
+    # Filled batches let all questions share one program. They need rows enough to hold the
+    # longest answer, and to come close to `batch_size` answers.
+    least_rows = max(encoded.windows.counts[train].max(), _LEAST_FILLED_ROWS)
+    fill = plan.recipe.fills_batches or encoded.shape.rows >= least_rows
     steps = math.ceil(
         share * text.MemberBatches(encoded, None, [train], fill=fill).steps_per_epoch[0]
     )
@@ -108,7 +97,7 @@ def _train(
 
     ensemble = text.fit(
         plan.backbone,
-        jax.tree_util.Partial(plan.method.make_head, bias),
+        jax.tree_util.Partial(plan.method.make_head, starting_bias(targets, train)),
         objective,
         encoded,
         targets,
@@ -134,12 +123,6 @@ def _train(
         ),
     )
     return _usable(ensemble, steps)
-
-
-def _can_fill(encoded: text.EncodedAnswers, rows: np.ndarray) -> bool:
-    """Filled batches let all questions share one program. They need rows enough to hold the
-    longest answer, and to come close to `batch_size` answers."""
-    return encoded.shape.rows >= max(encoded.windows.counts[rows].max(), _LEAST_FILLED_ROWS)
 
 
 def _own_rows(group: GroupRows, share: float, seed: int, member: int) -> np.ndarray:

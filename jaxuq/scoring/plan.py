@@ -2,12 +2,13 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from jaxuq import text
-from jaxuq.core import this_device, unused_gpu_advice
+from jaxuq.core import InputError, this_device, unused_gpu_advice
 from jaxuq.methods.scoring.heads import LinearHead
 from jaxuq.methods.scoring.levels import SharedLevels
 from jaxuq.methods.scoring.method import Method
@@ -15,14 +16,15 @@ from jaxuq.methods.scoring.registry import METHODS
 from jaxuq.scoring import presets
 from jaxuq.scoring.answers import Answers
 from jaxuq.scoring.marked_answers import MarkedAnswers
-from jaxuq.scoring.questions import GroupRows, divide_rows
+from jaxuq.scoring.model import ScoringModel
 from jaxuq.scoring.raters import consensus
 from jaxuq.scoring.settings import Settings
 from jaxuq.tables.scale_book import ScaleBook
-from jaxuq.tables.splits import Records, Split
+from jaxuq.tables.splits import Records, Split, deal_folds, split_records
 from jaxuq.training import Recipe, bucket
 
 logger = logging.getLogger(__name__)
+LEAST_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -40,31 +42,43 @@ class Request:
 
 
 @dataclass(frozen=True, eq=False)
+class GroupRows:
+    """The questions that share one ensemble, and their rows.
+
+    Attributes:
+        split: Counted within `rows`. With folds it has no validation rows.
+        folds: The training rows that each member in turn is kept from, counted so too.
+    """
+
+    questions: list[str]
+    levels: SharedLevels
+    rows: np.ndarray
+    split: Split
+    folds: list[np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
 class ScorerPlan:
     """Sizes are the largest that any group needs, so that all share their compiled programs.
 
     Attributes:
-        scores: `[answer, target]`.
+        answers: The `marked` ones, as members read them.
         consensus: The scores that are learnt, which differ where there are further raters.
-        origin: The encoder's name and revision, the preset, and the numbers of rows.
+        model: It has no groups yet, and only the frozen weights of `backbone`.
         words: For each group, the tokens of its training answers.
         word_table_rows: The size of the table of trained words; 0 where none train.
-        classes: The softmax head's outputs for each target; 0 where there is none.
     """
 
     request: Request
     recipe: Recipe
+    marked: MarkedAnswers
     answers: Answers
-    scores: np.ndarray
     consensus: np.ndarray
-    scales: ScaleBook
     groups: list[GroupRows]
     backbone: text.Backbone
-    shape: text.BatchShape
-    origin: dict[str, Any]
+    model: ScoringModel
     words: list[np.ndarray]
     word_table_rows: int
-    classes: int
     members: int
     learning_rate: float
     precision: str
@@ -74,17 +88,30 @@ class ScorerPlan:
         changes = self.recipe.methods.get(self.request.method, {})
         return METHODS[self.request.method]._replace(**changes)
 
+    @cached_property
+    def learnt(self) -> np.ndarray:
+        """Whether each row is trained or validated on."""
+        rows = _rows_for("train", self.groups), _rows_for("validation", self.groups)
+        return np.isin(np.arange(len(self.answers)), np.concatenate(rows))
+
+    def calibration_rows(self) -> np.ndarray:
+        records, rows = self.marked.records, np.sort(_rows_for("calibration", self.groups))
+        # Unless the recipe joins copies, some of these rows may be copies of learnt ones.
+        unseen = rows[~np.isin(records.originals[rows], records.originals[self.learnt])]
+        return records.one_of_each(unseen, self.request.seed)
+
     def training_facts(self, group: int) -> dict[str, Any]:
         """All that decides how a group's members train, but for their number."""
         request, method, settings = self.request, self.method, self.request.settings
         embeddings = self.backbone.frozen_weights()["embeddings/words"].get_value()
         plain_members = method.make_head is LinearHead and not method.batch_ensemble
         return {
-            **{name: getattr(self, name) for name in ("scores", "scales", "origin", "shape")},
-            **{name: getattr(self, name) for name in ("word_table_rows", "classes")},
+            **{n: getattr(self.model, n) for n in ("scales", "origin", "shape", "classes")},
+            "scores": self.marked.scores,
+            "word_table_rows": self.word_table_rows,
             "answers": self.answers.lists(),
             "questions": self.answers.questions,
-            "consensus": self.consensus if "rater_scores" in self.origin["rows"] else None,
+            "consensus": self.consensus if "rater_scores" in self.model.origin["rows"] else None,
             "backbone": self.backbone.description(),
             "embeddings": np.asarray(embeddings)[:1000],
             "objective": method.objective,
@@ -101,33 +128,18 @@ class ScorerPlan:
 
 
 def plan_scorer(
-    request: Request,
-    recipe: Recipe,
-    answers: Answers,
-    marked: MarkedAnswers,
-    targets: list[str],
-    scales: ScaleBook,
+    request: Request, recipe: Recipe, marked: MarkedAnswers, scales: ScaleBook
 ) -> ScorerPlan:
-    """`answers` are the `marked` ones as members read them."""
+    request = replace(request, settings=replace(request.settings, **recipe.settings))
     settings, method = request.settings, METHODS[request.method]
+    answers = marked.answers if settings.keep_html else marked.answers.without_markup()
     scores, raters, records = marked.scores, marked.raters, marked.records
     if not recipe.joins_copies:
         records = Records(np.arange(len(scores)), marked.train_only)
     members = 1 if method.single else request.members
     folds = settings.folds if method.folds else 0
-    groups = divide_rows(
-        answers,
-        scores,
-        targets,
-        records,
-        rows_per_ensemble=settings.rows_per_ensemble,
-        calibration=request.calibration,
-        validation=settings.validation,
-        folds=folds,
-        members=members,
-        seed=request.seed,
-    )
-    training = np.concatenate([group.training_rows for group in groups])
+    groups = _divide_rows(request, marked, records, scales, folds, members)
+    training = _rows_for("train", groups)
 
     if advice := unused_gpu_advice():
         logger.warning("%s\nOn a CPU the default preset and encoder are smaller ones.", advice)
@@ -148,32 +160,39 @@ def plan_scorer(
     lengths = tokenized.lengths()[training]
     shape = text.choose_shape(backbone, lengths, settings.batch_size, settings.window)
     shape = replace(shape, rows=recipe.fixed_rows(lengths, shape.rows, shape.length))
-    words = [tokenized.words(group.training_rows) for group in groups]
+    words = [tokenized.words(group.rows[group.split.train]) for group in groups]
     table_rows = bucket(max(map(len, words)), least=256) if backbone.design.trains_words else 0
-    levels = max(SharedLevels([scales[q] for q in group.questions]).classes for group in groups)
+    classes = bucket(max(group.levels.classes for group in groups), least=4)
 
     options = text.Options(settings.precision, settings.chunk, settings.remat)
     on_devices = text.plan_training(backbone, shape, members, table_rows, options)
-    rows = {role: sum(len(getattr(g.split, role)) for g in groups) for role in Split._fields}
+    rows = {role: len(_rows_for(role, groups)) for role in Split._fields}
     # Where there are any, they tell this run's checkpoints from those of another split.
     others = {"copies": (~records.is_original).sum(), "train_only": records.train_only.sum()}
     others |= {"folds": folds, "rater_scores": np.isfinite(raters[training]).sum()}
     rows |= {name: int(count) for name, count in others.items() if count}
     default_rate = presets.default_learning_rate(preset, backbone.config, settings)
+    model = ScoringModel(
+        request.method,
+        settings,
+        {"encoder": backbone.name, "revision": backbone.revision, "preset": preset, "rows": rows},
+        scales,
+        answers.references is not None,
+        backbone.frozen_only(),
+        shape,
+        classes if method.objective.softmax else 0,
+    )
     plan = ScorerPlan(
         request,
         recipe,
+        marked,
         answers,
-        scores,
         consensus(scores, raters, answers.questions, scales, training),
-        scales,
         groups,
         backbone,
-        shape,
-        {"encoder": backbone.name, "revision": backbone.revision, "preset": preset, "rows": rows},
+        model,
         words,
         table_rows,
-        classes=bucket(levels, least=4) if method.objective.softmax else 0,
         members=members,
         learning_rate=settings.learning_rate or default_rate,
         precision="bfloat16" if on_devices.compute.bfloat16 else "float32",
@@ -182,14 +201,67 @@ def plan_scorer(
     return plan
 
 
+def _divide_rows(
+    request: Request,
+    marked: MarkedAnswers,
+    records: Records,
+    scales: ScaleBook,
+    folds: int,
+    members: int,
+) -> list[GroupRows]:
+    """With `folds`, the share for validation is not held out."""
+    groups, settings, seed = [], request.settings, request.seed
+    shares = {"calibration": request.calibration, "validation": 0 if folds else settings.validation}
+    for questions in _group_questions(marked.answers.questions, settings.rows_per_ensemble):
+        rows = np.flatnonzero(np.isin(marked.answers.questions, questions))
+        asked, own = marked.answers.questions[rows], records.take(rows)
+        split = split_records(asked, own, **shares, seed=seed)
+        held = deal_folds(split.train, [*marked.scores[rows].T, asked], own, folds, seed)
+        levels = SharedLevels([scales[question] for question in questions])
+        groups.append(GroupRows(questions, levels, rows, split, held[:members]))
+        _check_enough_scores(groups[-1], marked)
+    return groups
+
+
+def _group_questions(questions: np.ndarray, rows_per_ensemble: int) -> list[list[str]]:
+    """A question with enough rows stands alone, and the small ones share one ensemble."""
+    names, counts = np.unique(questions, return_counts=True)
+    small = counts < rows_per_ensemble
+    if 0 < counts[small].sum() < LEAST_ROWS and not small.all():
+        small[np.argmin(np.where(small, np.inf, counts))] = True
+    groups = [[name] for name in names[~small].tolist()]
+    if small.any():
+        groups.append(names[small].tolist())
+    return groups
+
+
+def _rows_for(role: str, groups: list[GroupRows]) -> np.ndarray:
+    """One part of every group's split, counted in the whole table."""
+    return np.concatenate([group.rows[getattr(group.split, role)] for group in groups])
+
+
+def _check_enough_scores(group: GroupRows, marked: MarkedAnswers) -> None:
+    named = len(group.questions) == 1 and group.questions[0]
+    where = f" in question {group.questions[0]}" if named else ""
+    train, validation, _ = group.split
+    parts = [np.setdiff1d(train, fold) for fold in group.folds]
+    parts += [train, np.concatenate([validation, *group.folds])]
+    for target, column in zip(marked.targets, marked.scores[group.rows].T, strict=True):
+        if any(np.isnan(column[part]).all() for part in parts):
+            raise InputError(
+                f"{target!r} has too few scores{where} ({np.isfinite(column).sum()}) to train on "
+                "some and validate on others."
+            )
+
+
 def _announce(plan: ScorerPlan, on_devices: text.Plan, longer: int) -> None:
     design, layout = plan.backbone.design, on_devices.layout
     logger.info(
         "Method %s with %d member(s) of %s; preset %s (%s of %d layers %s); %s on %d × %s.",
         plan.request.method,
         plan.members,
-        plan.origin["encoder"],
-        plan.origin["preset"],
+        plan.backbone.name,
+        plan.model.origin["preset"],
         "all" if design.trained_layers is None else f"the top {design.trained_layers}",
         plan.backbone.config.layers,
         "adapted by LoRA" if design.lora_rank else "trained",
@@ -197,7 +269,7 @@ def _announce(plan: ScorerPlan, on_devices: text.Plan, longer: int) -> None:
         layout.member_shards * layout.row_shards,
         "cpu" if this_device().is_host else this_device().name,
     )
-    rows = plan.origin["rows"]
+    rows = plan.model.origin["rows"]
     checking = " in {folds} folds" if "folds" in rows else ", {validation} to validate"
     logger.info(f"Rows: {{train}} to train{checking}, {{calibration}} to calibrate.".format(**rows))
     if further := rows.get("rater_scores"):
@@ -215,8 +287,10 @@ def _announce(plan: ScorerPlan, on_devices: text.Plan, longer: int) -> None:
             "%d questions share one ensemble, for lack of rows; its calibration is pooled.", pooled
         )
     if longer:
-        window = plan.shape.length
+        window = plan.model.shape.length
         logger.info("%d training answers pass %d tokens, and are read in windows.", longer, window)
+    if in_html := int((plan.answers.texts != plan.marked.answers.texts).sum()):
+        logger.info("%d answers are in HTML, and are read without their tags.", in_html)
 
 
 def _warn_of_unknown_words(backbone: text.Backbone, tokenized: text.Tokenized) -> None:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -28,11 +28,11 @@ from jaxuq.scoring.answers import (
 from jaxuq.scoring.fitting import fit_model
 from jaxuq.scoring.marked_answers import MarkedAnswers
 from jaxuq.scoring.members import TrainedMembers, train_members
-from jaxuq.scoring.plan import Request, ScorerPlan, plan_scorer
+from jaxuq.scoring.plan import LEAST_ROWS, Request, ScorerPlan, plan_scorer
 from jaxuq.scoring.presets import PRESETS
-from jaxuq.scoring.questions import LEAST_ROWS
 from jaxuq.scoring.raters import check_raters_on_scales
-from jaxuq.scoring.review.policy import Review, decide
+from jaxuq.scoring.review.policy import Policy, Review, apply_policy
+from jaxuq.scoring.review.risk import assess
 from jaxuq.scoring.settings import Settings
 from jaxuq.tables.columns import Columns
 from jaxuq.tables.scale_book import ScaleBook, check_on_scales, resolve_scales
@@ -128,13 +128,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         given = given_scales(self.scale)
         scale_of = [scales_given(given, target) for target in self.targets_]
         marked = MarkedAnswers.read(
-            answers,
-            scores,
-            self.targets_,
-            scale_of,
-            students=students,
-            train_only=train_only,
-            raters=raters,
+            answers, scores, self.targets_, scale_of, students, train_only, raters
         )
         scored = ~np.isnan(marked.scores).all(axis=1)
         if scored.sum() < LEAST_ROWS:
@@ -147,19 +141,15 @@ class Scorer(RegressorMixin, BaseEstimator):
         scales = resolve_scales(marked.scores, marked.answers.questions, self.targets_, given)
         check_raters_on_scales(marked.raters, marked.answers.questions, self.targets_, scales)
         folder = None if checkpoint is None else Path(checkpoint)
-        recipe = recipe_at(folder)
-        request = replace(request, settings=replace(request.settings, **recipe.settings))
-        self._removes_markup = not request.settings.keep_html
-        read = marked.answers.without_markup() if self._removes_markup else marked.answers
-        plan = plan_scorer(request, recipe, read, marked, self.targets_, scales)
-        if in_html := int((read.texts != marked.answers.texts).sum()):
-            logger.info("%d answers are in HTML, and are read without their tags.", in_html)
+        plan = plan_scorer(request, recipe_at(folder), marked, scales)
         if not scored.all():
             logger.warning(
                 "Using %d rows; left out %d with no score.", scored.sum(), (~scored).sum()
             )
         log_scales(scales, self.targets_)
-        self._fit_plan(plan, marked, folder)
+        self.model_, self.calibration_ = fit_model(plan, self._train_members(plan, folder))
+        self._removes_markup = not self.model_.settings.keep_html
+        self._trained_rows: TrainedRows | None = marked.trained_rows(plan.learnt)
         self.columns_: Columns | None = None
         self.training_seconds_ = time.perf_counter() - started
         return self
@@ -209,8 +199,7 @@ class Scorer(RegressorMixin, BaseEstimator):
 
         `mc-dropout` gives its samples, and a method with no members one row.
         """
-        answers = self._answers(texts, questions, references)
-        found = self.model_.predict_members(answers)
+        found = self.model_.predict_members(self._answers(texts, questions, references))
         means, variances = found[..., 0] if self._one_dimensional else found
         return means, variances
 
@@ -226,17 +215,10 @@ class Scorer(RegressorMixin, BaseEstimator):
         promise: str = "overall",
     ) -> Review:
         """Which rows of a `predict_distribution` go to a person, under at most one limit."""
-        answers = self._answers([""] * len(prediction), questions, None)
-        return decide(
-            prediction,
-            self.calibration_,
-            answers.questions,
-            max_error_rate=max_error_rate,
-            max_rmse=max_rmse,
-            review_share=review_share,
-            confidence=confidence,
-            promise=promise,
-        )
+        labels = self._answers([""] * len(prediction), questions, None).questions
+        policy = Policy(max_error_rate, max_rmse, review_share, confidence, promise)
+        batch = assess(prediction, self.calibration_, labels, squared=policy.squared)
+        return apply_policy(policy, batch, self.calibration_)
 
     def calibrate(
         self,
@@ -249,13 +231,7 @@ class Scorer(RegressorMixin, BaseEstimator):
     ) -> Self:
         """Replace the calibration rows with a fresh random sample. Training rows are refused."""
         answers = self._answers(texts, questions, references)
-        if np.prod(score_shape(scores, len(answers))) != len(answers) * len(self.targets_):
-            raise InputError(
-                f"The model has {len(self.targets_)} target(s); give a score for each."
-            )
-        marked = MarkedAnswers.read(
-            answers, scores, self.targets_, self._scale_of, students=students
-        )
+        marked = MarkedAnswers.read(answers, scores, self.targets_, self._scale_of, students)
         usable = ~np.isnan(marked.scores).all(axis=1)
         usable &= np.isin(answers.questions, list(self.scales_))
         if not usable.any():
@@ -272,11 +248,11 @@ class Scorer(RegressorMixin, BaseEstimator):
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write a model folder, whole or not at all."""
         check_is_fitted(self, "model_")
-        request = asdict(self._request()) | {
-            "scale": {n: str(s) for n, s in given_scales(self.scale).items()}
-        }
+        arguments = asdict(self._request())
+        del arguments["settings"]
+        scale = {name: str(one) for name, one in given_scales(self.scale).items()}
         description = storage.describe(self.model_) | {
-            "arguments": {name: value for name, value in request.items() if name != "settings"},
+            "arguments": arguments | {"scale": scale},
             "targets": self.targets_,
             "one_dimensional": self._one_dimensional,
             "columns": self.columns_ and asdict(self.columns_),
@@ -318,24 +294,6 @@ class Scorer(RegressorMixin, BaseEstimator):
     @property
     def _scale_of(self) -> list[ScaleOf]:
         return [scales_saved(self.scales_, item) for item in range(len(self.targets_))]
-
-    def _fit_plan(self, plan: ScorerPlan, marked: MarkedAnswers, checkpoints: Path | None) -> None:
-        self.model_, prediction, rows = fit_model(plan, self._train_members(plan, checkpoints))
-        learnt = np.zeros(len(marked.scores), bool)
-        for group in plan.groups:
-            learnt[group.training_rows] = learnt[group.rows[group.split.validation]] = True
-        self._trained_rows: TrainedRows | None = marked.trained_rows(learnt)
-        # Unless the recipe joins copies, some of these rows may be copies of learnt ones.
-        originals = marked.records.originals
-        unseen = rows[~np.isin(originals[rows], originals[learnt])]
-        kept = marked.records.one_of_each(unseen, plan.request.seed)
-        self.calibration_ = None
-        if prediction is not None and len(kept):
-            self.calibration_ = CalibrationSet(
-                prediction.rows(rows.searchsorted(kept)),
-                marked.scores[kept],
-                marked.answers.questions[kept],
-            )
 
     def _train_members(
         self, plan: ScorerPlan, checkpoints: Path | None

@@ -1,16 +1,13 @@
 """A `ScoringModel` as the description and the arrays of a model folder."""
 
-from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from jaxuq import text
 from jaxuq.core import Scale, StoredModel
 from jaxuq.methods.scoring.levels import SharedLevels
-from jaxuq.methods.scoring.method import Method, State
+from jaxuq.methods.scoring.method import State
 from jaxuq.methods.scoring.registry import METHODS
 from jaxuq.scoring.gaming.defence import Defence
 from jaxuq.scoring.model import Group, ScoringModel
@@ -50,50 +47,28 @@ def arrays_by_file(model: ScoringModel) -> dict[str, Any]:
 def restore(stored: StoredModel) -> ScoringModel:
     """Members stay on disk until their question is asked for."""
     saved = stored.description
-    method = METHODS.find(saved["method"], f"To open {stored.path}: this jaxuq")
+    METHODS.find(saved["method"], f"To open {stored.path}: this jaxuq")
     scales = {name: list(map(Scale.parse, texts)) for name, texts in saved["scales"].items()}
-    backbone = text.Backbone.restore(stored)
-    shape, targets = text.BatchShape(**saved["batch_shape"]), len(saved["targets"])
-    groups = []
-    for number, questions in enumerate(saved["groups"]):
-        load = partial(
-            restore_ensemble,
-            partial(stored.arrays, f"members-{number}"),
-            backbone,
-            method,
-            (targets, 2 + saved["classes"]),
-            shape,
-            saved["has_references"],
-        )
-        arrays = stored.arrays(f"fitted-{number}")
-        fitted = [_owned_by(f"target{target}", arrays) for target in range(targets)]
-        levels = SharedLevels([scales[question] for question in questions])
-        word_rarity, of_defence = _owned_by("word_rarity", arrays), _owned_by("defence", arrays)
-        defence = Defence.restore(of_defence) if of_defence else None
-        groups.append(Group(questions, levels, load, fitted, word_rarity, defence))
-    return ScoringModel(
+    model = ScoringModel(
         saved["method"],
         Settings.read(saved["settings"]),
         saved["origin"],
         scales,
         saved["has_references"],
-        backbone,
-        shape,
+        text.Backbone.restore(stored),
+        text.BatchShape(**saved["batch_shape"]),
         saved["classes"],
-        groups,
     )
-
-
-def restore_ensemble(
-    read: Callable[[], dict[str, np.ndarray]],
-    backbone: text.Backbone,
-    method: Method,
-    bias_shape: tuple[int, int],
-    shape: text.BatchShape,
-    has_references: bool,
-) -> text.TextEnsemble:
-    make_head = partial(method.make_head, np.zeros(bias_shape, np.float32))
-    return text.TextEnsemble.restore(backbone, make_head, read(), shape, has_references)
+    groups = []
+    for number, questions in enumerate(saved["groups"]):
+        load = partial(model.restore_ensemble, partial(stored.arrays, f"members-{number}"))
+        arrays = stored.arrays(f"fitted-{number}")
+        fitted = [_owned_by(f"target{target}", arrays) for target in range(model.targets)]
+        levels = SharedLevels([scales[question] for question in questions])
+        word_rarity, of_defence = _owned_by("word_rarity", arrays), _owned_by("defence", arrays)
+        defence = Defence.restore(of_defence) if of_defence else None
+        groups.append(Group(questions, levels, load, fitted, word_rarity, defence))
+    return replace(model, groups=groups)
 
 
 def _owned_by(owner: str, arrays: State) -> State:

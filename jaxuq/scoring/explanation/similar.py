@@ -9,11 +9,10 @@ from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 from sklearn.pipeline import make_pipeline
 
 from jaxuq.core import InputError
-from jaxuq.scoring.answers import Answers, score_shape, score_values
+from jaxuq.scoring.answers import Answers, score_values
 from jaxuq.scoring.explanation.record import SimilarAnswer
 from jaxuq.scoring.scorer import Scorer
 from jaxuq.tables.copies import answer_key
-from jaxuq.tables.scores import scales_saved
 
 SIMILAR_ANSWERS = 3
 _GRAM_SIZES = (2, 4)
@@ -27,12 +26,9 @@ def similar_answers(
     Similarity is the cosine between runs of characters, with rare runs weighted up. That needs no
     word list, forgives spelling, and does not have the encoder read the whole training table.
     """
-    targets = scorer.targets_
-    if np.prod(score_shape(marked_scores, len(marked))) != len(marked) * len(targets):
-        raise InputError(f"The model has {len(targets)} target(s); give a marked score for each.")
+    targets, scale_of = scorer.targets_, scorer._scale_of
     if (marked.references is None) != (answers.references is None) and not any(answers.questions):
         raise InputError("Give `references` and `marked_references` together, or neither.")
-    scale_of = [scales_saved(scorer.scales_, target) for target in range(len(targets))]
     scores = score_values(marked_scores, marked.questions, targets, scale_of)
 
     def described(rows: list[int], similarity: float) -> SimilarAnswer:

@@ -12,6 +12,7 @@ from jaxuq.scoring.gaming.lexicon import Lexicon, Phrases, Usage
 from jaxuq.scoring.gaming.signs import Baseline, doubt, fit_limits, rarity, signs_of
 from jaxuq.scoring.gaming.words import words_of
 from jaxuq.scoring.reasons import JUMBLED_WORDS, PADDED, REPEATED_TEXT, UNTESTED_WORDING
+from jaxuq.tables.scale_book import ScaleBook
 
 # In the order of `Signs`.
 _REASONS = np.array([REPEATED_TEXT, JUMBLED_WORDS, *[PADDED] * 2, *[UNTESTED_WORDING] * 2])
@@ -162,6 +163,14 @@ def _fit_detector(
 
 def _log_odds(detector: Detector | None, vectors: np.ndarray, fold: int | None) -> np.ndarray:
     return np.zeros((0, 3)) if detector is None else detector.log_odds(vectors, fold)
+
+
+def unit_marks(scales: ScaleBook, questions: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """From `[row, target]` scores to one mark a row, from 0 to 1."""
+    ends = {name: [scale.levels[[0, -1]] for scale in own] for name, own in scales.items()}
+    lowest, highest = np.array([ends[question] for question in questions]).transpose(2, 0, 1)
+    units = (scores - lowest) / (highest - lowest)
+    return np.nansum(units, axis=1) / np.isfinite(units).sum(axis=1).clip(min=1)
 
 
 def earns_marks(prediction: Prediction) -> np.ndarray:

@@ -3,12 +3,10 @@
 import logging
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from jaxuq.core import InputError, Prediction, check_choice, check_number
+from jaxuq.core import InputError, check_choice, check_number
 from jaxuq.functional import (
     error_rate_threshold,
     rmse_threshold,
@@ -17,7 +15,7 @@ from jaxuq.functional import (
 )
 from jaxuq.methods.calibration import CalibrationSet
 from jaxuq.scoring.review.error_sides import count_sides, question_lines
-from jaxuq.scoring.review.risk import Assessment, Evidence, assess, drift, gather_evidence
+from jaxuq.scoring.review.risk import Assessment, Evidence, drift, gather_evidence
 from jaxuq.tables.added_columns import NO_PROMISE
 from jaxuq.tables.wording import counted, listed, percent
 
@@ -77,20 +75,6 @@ class Policy:
         return self.max_rmse is not None
 
 
-def decide(
-    prediction: Prediction,
-    calibration: CalibrationSet | None,
-    questions: ArrayLike | None = None,
-    *,
-    promise: str = "overall",
-    **limits: Any,
-) -> Review:
-    """Send the riskiest answers of a batch to review. `limits` are the fields of `Policy`."""
-    policy = Policy(**limits, scope=promise)
-    batch = assess(prediction, calibration, questions, squared=policy.squared)
-    return apply_policy(policy, batch, calibration)
-
-
 def apply_policy(
     policy: Policy,
     batch: Assessment,
@@ -98,7 +82,7 @@ def apply_policy(
     *,
     warn_of_drift: bool = True,
 ) -> Review:
-    """`decide`, for a batch that was assessed a chunk at a time."""
+    """Send the riskiest answers of a batch to review."""
     evidence = gather_evidence(calibration, squared=policy.squared)
     forced = np.isinf(batch.risk)
     review, reason, rows = forced.copy(), batch.reason.copy(), len(forced)

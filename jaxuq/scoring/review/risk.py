@@ -55,7 +55,7 @@ def assess(
     """Risk is the chance that any item is wrong or, if `squared`, the expected squared error."""
     prediction = by_target(prediction)
     item_risk = _item_risk(prediction, squared)
-    risk = _row_risk(prediction, item_risk, ~np.isnan(prediction.score), squared)
+    risk = _row_risk(prediction, item_risk, squared)
     reason = np.full(len(prediction), BETWEEN_LEVELS)
     if prediction.epistemic is not None:
         epistemic, named = prediction.epistemic, _NAMED_SHARE * prediction.variance
@@ -78,13 +78,12 @@ def gather_evidence(calibration: CalibrationSet | None, *, squared: bool) -> Evi
     if calibration is None or not len(calibration):
         return Evidence(*[np.zeros(0)] * len(Evidence._fields))
     prediction, marked = calibration.prediction, ~np.isnan(calibration.targets)
-    predicted = ~np.isnan(prediction.score)
-    risk = _row_risk(prediction, _item_risk(prediction, squared), predicted, squared)
+    risk = _row_risk(prediction, _item_risk(prediction, squared), squared)
     levels = np.asarray(prediction.levels, float)
     errors = np.nan_to_num(calibration.targets - prediction.score)
     # Thirds and tenths differ from their levels in the last digits.
     errors[np.abs(errors) < (levels[..., 1] - levels[..., 0]) / 2] = 0.0
-    signed = np.where(marked & predicted, -errors, np.nan)
+    signed = np.where(marked & ~np.isnan(prediction.score), -errors, np.nan)
     if squared:
         spans = np.nan_to_num(np.fmax.reduce(levels, axis=-1) - levels[..., 0])
         errors, items = np.minimum(np.abs(errors), spans), marked.sum(axis=1).clip(min=1)
@@ -110,9 +109,8 @@ def _item_risk(prediction: Prediction, squared: bool) -> np.ndarray:
     return (np.asarray(prediction.probabilities, float) * np.square(distances)).sum(axis=-1)
 
 
-def _row_risk(
-    prediction: Prediction, item_risk: np.ndarray, predicted: np.ndarray, squared: bool
-) -> np.ndarray:
+def _row_risk(prediction: Prediction, item_risk: np.ndarray, squared: bool) -> np.ndarray:
+    predicted = ~np.isnan(prediction.score)
     item_risk = np.where(predicted, item_risk, 0.0)
     if squared:
         risk = item_risk.sum(axis=1) / predicted.sum(axis=1).clip(min=1)

@@ -62,7 +62,7 @@ def test_without_frozen_layers_a_members_own_are_read(tiny_encoder, tmp_path):
     texts = [GOOD, " ".join([GOOD] * 12), "sun"]
     new = Answers.read(texts, questions[:3], references[:3])
     assert model.predict(new).forced[1] == REPEATED_TEXT
-    reader = model.token_vectors(model.groups[0], new, model.encode(new))
+    ((_, reader),) = model.read(new)
     some = list(reader.marked(np.array([2, 1])))
     assert [len(vectors) for vectors in some] == [1, 96]
     for a, b in zip(some, reader.made(texts[:0:-1], np.array([2, 1])), strict=True):

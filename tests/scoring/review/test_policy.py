@@ -6,7 +6,14 @@ import pytest
 from jaxuq.core.errors import InputError
 from jaxuq.core.prediction import concatenate_rows
 from jaxuq.methods.calibration import CalibrationSet
-from jaxuq.scoring.review.policy import decide
+from jaxuq.scoring.review.policy import Policy, apply_policy
+from jaxuq.scoring.review.risk import assess
+
+
+def decide(prediction, calibration, questions=None, promise="overall", **limits):
+    policy = Policy(**limits, scope=promise)
+    batch = assess(prediction, calibration, questions, squared=policy.squared)
+    return apply_policy(policy, batch, calibration)
 
 
 def test_an_error_rate_promise_is_stated_and_kept(simulate, caplog):
