@@ -24,7 +24,7 @@ from jaxuq.marking.state import (
     read_workbooks,
     write_workbooks,
 )
-from jaxuq.marking.students import Students, add_up, could_change_a_pass
+from jaxuq.marking.students import add_up, could_change_a_pass
 from jaxuq.marking.vectors import exam_vectors
 from jaxuq.scoring import presets
 from jaxuq.scoring.review.queue_file import read_queue
@@ -142,7 +142,7 @@ def advance(
 
 def _move_on(state: State, skip_blanks: bool, passes_first: bool) -> list[str]:
     """Add a round or finish, if the marks allow either. Returns remarks for the user."""
-    folder, progress = state.folder, state.progress
+    folder, progress, request = state.folder, state.progress, state.folder.exam.request
     finished, remarks = state.is_done or state.is_finished(skip_blanks), []
     if (state.is_done and not passes_first) or (len(state.conflicts) and progress.rounds):
         return []
@@ -158,19 +158,23 @@ def _move_on(state: State, skip_blanks: bool, passes_first: bool) -> list[str]:
     if passes_first and not new:
         remarks.append("No answer that is left to ask is likely to change a pass.")
     students = write_students(state, estimates)
-    if new or not finished:
-        new = new or _usual_round(state, learner, estimates)
-        folder.add_round(new, progress.with_round(new, estimates.scores).fixed_scores)
-        _note_results(folder, students, done=False, has_model=False)
-    elif not state.is_done:
+    done, has_model = finished and not new, False
+    if done and state.is_done:
+        return remarks
+    if done:
         write_final(state, estimates)
         write_page(state, estimates, students)
-        has_model = False
         try:
-            has_model = folder.exam.request.save_model and write_model(state)
+            has_model = request.save_model and write_model(state)
         except InputError as error:  # The scores do not depend on it.
             remarks.append(f"No model was saved. {error}")
-        _note_results(folder, students, done=True, has_model=has_model)
+    else:
+        new = new or _usual_round(state, learner, estimates)
+        folder.add_round(new, progress.with_round(new, estimates.scores).fixed_scores)
+    in_doubt = len(students.in_doubt) if students and request.pass_mark is not None else None
+    folder.note_results(
+        done=done, has_model=has_model, has_students=bool(students), students_in_doubt=in_doubt
+    )
     return remarks
 
 
@@ -197,9 +201,3 @@ def _round_for_passes(state: State, estimates: Estimates) -> Round | None:
         return None
     later = 0 if state.is_finished(True) else plan_audit(state.progress, estimates.risks, 0).cost
     return asking(PASSES, asked, estimates, max(later - len(asked), 0))
-
-
-def _note_results(folder: Folder, students: Students | None, **results: bool) -> None:
-    has_doubts = students is not None and folder.exam.request.pass_mark is not None
-    in_doubt = len(students.in_doubt) if students and has_doubts else None
-    folder.note_results(**results, has_students=students is not None, students_in_doubt=in_doubt)

@@ -76,11 +76,7 @@ class Folder:
 
     def entries(self, kind: str) -> list[dict[str, Any]]:
         """The records of "marks" or of "round", oldest first."""
-        entries = []
-        for number in range(1, self._count(kind) + 1):
-            with self._reading(f"{kind}-{number}.json") as path:
-                entries.append(json.loads(path.read_bytes()))
-        return entries
+        return [self._read(f"{kind}-{n}.json") for n in range(1, self._count(kind) + 1)]
 
     def add(self, kind: str, entry: dict[str, Any]) -> None:
         self._write(f"{kind}-{self._count(kind) + 1}.json", entry)
@@ -99,10 +95,8 @@ class Folder:
 
     def results(self) -> dict[str, Any] | None:
         """What `note_results` was told, unless marks or rounds have been added since."""
-        if not (self.path / _RECORDS / self._results_name).exists():
-            return None
-        with self._reading(self._results_name) as path:
-            return json.loads(path.read_bytes())
+        name = self._results_name
+        return self._read(name) if (self.path / _RECORDS / name).exists() else None
 
     def note_results(self, **results: Any) -> None:
         self._write(self._results_name, results, overwrite=True)
@@ -119,6 +113,10 @@ class Folder:
     def _write(self, name: str, content: Any, overwrite: bool = False) -> None:
         with atomic_file(self.path / _RECORDS / name, overwrite=overwrite) as draft:
             draft.write_text(json.dumps(content, default=lambda array: array.tolist()))
+
+    def _read(self, name: str) -> Any:
+        with self._reading(name) as path:
+            return json.loads(path.read_bytes())
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Path]:
@@ -171,8 +169,9 @@ class Ledger:
                 self._marks[row].append((file, mark))
         return corrected
 
-    def filled(self, marking: Marking) -> Marking:
-        """`marking`, with every mark and note added."""
+    def marking(self, scores: np.ndarray | None = None) -> Marking:
+        """The exam's, with every mark and note added."""
+        marking = self._folder.exam.marking(scores)
         for row, given in self._marks.items():
             for _, mark in given:
                 marking.add_mark(row, 0, mark)

@@ -17,6 +17,7 @@ from jaxuq.report.charts import Axis, Chart
 from jaxuq.report.page import page_environment
 from jaxuq.scoring.review.marks import score_text
 from jaxuq.tables.header import name_key
+from jaxuq.tables.tables import Table
 from jaxuq.tables.wording import percent, printable
 from jaxuq.tables.writing import write_table
 
@@ -45,7 +46,7 @@ def _how_scored(state: State) -> list[str]:
 
 def write_final(state: State, estimates: Estimates) -> None:
     folder, exam = state.folder, state.folder.exam
-    marking = Ledger(folder).filled(exam.marking(estimates.scores))
+    marking = Ledger(folder).marking(estimates.scores)
     answer, target = exam.run.answer, exam.request.target
     risks = np.where(state.progress.marks == UNMARKED, estimates.risks.round(4), np.nan)
     how = _how_scored(state)
@@ -64,7 +65,11 @@ def write_students(state: State, estimates: Estimates) -> Students | None:
     if not exam.request.student or (state.progress.marks == UNMARKED).all():
         return None
     students = add_up(exam, state.outcome.human[:, 0], estimates)
-    table = students.table(exam.request.student, exam.request.pass_mark is not None)
+    columns = {"total": students.totals, "machine_scores": list(map(len, students.answers))}
+    if exam.request.pass_mark is not None:
+        columns |= {"passes": students.passes, "p_wrong_side": students.wrong_side.round(4)}
+    name = "student" if exam.request.student.casefold() in columns else exam.request.student
+    table = Table.from_columns({name: students.names} | columns)
     write_table(state.folder.path / STUDENTS, table, overwrite=True, spreadsheet_safe=True)
     return students
 

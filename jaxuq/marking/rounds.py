@@ -6,7 +6,7 @@ marks are the numbers of levels.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -40,14 +40,6 @@ class Round:
     @property
     def is_drawn(self) -> np.ndarray:
         return np.arange(len(self.asked)) >= len(self.asked) - len(self.stakes)
-
-
-class Bets(NamedTuple):
-    """The arguments of `functional/betting.py`, for every draw so far."""
-
-    found_since: np.ndarray
-    pools: np.ndarray
-    losses: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +82,10 @@ class Progress:
         fixed = scores if new.kind == AUDIT else self.fixed_scores
         return replace(self, rounds=[*self.rounds, new], fixed_scores=fixed)
 
-    def bets(self) -> Bets:
+    def bets(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The `found_since`, `pools` and `losses` of `functional/betting.py`, for every draw."""
         if self.fixed_scores is None:
-            return Bets(*np.zeros((3, 0)))
+            return np.zeros(0), np.zeros(0), np.zeros(0)
         asked, is_drawn, stakes, pools = (
             np.concatenate([getattr(past, name) for past in self.rounds])
             for name in ("asked", "is_drawn", "stakes", "pools")
@@ -101,7 +94,7 @@ class Progress:
         not_right = self.marks[asked] != self.fixed_scores[asked]
         found = self.weights[asked] * (not_right & (self.marks[asked] != UNMARKED))
         found_since = np.cumsum(found[::-1])[::-1]
-        return Bets(found_since[is_drawn], pools, stakes * not_right[is_drawn])
+        return found_since[is_drawn], pools, stakes * not_right[is_drawn]
 
     def most_wrong(self) -> int:
         """With the confidence, no more rows than this have a wrong score if marking stops now."""

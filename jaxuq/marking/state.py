@@ -31,7 +31,7 @@ class State:
     @cached_property
     def outcome(self) -> Outcome:
         """People's marks, by row."""
-        return Ledger(self.folder).filled(self.folder.exam.marking()).outcome()
+        return Ledger(self.folder).marking().outcome()
 
     @cached_property
     def progress(self) -> Progress:
@@ -172,7 +172,7 @@ def describe(state: State, queues: list[Path], remarks: Sequence[str] = ()) -> S
     marked, rounds = progress.marks != UNMARKED, progress.rounds
     status = Status(
         done=done,
-        queues=[] if done else queues,
+        queues=queues,
         final=folder.path / FINAL if done else None,
         report=folder.path / REPORT if done else None,
         model=folder.path / MODEL if done and results["has_model"] else None,

@@ -7,7 +7,6 @@ import numpy as np
 from jaxuq.marking.exam import Exam
 from jaxuq.marking.learner import Estimates
 from jaxuq.marking.rounds import Progress
-from jaxuq.tables.tables import Table
 
 # A student is in doubt above this chance.
 DOUBT = 0.05
@@ -27,13 +26,6 @@ class Students(NamedTuple):
         """Their numbers, the most doubtful first."""
         order = np.argsort(-self.wrong_side, kind="stable")
         return order[self.wrong_side[order] > DOUBT]
-
-    def table(self, student_column: str, has_pass_mark: bool) -> Table:
-        columns = {"total": self.totals, "machine_scores": list(map(len, self.answers))}
-        if has_pass_mark:
-            columns |= {"passes": self.passes, "p_wrong_side": self.wrong_side.round(4)}
-        name = "student" if student_column.casefold() in columns else student_column
-        return Table.from_columns({name: self.names} | columns)
 
 
 def add_up(exam: Exam, human: np.ndarray, estimates: Estimates) -> Students:

@@ -19,7 +19,7 @@ from jaxuq.tables.copies import student_ids
 from jaxuq.tables.header import name_key
 from jaxuq.tables.markup import without_markup
 from jaxuq.tables.scale_book import parse_scales
-from jaxuq.tables.scores import ScaleOf, question_column, read_scores, scales_given, scales_saved
+from jaxuq.tables.scores import ScaleOf, question_column, read_scores, scales_given
 from jaxuq.tables.tables import Table
 from jaxuq.tables.wording import counted
 
@@ -67,8 +67,7 @@ def train_on_texts(
 
 
 def calibrate_on_texts(scorer: Scorer, table: Table, columns: Columns) -> None:
-    scales = [scales_saved(scorer.scales_, item) for item in range(len(columns.targets))]
-    inputs, picked = _marked_answers(table, columns, scales)
+    inputs, picked = _marked_answers(table, columns, scorer._scale_of)
     if (picked & ~np.isnan(inputs["scores"]).all(axis=1)).any():
         raise InputError(
             f"{table.source} is a review queue, or was marked through one. That picks the riskiest "

@@ -30,7 +30,7 @@ from jaxuq.tables.cells import cell_text
 from jaxuq.tables.header import name_key
 from jaxuq.tables.predicting import model_columns
 from jaxuq.tables.scale_book import ScaleBook
-from jaxuq.tables.scores import question_column, read_scores, scales_saved
+from jaxuq.tables.scores import question_column, read_scores
 from jaxuq.tables.tables import Table, read_table
 from jaxuq.tables.wording import counted, listed, quoted
 
@@ -79,8 +79,7 @@ def read_marked(scorer: Scorer, path: Path, *, encoding: str, sheet: str | None)
         table = read_table(path, encoding=encoding, sheet=sheet, columns=[*columns.inputs, *names])
     except InputError as error:
         raise InputError(re.sub(r"`(encoding|sheet)\b", r"`marked_\1", str(error))) from None
-    scales = [scales_saved(scorer.scales_, target) for target in range(len(names))]
-    scores = human_scores(table, names, question_column(table, columns.per), scales)
+    scores = human_scores(table, names, question_column(table, columns.per), scorer._scale_of)
     if np.isnan(scores).all():
         raise InputError(
             f"{path} has no marked answer. Give --marked the table that you trained on."
@@ -112,9 +111,8 @@ def _recorded_scores(scorer: Scorer, table: Table) -> list[dict[str, Level]]:
     """For each row and by target, what `predict` wrote, where this is its output."""
     questions = question_column(table, model_columns(scorer).per)
     recorded: list[dict[str, Level]] = [{} for _ in range(len(table))]
-    for index, target in enumerate(scorer.targets_):
+    for target, scale_of in zip(scorer.targets_, scorer._scale_of, strict=True):
         if table.find("review_risk") and table.find(f"{target}_pred"):
-            scale_of = scales_saved(scorer.scales_, index)
             scores = read_scores(table, f"{target}_pred", questions, scale_of, on_scale=False)
             for own, score, question in zip(recorded, scores, questions.tolist(), strict=True):
                 if (scale := scale_of(question)) and not np.isnan(score):
