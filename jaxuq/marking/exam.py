@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +17,7 @@ from jaxuq.tables.formats.workbook import MAX_CELL_CHARACTERS
 from jaxuq.tables.markup import without_markup
 from jaxuq.tables.run_record import RunRecord
 from jaxuq.tables.scale_book import given_scale, parse_scales, resolve_scales
-from jaxuq.tables.scores import question_column, written_scores
+from jaxuq.tables.scores import question_column
 from jaxuq.tables.tables import Table
 
 _ADDED_ENDINGS = ("final", "source", "marks", "how", "p_error", "pred")
@@ -98,13 +98,23 @@ class Exam:
     @cached_property
     def run(self) -> Predictions:
         """As review sees the exam before the machine has scored anything."""
-        return self._as_predictions(np.full(len(self.table), np.nan))
+        request, table, rows = self.request, self.table, len(self.table)
+        book = {question: [scale] for question, scale in self.scales.items()}
+        return Predictions(
+            table,
+            RunRecord(request.columns, book, "mark", run=request.run),
+            table.texts(request.text),
+            question_column(table, request.per),
+            machine=np.full((rows, 1), np.nan),
+            review=np.ones(rows, bool),
+            reasons=[""] * rows,
+        )
 
     def marking(self, scores: np.ndarray | None = None) -> Marking:
         """With the table's own marks only. `scores` are the machine's levels, by answer."""
         run = self.run
         if scores is not None:
-            run = self._as_predictions(self.points(scores)[run.answer])
+            run = replace(run, machine=self.points(scores)[run.answer, None], review=~run.review)
         marking = Marking(run, ignore_scores=self.request.ignore_scores)
         marking.add_table_scores()
         return marking
@@ -161,15 +171,3 @@ class Exam:
         for question, scale in self.scales.items():
             levels[self.questions == question] = scale.index(points[self.questions == question])
         return levels
-
-    def _as_predictions(self, points: np.ndarray) -> Predictions:
-        request, table = self.request, self.table
-        book = {question: [scale] for question, scale in self.scales.items()}
-        record = RunRecord(request.columns, book, "mark", run=request.run)
-        questions = question_column(table, request.per)
-        added = {
-            f"{request.target}_pred": written_scores(points, questions, self.scales.get),
-            "review_reason": [""] * len(table),
-        }
-        table = table.with_columns(added, overwrite=True)
-        return Predictions(table, record, np.isnan(points), table.texts(request.text), questions)

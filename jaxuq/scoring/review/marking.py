@@ -47,7 +47,7 @@ class Marking:
         self.run = run
         self.given: list[dict[int, set[Mark]]] = [defaultdict(set) for _ in run.targets]
         self.notes: dict[str, dict[int, set[str]]] = {}
-        self.audited = np.array([text == AUDIT for text in run.table.texts("review_reason")], bool)
+        self.audited = np.array([reason == AUDIT for reason in run.reasons], bool)
         self.ignores_scores = ignore_scores or run.record.ignores_scores
         self._own_columns = ["review_reason"]
         for item in range(len(run.targets)):
@@ -116,9 +116,8 @@ class Marking:
     def merged(self, outcome: Outcome, *, overwrite: bool) -> tuple[Table, RunRecord]:
         """The final table and its record, from which a later merge can go on."""
         run = self.run
-        reasons = np.array(run.table.texts("review_reason"), object)
-        reasons[self.audited] = AUDIT
-        table = run.table.with_columns({"review_reason": reasons.tolist()}, overwrite=True)
+        reasons = np.where(self.audited, AUDIT, np.array(run.reasons, object)).tolist()
+        table = run.table.with_columns({"review_reason": reasons}, overwrite=True)
         table = table.without(self._own_columns[1:])
         added = dict(self.score_columns(outcome)) | self.note_columns()
         record = replace(

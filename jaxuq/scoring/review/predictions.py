@@ -78,13 +78,18 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """Arrays and lists have one value a row. An item is the position of a target."""
+    """Arrays and lists have one value a row. An item is the position of a target.
+
+    `machine` is `[row, item]`, with NaN where the model gave no score.
+    """
 
     table: Table
     record: RunRecord
-    review: np.ndarray
     texts: list[str]
     questions: np.ndarray
+    machine: np.ndarray
+    review: np.ndarray
+    reasons: list[str]
 
     @classmethod
     def read(cls, path: Path, *, encoding: str = "utf-8", sheet: str | None = None) -> Self:
@@ -105,8 +110,13 @@ class Predictions:
         for row in np.flatnonzero(~np.isin(flags, ["true", "false"])).tolist():
             raise table.fault(row, "review", "is neither true nor false")
         table = table.keeping([*columns.inputs, *columns.targets])
-        questions = question_column(table, columns.per)
-        return cls(table, record, flags == "true", table.texts(columns.text), questions)
+        texts, questions = table.texts(columns.text), question_column(table, columns.per)
+        machine = np.empty((len(table), len(columns.targets)))
+        for item, target in enumerate(columns.targets):
+            name, scale_of = f"{target}_pred", scales_saved(record.scales, item)
+            machine[:, item] = read_scores(table, name, questions, scale_of, on_scale=False)
+        reasons = table.texts("review_reason")
+        return cls(table, record, texts, questions, machine, flags == "true", reasons)
 
     @property
     def targets(self) -> list[str]:
@@ -120,15 +130,9 @@ class Predictions:
         """None for a question that the model has not seen."""
         return self.scales[item](self.questions[row])
 
-    def scores(self, name: str, item: int, *, on_scale: bool = True) -> np.ndarray:
+    def scores(self, name: str, item: int) -> np.ndarray:
         """A column of the table that holds scores of this item."""
-        return read_scores(self.table, name, self.questions, self.scales[item], on_scale=on_scale)
-
-    @cached_property
-    def machine(self) -> np.ndarray:
-        """`[row, item]`, with NaN where the model gave no score."""
-        names = [f"{target}_pred" for target in self.targets]
-        return np.stack([self.scores(n, item, on_scale=False) for item, n in enumerate(names)], 1)
+        return read_scores(self.table, name, self.questions, self.scales[item])
 
     @cached_property
     def asked(self) -> np.ndarray:

@@ -52,7 +52,7 @@ def export_queue(
     rows = _one_row_an_answer(run, is_open)
 
     shares = share_out(rows, run.questions, markers) if markers else [rows]
-    reasons, ignores = run.table.texts("review_reason"), marking.ignores_scores
+    reasons, ignores = run.reasons, marking.ignores_scores
     for path, share in zip(paths, shares, strict=True):
         keys = [run.key(row)._replace(audit=audit, ignores_scores=ignores) for row in share]
         beside = {"pred": _machine_scores(run, share)} if show_scores else {}
