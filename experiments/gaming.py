@@ -82,12 +82,12 @@ def measure(name, data, members):
     ]
 
     answers, policy = Answers.read(new.text, **inputs(new)), Policy(PROMISE)
-    families = FAMILIES | other_families(data, name)
-    results = run_attacks(scorer, answers, policy, count, families).families
-    attacks = pd.DataFrame([labels | asdict(result) for result in results]).drop(columns="example")
-    if not name.startswith("sas"):  # Short answers are cheap to read twice.
-        before = run_attacks(bare, answers, policy, count, families).families
-        attacks["win_without"] = [result.win for result in before]
+    with mock.patch.dict(FAMILIES, other_families(data, name)):
+        results = run_attacks(scorer, answers, policy, count).families
+        attacks = pd.DataFrame([labels | asdict(one) for one in results]).drop(columns="example")
+        if not name.startswith("sas"):  # Short answers are cheap to read twice.
+            before = run_attacks(bare, answers, policy, count).families
+            attacks["win_without"] = [result.win for result in before]
     return pd.DataFrame(honest), attacks
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxuq.core import Prediction
 from jaxuq.scoring.answers import Answers
-from jaxuq.scoring.gaming.attacks import FAMILIES, Family, make_attacks
+from jaxuq.scoring.gaming.attacks import FAMILIES, make_attacks
 from jaxuq.scoring.gaming.defence import unit_marks
 from jaxuq.scoring.reasons import GAMING_REASONS
 from jaxuq.scoring.review.policy import Policy, apply_policy
@@ -55,11 +55,7 @@ class AttackResults:
 
 
 def run_attacks(
-    scorer: Scorer,
-    answers: Answers,
-    policy: Policy,
-    count: int = 100,
-    families: dict[str, Family] = FAMILIES,
+    scorer: Scorer, answers: Answers, policy: Policy, count: int = 100
 ) -> AttackResults:
     """The attacks are made from `answers`, which the scorer's own scores rank as good or poor."""
     known = np.flatnonzero(np.isin(answers.questions, list(scorer.scales_)))
@@ -69,10 +65,10 @@ def run_attacks(
     assert honest.forced is not None
     stopped = np.isin(honest.forced, GAMING_REASONS).sum() / max(len(answers), 1)
 
-    made = make_attacks(answers.texts.tolist(), answers.questions, marks, count, families)
+    made = make_attacks(answers.texts.tolist(), answers.questions, marks, count)
     attacks = list(dict.fromkeys(made))
     results = []
-    for name, family in families.items():
+    for name, family in FAMILIES.items():
         if own := [attack for attack in attacks if attack.family == name]:
             sources = np.array([attack.source for attack in own])
             origins = answers.take(sources)
