@@ -16,8 +16,7 @@ from jaxuq.functional.last_layer import (
     last_layer_weights,
 )
 from jaxuq.functional.levels import level_probabilities
-from jaxuq.functional.likelihoods import gaussian_kl, laplace_nll, student_t_nll
-from jaxuq.functional.losses import gaussian_nll
+from jaxuq.functional.losses import gaussian_kl, gaussian_nll, laplace_nll, student_t_nll
 from jaxuq.functional.masks import dropout
 from jaxuq.functional.moments import EntropySplit, Moments, entropy_split, mixture_moments
 from jaxuq.functional.thresholds import (

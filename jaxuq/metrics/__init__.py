@@ -9,13 +9,13 @@ from jaxuq.metrics.agreement import (
     confusion,
     dsm,
     kappa,
+    paired_t_test,
     pearson,
     prmse,
     qwk,
     rmse,
     smd,
 )
-from jaxuq.metrics.significance import paired_t_test
 from jaxuq.metrics.uncertainty import (
     accepted_loss,
     calibration_error,

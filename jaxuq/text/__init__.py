@@ -2,7 +2,6 @@
 
 from jaxuq.text.applying import apply, embed
 from jaxuq.text.backbone import Backbone, load_backbone
-from jaxuq.text.batch import Batch
 from jaxuq.text.compute import PRECISIONS
 from jaxuq.text.encoders.bert import BertConfig
 from jaxuq.text.encoders.encoder import Encoder
@@ -13,7 +12,7 @@ from jaxuq.text.ensemble import History, TextEnsemble, from_state
 from jaxuq.text.fitting import fit
 from jaxuq.text.member import BatchLoss, Design, Member, Vocabulary
 from jaxuq.text.member_batches import MemberBatches
-from jaxuq.text.packing import BatchShape
+from jaxuq.text.packing import Batch, BatchShape
 from jaxuq.text.planning import Options, Plan, plan_training
 from jaxuq.text.pooling import Pooling
 from jaxuq.text.pure import forward, input_embeddings, pack

@@ -9,12 +9,11 @@ import jax
 import numpy as np
 
 from jaxuq.core.checks import check_choice, check_number
-from jaxuq.text.batch import Batch
 from jaxuq.text.compute import FLOAT32, PRECISIONS, Compute
 from jaxuq.text.encoding import EncodedAnswers, encode
 from jaxuq.text.ensemble import TextEnsemble
 from jaxuq.text.member import Member
-from jaxuq.text.packing import in_order
+from jaxuq.text.packing import Batch, in_order
 from jaxuq.text.planning import reading_shape
 from jaxuq.training.batches import bucket
 from jaxuq.training.layout import ROWS

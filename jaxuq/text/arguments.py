@@ -16,9 +16,8 @@ from jaxuq.text.ensemble import TextEnsemble
 from jaxuq.text.member import Loss, MakeHead
 from jaxuq.training.arrays import take_members
 from jaxuq.training.batches import read_rows
-from jaxuq.training.members import MEMBER_AXIS, key_keywords
+from jaxuq.training.members import MEMBER_AXIS, Tied, key_keywords
 from jaxuq.training.tracing import Trace, trace
-from jaxuq.training.variables import Tied
 
 _DEFAULT_RATE = 1e-4
 # Adam moves each of a head's weights by about its rate a step, and their effects on an output add

@@ -23,7 +23,8 @@ from jaxuq.text.encoders.source import locate
 from jaxuq.text.encoders.tokenizer import Tokenizer
 from jaxuq.text.member import Design, MakeHead, Member, Vocabulary
 from jaxuq.text.pooling import POOLINGS, MakePooling
-from jaxuq.training.variables import Shared, Tied
+from jaxuq.training.arrays import sampled
+from jaxuq.training.members import Shared, Tied
 
 _OWN_POOLING = "own"
 
@@ -207,8 +208,7 @@ class Backbone:
 
 def _samples(weights: Mapping[str, nnx.Variable]) -> str:
     """A digest of a few numbers of each. Training changes them all."""
-    arrays = {path: np.asarray(weight.get_value()).ravel() for path, weight in weights.items()}
-    return fingerprint({path: array[:: len(array) // 1000 + 1] for path, array in arrays.items()})
+    return fingerprint({path: sampled(weight.get_value()) for path, weight in weights.items()})
 
 
 def _checked(design: Design) -> Design:

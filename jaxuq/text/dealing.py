@@ -127,9 +127,8 @@ def _quantile(ordered: list[Any], share: float) -> Any:
 
 def _cost(shape: BatchShape) -> float:
     """The last layer runs once for each slot."""
-    return shape.rows * (
-        shape.length * (1 + shape.length / _ATTENTION_DOUBLES_AT) + shape.slots / 2
-    )
+    attention = 1 + shape.length / _ATTENTION_DOUBLES_AT
+    return shape.rows * (shape.length * attention + shape.slots / 2)
 
 
 def _mixed(steps: np.ndarray, generator: np.random.Generator) -> np.ndarray:

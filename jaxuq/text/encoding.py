@@ -16,12 +16,11 @@ from jaxuq.core.device import jit_for_device, this_device
 from jaxuq.core.errors import InputError
 from jaxuq.core.identity import fingerprint
 from jaxuq.text.backbone import Backbone
-from jaxuq.text.batch import Batch
 from jaxuq.text.compute import PRECISIONS, Compute
 from jaxuq.text.encoders.encoder import Encoder
 from jaxuq.text.encoders.tokenizer import read_strings
 from jaxuq.text.member import run_frozen
-from jaxuq.text.packing import BatchShape, Places, in_order
+from jaxuq.text.packing import Batch, BatchShape, Places, in_order
 from jaxuq.text.planning import reading_layout, reading_shape
 from jaxuq.text.windows import Windows, choose_window
 from jaxuq.training.batches import bucket

@@ -8,8 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from jaxuq.functional.masks import dropout
-from jaxuq.text.compute import Compute
-from jaxuq.text.products import between_products, contract, project
+from jaxuq.text.compute import Compute, between_products, contract, project
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),

@@ -13,14 +13,13 @@ from jaxtyping import Array, Float
 from jaxuq.core.checks import check_type
 from jaxuq.core.errors import InputError
 from jaxuq.functional.masks import dropout
-from jaxuq.text.batch import Batch
 from jaxuq.text.compute import FLOAT32, Compute
 from jaxuq.text.encoders.encoder import Encoder
 from jaxuq.text.encoders.protocol import Tokens
 from jaxuq.text.layers import Dense, look_up
+from jaxuq.text.packing import Batch
 from jaxuq.text.pooling import POOLINGS, MakePooling, Pooling
-from jaxuq.training.members import key_keywords, typed_key
-from jaxuq.training.variables import Shared, Tied
+from jaxuq.training.members import Shared, Tied, key_keywords, typed_key
 
 MakeHead = Callable[[int, nnx.Rngs], nnx.Module]
 Loss = Callable[[Any, Any], Any]

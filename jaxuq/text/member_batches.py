@@ -13,10 +13,9 @@ from numpy.typing import ArrayLike
 
 from jaxuq.core.checks import check_number
 from jaxuq.core.errors import InputError
-from jaxuq.text.batch import Batch
 from jaxuq.text.dealing import Dealer
 from jaxuq.text.encoding import EncodedAnswers
-from jaxuq.text.packing import Packed, Places, fill_rows, lay_out
+from jaxuq.text.packing import Batch, Packed, Places, fill_rows, lay_out
 from jaxuq.training.batches import BatchSource
 
 logger = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ from jaxuq.text.compute import PRECISIONS, Compute
 from jaxuq.text.member import Vocabulary
 from jaxuq.text.packing import BatchShape
 from jaxuq.training.layout import Layout, make_mesh
-from jaxuq.training.variables import Tied
+from jaxuq.training.members import Tied
 
 _USABLE_SHARE = 0.9
 # By the published rates of recent GPUs and TPUs, summing a member's gradients across devices

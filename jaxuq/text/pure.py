@@ -10,11 +10,10 @@ import numpy as np
 
 from jaxuq.core.checks import check_number
 from jaxuq.core.errors import InputError
-from jaxuq.text.batch import Batch
 from jaxuq.text.encoding import tokens_only
 from jaxuq.text.ensemble import TextEnsemble
 from jaxuq.text.member import Member
-from jaxuq.text.packing import fill_rows, lay_out
+from jaxuq.text.packing import Batch, fill_rows, lay_out
 from jaxuq.training.batches import bucket
 from jaxuq.training.members import MEMBER_AXIS, turn_dropout_on, typed_key
 

@@ -10,10 +10,9 @@ import numpy as np
 from jaxuq.core.errors import InputError
 from jaxuq.core.storage import open_model, save_model
 from jaxuq.text.backbone import Backbone
-from jaxuq.text.batch import Batch
 from jaxuq.text.ensemble import TextEnsemble
 from jaxuq.text.member import MakeHead, Member
-from jaxuq.text.packing import BatchShape
+from jaxuq.text.packing import Batch, BatchShape
 from jaxuq.text.pooling import MakePooling
 
 _KIND = "text-ensemble"

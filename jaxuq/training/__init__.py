@@ -2,20 +2,18 @@
 
 from jaxuq.core.migrations.recipes import Recipe
 from jaxuq.training.apply import apply_ensemble
-from jaxuq.training.arrays import to_host
+from jaxuq.training.arrays import agreed, to_host
 from jaxuq.training.batches import BatchSource, bucket
 from jaxuq.training.checkpoint import Checkpoint, recipe_at, remove_checkpoints
 from jaxuq.training.fit import fit_ensemble
-from jaxuq.training.hosts import agreed
 from jaxuq.training.layout import Layout
 from jaxuq.training.loop import Progress
-from jaxuq.training.members import Members, take_apart
+from jaxuq.training.members import Members, Shared, Tied, take_apart
 from jaxuq.training.optimizer import scheduled_adamw
 from jaxuq.training.saving import load_ensemble, save_ensemble
 from jaxuq.training.state import EnsembleState, init_ensemble, start_ensemble, with_hyperparameters
 from jaxuq.training.step import make_train_step
 from jaxuq.training.update import UpdateRule
-from jaxuq.training.variables import Shared, Tied
 
 __all__ = [
     "BatchSource",

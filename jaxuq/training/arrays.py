@@ -1,11 +1,15 @@
-"""Moving stacked arrays between members, devices and files, wherever they lie."""
+"""Moving stacked arrays between members, devices, hosts and files, wherever they lie."""
 
+import secrets
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
+
+from jaxuq.core.device import this_device
 
 
 def is_key(leaf: Any) -> bool:
@@ -46,6 +50,13 @@ def to_host(tree: Any) -> Any:
     return jax.tree.map(fetch, tree)
 
 
+def sampled(leaf: Any) -> np.ndarray:
+    """A few thousand of its numbers at most, without bringing the rest from an accelerator."""
+    stays = isinstance(leaf, jax.Array) and len(leaf.devices()) == 1 and not this_device().is_host
+    flat = (raw(leaf) if stays else to_host(raw(leaf))).ravel()
+    return np.asarray(flat[:: flat.size // 4096 + 1])
+
+
 def take_members(tree: Any, index: Any) -> Any:
     """`leaf[index]` for every leaf. What was spread over devices comes back on one."""
 
@@ -71,3 +82,28 @@ def _first(leaf: jax.Array) -> jax.Array:
 @_first.def_vmap
 def _first_of_stacked(members: int, stacked: list[bool], leaf: jax.Array) -> tuple[Any, bool]:
     return leaf[0] if stacked[0] else leaf, False
+
+
+def from_each_process(array: np.ndarray) -> np.ndarray:
+    """`[process, ...]`."""
+    return multihost_utils.process_allgather(array) if jax.process_count() > 1 else array[None]
+
+
+def agreed(*wishes: int) -> list[int]:
+    """The greatest of each over the processes, which must save and stop at the same step."""
+    return from_each_process(np.array(wishes, np.int32)).max(axis=0).tolist()
+
+
+def share_a_disk(folder: Path) -> bool:
+    """Whether every process sees a file that the first one puts in `folder`."""
+    if jax.process_count() == 1:
+        return True
+    probe = folder / f".probe-{agreed(secrets.randbits(31))[0]}"
+    if jax.process_index() == 0:
+        folder.mkdir(parents=True, exist_ok=True)
+        probe.touch()
+    multihost_utils.sync_global_devices("probe written")
+    seen = from_each_process(np.array(probe.exists()))
+    if jax.process_index() == 0:
+        probe.unlink()
+    return bool(seen.all())

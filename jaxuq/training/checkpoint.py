@@ -24,8 +24,14 @@ from jaxuq.core.migrations import checkpoints as earlier
 from jaxuq.core.migrations.models import upgraded_members
 from jaxuq.core.migrations.recipes import Recipe, recipe_of
 from jaxuq.training.array_store import ArrayStore
-from jaxuq.training.arrays import leaf_name, named_leaves, to_host, typed_like
-from jaxuq.training.hosts import from_each_process, share_a_disk
+from jaxuq.training.arrays import (
+    from_each_process,
+    leaf_name,
+    named_leaves,
+    share_a_disk,
+    to_host,
+    typed_like,
+)
 from jaxuq.training.layout import Layout
 from jaxuq.training.state import EnsembleState
 from jaxuq.training.tracing import same_computation
@@ -187,15 +193,16 @@ class Checkpoint:
                     f"The checkpoint {self.path} lies on other hosts' disks too, or they cannot "
                     "read it. Resume on the hosts and devices that made it."
                 )
-            saved, ours = record.get("signature") or {}, self.signature
-            if ours is not None and saved.get("tracer") != ours["tracer"]:
-                logger.warning(
-                    "The checkpoint %s is from other devices or versions, so its loss and "
-                    "optimizer cannot be compared with these.",
-                    self.path,
-                )
-            elif ours is not None and not same_computation(saved, ours):
+            saved, ours = record.get("signature"), self.signature
+            if ours is None or (saved and same_computation(saved, ours)):
+                continue
+            if saved and saved["tracer"] == ours["tracer"]:
                 raise self._mismatch("another module, loss, optimizer or start")
+            logger.warning(
+                "The checkpoint %s is from other devices or versions, so its loss and optimizer "
+                "cannot be compared with these.",
+                self.path,
+            )
 
     def _check_notes(self, notes: dict[str, Any]) -> None:
         if int(notes["format"]) > FORMAT:

@@ -14,10 +14,9 @@ import numpy as np
 
 from jaxuq.core.checks import check_number
 from jaxuq.core.errors import InputError, TrainingStopped
-from jaxuq.training.arrays import to_host
+from jaxuq.training.arrays import agreed, to_host
 from jaxuq.training.batches import BatchSource
 from jaxuq.training.checkpoint import Checkpoint
-from jaxuq.training.hosts import agreed
 from jaxuq.training.layout import MEMBERS, ROWS, Layout
 from jaxuq.training.progress import progress_bar
 from jaxuq.training.state import EnsembleState

@@ -11,10 +11,17 @@ import numpy as np
 from flax import nnx
 
 from jaxuq.training.arrays import take_members
-from jaxuq.training.variables import Shared, Tied
 
 # The name of the axis of members, for `jax.lax.pmean` and its like in a loss or an optimizer.
 MEMBER_AXIS = "member"
+
+
+class Shared(nnx.Variable):
+    """A frozen weight that all members read. It stays outside the optimizer."""
+
+
+class Tied(nnx.Param):
+    """A weight that all members train together, on the mean of their gradients."""
 
 
 @jax.tree_util.register_dataclass

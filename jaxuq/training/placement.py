@@ -22,14 +22,14 @@ class PlacedMembers:
     def __init__(self, members: Members, count: int, layout: Layout) -> None:
         self.count, self.layout = count, layout
         own = members.params, members.buffers
-        tied, shared = layout.place((members.tied, members.shared))
-        members = members.replace(tied=tied, shared=shared, count=count + layout.padding(count))
         self._at_once = layout.mesh is not None or this_device().batches_members
         if self._at_once:
-            groups = [layout.place(own, MEMBERS)]
+            groups, together = [layout.place(own, MEMBERS)], count + layout.padding(count)
         else:
             own = to_host(own)  # views, so that taking a member copies nothing
-            groups = [layout.place(take_members(own, member)) for member in range(count)]
+            groups, together = [layout.place(take_members(own, n)) for n in range(count)], 1
+        tied, shared = layout.place((members.tied, members.shared))
+        members = members.replace(tied=tied, shared=shared, count=together)
         # Flat lists, because taking modules apart at every call would outlast a short text.
         self._groups = [
             jax.tree.flatten(members.replace(params=params, buffers=buffers))

@@ -11,10 +11,8 @@ import optax
 from jaxuq import __version__
 from jaxuq.core.device import this_device
 from jaxuq.core.identity import fingerprint
-from jaxuq.training.arrays import raw, to_host
+from jaxuq.training.arrays import sampled
 from jaxuq.training.members import MEMBER_AXIS
-
-_MOST_SAMPLED = 1 << 16
 
 
 class Trace(NamedTuple):
@@ -76,7 +74,7 @@ def signature_of(traces: Sequence[Trace], arrays: Any) -> dict[str, Any]:
 
 
 def same_computation(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    """For two signatures of one tracer. Processors differ in a constant's last digits."""
+    """For two signatures. Processors differ in a constant's last digits."""
     return (
         first["operations"] == second["operations"]
         and len(first["numbers"]) == len(second["numbers"])
@@ -94,7 +92,6 @@ def _programs(program: Any) -> Iterator[Any]:
 
 def _totals(constant: Any) -> list[float]:
     """Sums in which nothing cancels, and in which each number's place counts."""
-    values = np.asarray(to_host(raw(constant))).real.ravel()
-    values = values[:: values.size // _MOST_SAMPLED + 1].astype(float)
+    values = sampled(constant).real.astype(float)
     values *= 1 + np.arange(values.size) % 13
     return [float(values.sum(where=side)) for side in (values > 0, values < 0)]

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxuq.functional.likelihoods import gaussian_kl, laplace_nll, student_t_nll
+from jaxuq.functional.losses import gaussian_kl, laplace_nll, student_t_nll
 
 MEAN, LOG_VARIANCE, TARGET = np.random.default_rng(0).normal(size=(3, 20))
 DEVIATION = np.exp(LOG_VARIANCE / 2)

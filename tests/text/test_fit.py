@@ -15,7 +15,7 @@ from flax import nnx
 import jaxuq
 from jaxuq import CheckpointMismatch, InputError, text
 from jaxuq.core.errors import TrainingStopped
-from jaxuq.training.variables import Shared
+from jaxuq.training.members import Shared
 from tests.text.small import (
     EXACT,
     NEW,

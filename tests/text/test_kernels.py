@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxuq.functional.masks import dropout
-from jaxuq.text.products import project
+from jaxuq.text.compute import project
 
 
 def test_dropout_masks_have_the_rate_and_are_uncorrelated():

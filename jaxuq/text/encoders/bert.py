@@ -8,10 +8,9 @@ from flax import nnx
 from jax import Array
 
 from jaxuq.functional.masks import dropout
-from jaxuq.text.compute import Compute
+from jaxuq.text.compute import Compute, between_products
 from jaxuq.text.encoders.protocol import Family, Tokens, check_options
 from jaxuq.text.layers import ACTIVATIONS, Dense, LayerNorm, attend, look_up, split_heads, unfilled
-from jaxuq.text.products import between_products
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,10 @@ from flax import nnx
 from jaxtyping import Array, Bool, Int
 
 from jaxuq.functional.masks import dropout
-from jaxuq.text.compute import Compute
+from jaxuq.text.compute import Compute, between_products
 from jaxuq.text.encoders.protocol import Tokens
 from jaxuq.text.encoders.rotary import rotate
 from jaxuq.text.layers import ACTIVATIONS, Dense, attend, split_heads
-from jaxuq.text.products import between_products
 
 
 @dataclass(frozen=True, kw_only=True)
