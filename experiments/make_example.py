@@ -1,6 +1,6 @@
 """Write the synthetic answers that `jaxuq demo` uses.
 
-    python experiments/make_example.py jaxuq/data/example
+    python experiments/make_example.py jaxuq/cli/example
 
 Each of the rubric's three ideas is absent from an answer, stated clearly or only hinted at. Two
 simulated raters credit a hint half of the time, so the scores of such answers really are in doubt.

@@ -83,7 +83,7 @@ def read_results(path: Path) -> Record:
         _check_fields("", sweep, {"versions": dict, "device": dict, "results": list})
         sweep = _in_todays_schema(sweep)
         _check_sweep(sweep)
-    except InputError as error:
+    except (InputError, OverflowError) as error:
         raise InputError(f"{path} is damaged: {error!s:.200}") from None
     return sweep
 

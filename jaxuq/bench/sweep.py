@@ -12,7 +12,7 @@ from jaxuq.bench import machine
 from jaxuq.bench.cases import Case
 from jaxuq.bench.check import check_device
 from jaxuq.bench.meters import Timing
-from jaxuq.bench.peer import run_peers
+from jaxuq.bench.peer import require_pytorch, run_peers
 from jaxuq.bench.prediction import time_prediction
 from jaxuq.bench.results import (
     SCHEMA,
@@ -25,7 +25,7 @@ from jaxuq.bench.results import (
 )
 from jaxuq.bench.tables import check_sentence
 from jaxuq.bench.training import time_training
-from jaxuq.core import InputError
+from jaxuq.core import InputError, unused_gpu_advice
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +36,10 @@ def run_cases(
     cases: Sequence[Case], timing: Timing, *, peer: bool = False, check: bool = True
 ) -> Iterator[Record]:
     """The JSON document after each case, so that a run that is stopped loses only one."""
+    if peer:
+        require_pytorch()
+    if advice := unused_gpu_advice():
+        logger.warning("%s", advice)
     precisions = list(dict.fromkeys(case.precision for case in cases))
     verdict = None
     if check:

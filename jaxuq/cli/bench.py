@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from jaxuq.cli.options import Overwrite
-from jaxuq.core import InputError
+from jaxuq.core import InputError, check_writable
 
 logger = logging.getLogger(__name__)
 _THIS_RUN = "this run"
@@ -73,22 +73,32 @@ def bench(
     sweeps = {name: results.read_results(path) for path, name in names.items()}
     _check_outputs(out, html, against or [], overwrite)
 
-    sweep = None
+    sweep: results.Record = {}
     if not no_run:
-        options = {
-            "tasks": _words(task),
-            "members": _whole_numbers("members", members),
-            "devices": _whole_numbers("devices", devices),
-            "lengths": _whole_numbers("length", length),
-            "precisions": _words(precision),
-            "layouts": _words(layout),
-            "preset": preset,
-            "size": size,
-            "batch_size": batch_size,
-            "lora_rank": lora_rank,
-            "answers": answers,
-        }
-        sweep = _run(options, repeats, profile, out, peer=peer, check=check)
+        if peer:  # or JAX would take three quarters of a GPU's memory before PyTorch starts
+            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        from jaxuq.bench.cases import list_cases
+        from jaxuq.bench.meters import Timing
+        from jaxuq.bench.sweep import run_cases
+
+        cases = list_cases(
+            tasks=_words(task),
+            members=_whole_numbers("members", members),
+            devices=_whole_numbers("devices", devices),
+            lengths=_whole_numbers("length", length),
+            precisions=_words(precision),
+            layouts=_words(layout),
+            preset=preset,
+            size=size,
+            batch_size=batch_size,
+            lora_rank=lora_rank,
+            answers=answers,
+            peer=peer,
+        )
+        timing = Timing(repeats, profile=profile, first_score=peer)
+        for sweep in run_cases(cases, timing, peer=peer, check=check):
+            if out:
+                results.write_results(out, sweep)
         print(results.as_json(sweep) if as_json else as_text(sweep))
         sweeps = {out.name if out and out.name not in sweeps else _THIS_RUN: sweep} | sweeps
     if len(sweeps) > 1:
@@ -110,41 +120,9 @@ def _went_wrong(sweep: dict[str, Any]) -> bool:
     return failed_check or any(result.get("failed") for result in sweep["results"])
 
 
-def _run(
-    options: dict[str, Any],
-    repeats: int,
-    profile: Path | None,
-    out: Path | None,
-    *,
-    peer: bool,
-    check: bool,
-) -> dict[str, Any]:
-    if peer:  # or JAX would take three quarters of a GPU's memory before PyTorch starts
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    from jaxuq.bench.cases import list_cases
-    from jaxuq.bench.meters import Timing
-    from jaxuq.bench.peer import require_pytorch
-    from jaxuq.bench.results import write_results
-    from jaxuq.bench.sweep import run_cases
-    from jaxuq.core import unused_gpu_advice
-
-    cases = list_cases(**options, peer=peer)
-    if peer:
-        require_pytorch()
-    if advice := unused_gpu_advice():
-        logger.warning("%s", advice)
-    timing = Timing(repeats, profile=profile, first_score=peer)
-    for sweep in run_cases(cases, timing, peer=peer, check=check):
-        if out:
-            write_results(out, sweep)
-    return sweep
-
-
 def _check_outputs(
     out: Path | None, html: Path | None, against: list[Path], overwrite: bool
 ) -> None:
-    from jaxuq.core import check_writable
-
     taken = {path.resolve(): "--against" for path in against}
     for flag, path in (("--out", out), ("--html", html)):
         if path is not None:

@@ -32,7 +32,7 @@ def calibrate(
     names = [*columns.inputs, *columns.targets]
     table = read_table(data, encoding=encoding, sheet=sheet, columns=names)
     if columns.text is None:
-        from jaxuq.measurement.feature_training import calibrate_on_features
+        from jaxuq.measurement.feature_tables import calibrate_on_features
 
         calibrate_on_features(estimator, table)
         used = len(table)

@@ -28,7 +28,7 @@ def invert(
 ) -> None:
     """Turn readings back into values along a calibration curve, with their uncertainty."""
     from jaxuq.core import InputError
-    from jaxuq.measurement.feature_columns import inverted_columns
+    from jaxuq.measurement.feature_tables import inverted_columns
     from jaxuq.measurement.regressor import Regressor
     from jaxuq.measurement.uncertain_inputs import check_coverage_factor
     from jaxuq.report.budgets import budget

@@ -83,7 +83,7 @@ def predict(
             logger.warning(f"--coverage-factor has no effect, since {model} reads text.")
         maker = AnswerColumns(estimator, policy, coverage, precision)
     else:
-        from jaxuq.measurement.feature_columns import FeatureColumns
+        from jaxuq.measurement.feature_tables import FeatureColumns
         from jaxuq.report.budgets import budget
 
         if policy.given:

@@ -109,7 +109,7 @@ def train(
 
     leads = join_processes()
     if text is None:
-        from jaxuq.measurement.feature_training import known_uncertainties, train_on_features
+        from jaxuq.measurement.feature_tables import known_uncertainties, train_on_features
         from jaxuq.report.measurement_text import training_summary
 
         known = known_uncertainties(

@@ -13,7 +13,7 @@ from jaxuq.measurement.feature_inputs import (
     stated_uncertainties,
 )
 from jaxuq.measurement.propagation import Propagated
-from jaxuq.methods.formulas.formula import CONSTANTS, formula_names
+from jaxuq.methods.formulas import CONSTANTS, formula_names
 from jaxuq.tables.tables import Table
 
 

@@ -18,8 +18,13 @@ from jaxuq.measurement.uncertain_inputs import (
     standard_uncertainties,
     unit_draws,
 )
-from jaxuq.methods.formulas.derivatives import derivative
-from jaxuq.methods.formulas.formula import as_parsed, call_function, evaluate_formula, formula_names
+from jaxuq.methods.formulas import (
+    as_parsed,
+    call_function,
+    derivative,
+    evaluate_formula,
+    formula_names,
+)
 from jaxuq.tables.wording import listed
 
 logger = logging.getLogger(__name__)

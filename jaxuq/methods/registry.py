@@ -43,12 +43,7 @@ class Registry(Mapping[str, Kind]):
         return self[name]
 
     def __getitem__(self, name: str) -> Kind:
-        for known in (self._built_in, self._registered):
-            if name in known:
-                method = known[name]
-                break
-        else:
-            method = self._installed()[name]
+        method = self._built_in.get(name) or self._registered.get(name) or self._installed()[name]
         if not self.accepts(method):
             raise KeyError(name)
         return method

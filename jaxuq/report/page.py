@@ -78,9 +78,9 @@ def write_page(
 class Decision:
     """What checking the riskiest rows first would buy.
 
-    Curves hold the final error after reviewing 0, 1, ... all of the rows.
-    A reviewed row counts as right. The error is the share of rows with any wrong item or, for
-    measurements, the RMSE.
+    Curves hold the final error after reviewing 0, 1, ... all of the rows, where a reviewed row
+    counts as right. The error is the share of rows with any wrong item or, for measurements, the
+    RMSE.
 
     Attributes:
         by_risk: None where the file has no uncertainty.

@@ -213,9 +213,9 @@ class Table:
             if len(values) != len(self):
                 raise ValueError(f"{name!r} has {len(values)} values for {len(self)} rows.")
             existing = self.find(name)
-            plain = (value.item() if isinstance(value, np.generic) else value for value in values)
-            column = [None if is_nan(cell) else cell for cell in plain]
             known = _DTYPE_NAMES.get(values.dtype.kind) if isinstance(values, np.ndarray) else None
+            plain = (value.item() if isinstance(value, np.generic) else value for value in values)
+            column = [None if is_nan(c) else c for c in (values.tolist() if known else plain)]
             start = len(header) if existing is None else header.index(existing)
             at = slice(start, start + 1)
             header[at], cells[at] = [name], [column]

@@ -84,7 +84,7 @@ class TrainedRows:
 
     @classmethod
     def stored_in(cls, model: StoredModel) -> Self | None:
-        """None for a model of the first release."""
+        """None for a model that was saved without them."""
         if "trained-rows.safetensors" not in model.description["files"]:
             return None
         arrays = model.arrays("trained-rows")

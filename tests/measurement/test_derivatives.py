@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from jaxuq.methods.formulas.derivatives import derivative
+from jaxuq.methods.formulas import derivative
 
 X = np.arange(1.0, 11.0)
 NEAR_ZERO = np.array([1e-6, 1e-3, 0.1, 1, 100])

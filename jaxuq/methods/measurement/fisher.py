@@ -10,8 +10,7 @@ import numpy as np
 from scipy.optimize import least_squares, minimize
 
 from jaxuq.core import InputError, check_type, count, refusal, setting
-from jaxuq.methods.formulas.derivatives import derivative
-from jaxuq.methods.formulas.formula import call_function, evaluate_formula
+from jaxuq.methods.formulas import call_function, derivative, evaluate_formula
 from jaxuq.methods.measurement.method import State, TrainingRows
 from jaxuq.methods.measurement.parametric import (
     Coefficients,

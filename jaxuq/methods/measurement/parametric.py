@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from jaxuq.core import InputError
-from jaxuq.methods.formulas.derivatives import derivative
+from jaxuq.methods.formulas import derivative
 from jaxuq.methods.measurement.known_noise import noise_at
 from jaxuq.methods.measurement.method import Estimate, Method, State
 
