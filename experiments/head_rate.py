@@ -48,7 +48,7 @@ def score_loss(outputs, scores):
 
 print("task", "measure", *HEAD_RATES, sep=",")
 table = pd.read_csv(DATA / "nlupp/banking.csv", keep_default_na=False)
-labels = table.intents.str.get_dummies(";").to_numpy(np.float32)
+labels = table.intents.str.get_dummies(";").drop(columns="", errors="ignore").to_numpy(np.float32)
 report(
     *("NLU++", "micro F1", labels.shape[1], label_loss, table.text, labels),
     held_out=table.fold.to_numpy() < 4,

@@ -14,9 +14,11 @@ _HOMES = {
     "training": "EnsembleState Progress Shared Tied apply_ensemble fit_ensemble init_ensemble "
     "load_ensemble make_train_step save_ensemble",
     "text.encoders.loading": "load_encoder",
+    "methods.measurement.known_noise": "ChiSquared",
+    "methods.measurement.parametric": "Coefficients",
     "methods.registration": "register_method",
-    "measurement.classifier": "Classifier",
-    "measurement.propagation": "propagate",
+    "measurement.classifier": "ClassPrediction Classifier",
+    "measurement.propagation": "Propagated propagate",
     "measurement.regressor": "Regressor",
     "scoring.explanation.explaining": "explain",
     "scoring.explanation.record": "ExplainedScore Explanation SimilarAnswer WordEffect",

@@ -116,5 +116,5 @@ def _as_number(value: Any, whole: bool) -> float:
     try:
         # Text counts too, because `yaml.safe_load` reads 1e-3 as text.
         return float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return math.nan
