@@ -18,9 +18,8 @@ import pandas as pd
 from marking_promise import play
 
 from jaxuq.marking.audit_plan import AuditPlan, draw
-from jaxuq.marking.learner import Learner, group_answers
+from jaxuq.marking.learner import Learner, exam_vectors, group_answers
 from jaxuq.marking.rounds import AUDIT, UNMARKED, Progress, Round
-from jaxuq.marking.vectors import exam_vectors
 
 ENCODER, SEEDS = "sentence-transformers/all-MiniLM-L6-v2", range(100, 106)
 

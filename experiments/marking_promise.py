@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from jaxuq.marking.choosing import first_round, next_round
+from jaxuq.marking.audit_plan import first_round, next_round
 from jaxuq.marking.learner import Group, estimate_scores
 from jaxuq.marking.rounds import UNMARKED, Progress
 

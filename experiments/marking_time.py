@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxuq.marking.rehearsal import fill_in
+from jaxuq.marking.commands import fill_in
 
 START = "--text text --target mark --per prompt --scale 0:3:1 --max-error-rate 0.1 --seed 0"
 

@@ -27,8 +27,7 @@ from jaxuq.text.encoders.encoder import Encoder
 from jaxuq.text.member import Design, Vocabulary
 from jaxuq.training import scheduled_adamw
 from jaxuq.training.layout import Layout
-from jaxuq.training.step import TrainSteps
-from jaxuq.training.update import UpdateRule
+from jaxuq.training.step import TrainSteps, UpdateRule
 
 MEMBERS, STEPS, ROWS, LENGTH, SLOTS, WORDS = 5, 4, 8, 128, 8, 4096
 # An H100 SXM, in the format of XLA's GpuTargetConfigProto.

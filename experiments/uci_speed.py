@@ -19,9 +19,8 @@ import numpy as np
 import torch
 
 from jaxuq.measurement.regressor import Regressor, fit_many
-from jaxuq.methods.measurement.batches import row_order
 from jaxuq.methods.measurement.ensemble import Ensemble
-from jaxuq.methods.measurement.gradient_training import ROUND_STEPS, WARMUP
+from jaxuq.methods.measurement.gradient_training import ROUND_STEPS, WARMUP, row_order
 from jaxuq.methods.measurement.network import LEAST_VARIANCE
 from jaxuq.tables.splits import split_rows
 

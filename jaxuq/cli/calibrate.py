@@ -19,7 +19,7 @@ def calibrate(
 ) -> None:
     """Renew a model's ranges and promises from a fresh marked sample. Nothing is retrained."""
     from jaxuq.core import check_replaceable, check_writable
-    from jaxuq.scoring.review.provenance import columns_of_marks
+    from jaxuq.scoring.review.predictions import columns_of_marks
     from jaxuq.tables.predicting import load_model, model_columns
     from jaxuq.tables.tables import read_table
 
@@ -37,7 +37,7 @@ def calibrate(
         calibrate_on_features(estimator, table)
         used = len(table)
     else:
-        from jaxuq.scoring.table_training import calibrate_on_texts
+        from jaxuq.scoring.answer_tables import calibrate_on_texts
 
         calibrate_on_texts(estimator, table, columns)
         used = len(estimator.calibration_)

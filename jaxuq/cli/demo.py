@@ -33,10 +33,9 @@ def demo(
     from jaxuq.report.evaluation import evaluate_marked
     from jaxuq.report.marked_file import read_marked_file
     from jaxuq.report.page import write_page
-    from jaxuq.scoring.answer_columns import AnswerColumns
+    from jaxuq.scoring.answer_tables import AnswerColumns, train_on_texts
     from jaxuq.scoring.review.policy import Policy
     from jaxuq.scoring.review.queue import export_queue
-    from jaxuq.scoring.table_training import train_on_texts
     from jaxuq.tables.predicting import predict_file
     from jaxuq.tables.tables import read_table
 
@@ -71,7 +70,7 @@ def _mark_from_nothing(folder: Path, encoder: str | None) -> None:
     """`jaxuq mark` on the training answers, whose hidden scores play the marker."""
     from jaxuq import marking
     from jaxuq.core import atomic_folder
-    from jaxuq.marking.rehearsal import rehearse
+    from jaxuq.marking.commands import rehearse
     from jaxuq.tables.tables import read_table
 
     exam = _EXAMPLE / "train.csv"

@@ -50,7 +50,7 @@ def evaluate(
     from jaxuq.report.marked_file import read_marked_file
     from jaxuq.report.raters import disputed_table
     from jaxuq.report.text import attack_text, evaluation_text
-    from jaxuq.tables.scale_book import parse_scales
+    from jaxuq.tables.scores import parse_scales
     from jaxuq.tables.writing import check_table_path, write_table
 
     for flag, path in (("--html", html), ("--disputed", disputed)):

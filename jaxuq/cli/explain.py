@@ -75,7 +75,7 @@ def explain(
 
 
 def _check_output(out: Path, inputs: list[Path], *, overwrite: bool) -> None:
-    from jaxuq.tables.formats.suffixes import FORMATS
+    from jaxuq.tables.formats.opened_file import FORMATS
 
     if out.suffix.lower() not in (*_PAGES, *FORMATS):
         raise InputError(

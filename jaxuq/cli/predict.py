@@ -65,7 +65,7 @@ def predict(
 ) -> None:
     """Add predictions, their uncertainty and review decisions to a table."""
     from jaxuq.core import check_choice
-    from jaxuq.scoring.answer_columns import AnswerColumns
+    from jaxuq.scoring.answer_tables import AnswerColumns
     from jaxuq.scoring.review.policy import Policy
     from jaxuq.tables.predicting import check_output, load_model, model_columns, predict_file
     from jaxuq.text import PRECISIONS

@@ -34,7 +34,7 @@ def propagate(
 ) -> None:
     """Carry uncertain inputs through a formula, by GUM's law and by Monte Carlo."""
     from jaxuq.measurement import propagation as formula_propagation
-    from jaxuq.measurement.formula_columns import formula_arguments, result_columns
+    from jaxuq.measurement.feature_inputs import formula_arguments, result_columns
     from jaxuq.methods.formulas import CONSTANTS, formula_names
     from jaxuq.report.budgets import formula_budget
     from jaxuq.tables.tables import read_table

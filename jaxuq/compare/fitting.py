@@ -2,7 +2,9 @@
 
 import inspect
 import pickle
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -13,12 +15,14 @@ import jaxuq
 from jaxuq.compare.config import FLOOR, Comparison, Entry
 from jaxuq.compare.folds import Fold, FoldedData, off_topic_rows, rows_out_of_range
 from jaxuq.compare.ridge import NgramRidge
-from jaxuq.compare.sharing import SharingScorer, Training
-from jaxuq.compare.timing import Duration, Stopwatch
-from jaxuq.core import Prediction, check_choice
+from jaxuq.core import Prediction, check_choice, fingerprint
 from jaxuq.measurement.regressor import fit_many
 from jaxuq.methods.scoring.registry import METHODS
+from jaxuq.scoring.members import TrainedMembers, train_members
+from jaxuq.scoring.plan import ScorerPlan
+from jaxuq.scoring.scorer import Scorer
 from jaxuq.scoring.settings import Settings
+from jaxuq.text import TextEnsemble
 
 
 class Job(NamedTuple):
@@ -130,3 +134,69 @@ def _estimator(kind: Any, entry: Entry, **fixed: Any) -> Any:
 def _texts(data: FoldedData, rows: np.ndarray) -> dict[str, Any]:
     references = None if data.references is None else data.references[rows].tolist()
     return {"texts": data.inputs[rows].tolist(), "references": references}
+
+
+class Duration(NamedTuple):
+    """`cpu_seconds` count all threads. Other programs hardly change them, unlike `seconds`."""
+
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+
+    def plus(self, other: "Duration") -> "Duration":
+        return Duration(self.seconds + other.seconds, self.cpu_seconds + other.cpu_seconds)
+
+    def split_among(self, parts: int) -> "Duration":
+        return Duration(self.seconds / parts, self.cpu_seconds / parts)
+
+
+class Stopwatch:
+    """It starts when it is made."""
+
+    def __init__(self) -> None:
+        self._clock, self._processor = time.perf_counter(), time.process_time()
+
+    def read(self) -> Duration:
+        return Duration(time.perf_counter() - self._clock, time.process_time() - self._processor)
+
+
+class Training(NamedTuple):
+    groups: list[TrainedMembers]
+    members: int
+    took: Duration
+
+
+class SharingScorer(Scorer):
+    """Takes its members from an earlier scorer with the same rows, loss and settings.
+
+    Member r does not depend on the others, so a single model is an ensemble's first.
+    """
+
+    def fit_sharing(self, trainings: dict[str, Training], **arguments: Any) -> Duration:
+        """`fit`, looking in `trainings` for its members, and adding to it those that it trains.
+
+        Returns its own time, plus its share of the time that borrowed members took.
+        """
+        self._trainings, self._borrowed = trainings, Duration()
+        stopwatch = Stopwatch()
+        self.fit(**arguments)
+        return stopwatch.read().plus(self._borrowed)
+
+    def _train_members(
+        self, plan: ScorerPlan, checkpoints: Path | None
+    ) -> Iterable[TrainedMembers]:
+        identity = fingerprint(plan.training_facts(0))
+        earlier = self._trainings.get(identity)
+        if earlier is not None and earlier.members == plan.members:
+            self._borrowed = earlier.took
+            return earlier.groups
+        if earlier is not None and plan.members == 1 and not plan.method.batch_ensemble:
+            self._borrowed = earlier.took.split_among(earlier.members)
+            return [group._replace(load=partial(_first, group.load)) for group in earlier.groups]
+        stopwatch = Stopwatch()
+        groups = list(train_members(plan, checkpoints))
+        self._trainings[identity] = Training(groups, plan.members, stopwatch.read())
+        return groups
+
+
+def _first(load: Callable[[], TextEnsemble]) -> TextEnsemble:
+    return load().living().take([0])

@@ -11,10 +11,9 @@ import numpy as np
 
 from jaxuq.compare.config import Comparison, DataFile
 from jaxuq.core import InputError, Scale
-from jaxuq.scoring.table_training import human_scores, marked_originals
+from jaxuq.scoring.answer_tables import human_scores, marked_originals
 from jaxuq.tables.copies import find_pasted_rows
-from jaxuq.tables.scale_book import parse_scales, resolve_scales
-from jaxuq.tables.scores import question_column, scales_given
+from jaxuq.tables.scores import parse_scales, question_column, resolve_scales, scales_given
 from jaxuq.tables.tables import Table, read_table
 
 logger = logging.getLogger(__name__)

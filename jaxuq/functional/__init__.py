@@ -8,17 +8,23 @@ from jaxuq.functional.conformal import (
     conformal_threshold,
     rows_for_coverage,
 )
-from jaxuq.functional.fourier import fourier_features, fourier_frequencies
 from jaxuq.functional.last_layer import (
+    fourier_features,
+    fourier_frequencies,
     last_layer_prior_precision,
     last_layer_root,
     last_layer_variance,
     last_layer_weights,
 )
-from jaxuq.functional.levels import level_probabilities
 from jaxuq.functional.losses import gaussian_kl, gaussian_nll, laplace_nll, student_t_nll
 from jaxuq.functional.masks import dropout
-from jaxuq.functional.moments import EntropySplit, Moments, entropy_split, mixture_moments
+from jaxuq.functional.moments import (
+    EntropySplit,
+    Moments,
+    entropy_split,
+    level_probabilities,
+    mixture_moments,
+)
 from jaxuq.functional.thresholds import (
     error_rate_threshold,
     rmse_threshold,

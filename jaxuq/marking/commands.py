@@ -1,19 +1,19 @@
-"""`start`, `advance` and `status`."""
+"""`start`, `advance` and `status`, and a rehearsal with known scores in the marker's place."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from jaxuq.core import InputError, atomic_folder, check_writable
-from jaxuq.marking.audit_plan import plan_audit
-from jaxuq.marking.choosing import asking, first_round, next_round
+from jaxuq.marking.audit_plan import asking, first_round, next_round, plan_audit
 from jaxuq.marking.exam import Exam, Request
 from jaxuq.marking.folder import Folder, Ledger
-from jaxuq.marking.learner import Estimates, Learner, estimate_scores, group_answers
+from jaxuq.marking.learner import Estimates, Learner, estimate_scores, exam_vectors, group_answers
 from jaxuq.marking.results import write_final, write_model, write_page, write_students
 from jaxuq.marking.rounds import PASSES, Round
 from jaxuq.marking.state import (
@@ -25,11 +25,12 @@ from jaxuq.marking.state import (
     write_workbooks,
 )
 from jaxuq.marking.students import add_up, could_change_a_pass
-from jaxuq.marking.vectors import exam_vectors
 from jaxuq.scoring import presets
+from jaxuq.scoring.review.predictions import KEY, Key
 from jaxuq.scoring.review.queue_file import read_queue
 from jaxuq.tables.tables import read_table
 from jaxuq.tables.wording import counted
+from jaxuq.tables.writing import write_table
 
 
 def start(
@@ -201,3 +202,20 @@ def _round_for_passes(state: State, estimates: Estimates) -> Round | None:
         return None
     later = 0 if state.is_finished(True) else plan_audit(state.progress, estimates.risks, 0).cost
     return asking(PASSES, asked, estimates, max(later - len(asked), 0))
+
+
+def fill_in(queue: Path, target: str, scores: Sequence[Any]) -> None:
+    """Write into a workbook the `scores` of its rows, which are counted in the whole exam."""
+    table = read_table(queue, columns=[KEY, target])
+    marks = [scores[key.row] for key in filter(None, map(Key.parse, table.texts(KEY)))]
+    table = replace(table, inputs=frozenset()).with_columns({target: marks}, overwrite=True)
+    write_table(queue, table, overwrite=True)
+
+
+def rehearse(folder: Path, target: str, scores: Sequence[Any]) -> Iterator[Status]:
+    """The status before each round, and at the end."""
+    yield (current := status(folder))
+    while not current.done:
+        for queue in current.queues:
+            fill_in(queue, target, scores)
+        yield (current := advance(folder))

@@ -16,8 +16,7 @@ from jaxuq.tables.columns import Columns
 from jaxuq.tables.formats.workbook import MAX_CELL_CHARACTERS
 from jaxuq.tables.markup import without_markup
 from jaxuq.tables.run_record import RunRecord
-from jaxuq.tables.scale_book import given_scale, parse_scales, resolve_scales
-from jaxuq.tables.scores import question_column
+from jaxuq.tables.scores import given_scale, parse_scales, question_column, resolve_scales
 from jaxuq.tables.tables import Table
 
 _ADDED_ENDINGS = ("final", "source", "marks", "how", "p_error", "pred")

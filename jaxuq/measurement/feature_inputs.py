@@ -1,18 +1,20 @@
-"""Numeric features and their stated uncertainties, from a table's columns."""
+"""Numeric inputs and their stated uncertainties from a table, for a model or a formula."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxuq.core import InputError
+from jaxuq.measurement.propagation import Propagated
 from jaxuq.measurement.uncertain_inputs import (
     check_distribution,
     correlation_matrix,
     standard_uncertainties,
 )
+from jaxuq.methods.formulas import CONSTANTS, formula_names
+from jaxuq.tables.cells import readings
 from jaxuq.tables.header import name_key
-from jaxuq.tables.numerals import readings
 from jaxuq.tables.tables import Table
 
 
@@ -106,3 +108,40 @@ def _meant(typed: str, names: Sequence[str]) -> str | None:
     found = [name for name in names if name == typed.strip()]
     found = found or [name for name in names if name_key(name) == name_key(typed)]
     return found[0] if len(found) == 1 else None
+
+
+def formula_arguments(
+    table: Table, formula: str, uncertainties: Sequence[str], correlations: Sequence[str]
+) -> tuple[Table, dict[str, Any]]:
+    """The table with its inputs marked, and what `propagate` takes from it and the options."""
+    names = [n for n in formula_names(formula) if n not in CONSTANTS or n in table.header]
+    headers = [table.name(name) for name in names]
+    for header in (header for header in headers if headers.count(header) > 1):
+        both = " and ".join(name for name in names if table.name(name) == header)
+        raise InputError(f"The formula has {both}, and {table.source} has only {header!r}.")
+    if not names:
+        raise InputError(f"The formula {formula!r} names no column.")
+    stated = stated_uncertainties(table, names, uncertainties, kind="name")
+    arguments = {
+        "values": dict(zip(names, numeric_columns(table, names).T, strict=True)),
+        "input_uncertainty": {n: standard_uncertainty(table, u.source) for n, u in stated.items()},
+        "input_distribution": {name: one.distribution for name, one in stated.items()},
+        "input_correlation": stated_correlations(list(stated), correlations),
+    }
+    return table.keeping(one.source for one in stated.values()), arguments
+
+
+def result_columns(found: Propagated) -> dict[str, np.ndarray]:
+    parts = {
+        "mean": found.mean,
+        "var": found.variance,
+        "expanded": found.expanded,
+        "low": found.low,
+        "high": found.high,
+        "first_order": found.first_order,
+        "var_first_order": found.first_order_variance,
+        "disagrees": found.disagrees,
+    }
+    parts |= {f"sensitivity_{name}": slope for name, slope in found.sensitivities.items()}
+    parts |= {f"share_{name}": share for name, share in found.shares.items()}
+    return {f"result_{name}": part for name, part in parts.items()}

@@ -23,8 +23,8 @@ from jaxuq.measurement.uncertain_inputs import check_coverage_factor
 from jaxuq.methods.calibration import by_target
 from jaxuq.methods.measurement.registry import CLASSIFIERS, METHODS, REGRESSORS
 from jaxuq.tables.added_columns import prediction_columns
+from jaxuq.tables.cells import readings
 from jaxuq.tables.columns import Columns
-from jaxuq.tables.numerals import readings
 from jaxuq.tables.predicting import AddedColumns, ColumnMaker, model_columns
 from jaxuq.tables.tables import Table
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxuq.core import InputError
 from jaxuq.report.marked_file import MarkedFile
-from jaxuq.scoring.answer_columns import text_inputs
+from jaxuq.scoring.answer_tables import text_inputs
 from jaxuq.scoring.answers import Answers
 from jaxuq.scoring.attacking import AttackResults, run_attacks
 from jaxuq.scoring.review.policy import Policy

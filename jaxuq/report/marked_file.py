@@ -11,13 +11,18 @@ import numpy as np
 
 from jaxuq.core import InputError, Scale
 from jaxuq.report.item import Item
-from jaxuq.scoring.review.provenance import human_scores_only
+from jaxuq.scoring.review.predictions import human_scores_only
 from jaxuq.tables.added_columns import score_sources
 from jaxuq.tables.cells import cell_text
 from jaxuq.tables.header import name_key
 from jaxuq.tables.run_record import RunRecord, read_run_record
-from jaxuq.tables.scale_book import resolve_scales
-from jaxuq.tables.scores import question_column, read_scores, scales_given, scales_saved
+from jaxuq.tables.scores import (
+    question_column,
+    read_scores,
+    resolve_scales,
+    scales_given,
+    scales_saved,
+)
 from jaxuq.tables.tables import Table, read_table
 
 logger = logging.getLogger(__name__)

@@ -9,17 +9,16 @@ import numpy as np
 
 from jaxuq import text
 from jaxuq.core import InputError, this_device, unused_gpu_advice
-from jaxuq.methods.scoring.heads import LinearHead
 from jaxuq.methods.scoring.levels import SharedLevels
 from jaxuq.methods.scoring.method import Method
+from jaxuq.methods.scoring.objective import LinearHead
 from jaxuq.methods.scoring.registry import METHODS
 from jaxuq.scoring import presets
-from jaxuq.scoring.answers import Answers
-from jaxuq.scoring.marked_answers import MarkedAnswers
+from jaxuq.scoring.answers import Answers, MarkedAnswers
 from jaxuq.scoring.model import ScoringModel
 from jaxuq.scoring.raters import consensus
 from jaxuq.scoring.settings import Settings
-from jaxuq.tables.scale_book import ScaleBook
+from jaxuq.tables.scores import ScaleBook
 from jaxuq.tables.splits import Records, Split, deal_folds, split_records
 from jaxuq.training import Recipe, bucket
 

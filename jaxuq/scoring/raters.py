@@ -7,8 +7,7 @@ import numpy as np
 
 from jaxuq.core import InputError
 from jaxuq.scoring.answers import score_values
-from jaxuq.tables.scale_book import ScaleBook, check_on_scales
-from jaxuq.tables.scores import ScaleOf
+from jaxuq.tables.scores import ScaleBook, ScaleOf, check_on_scales
 
 # With fewer answers in common, a rater's severity and agreement are mostly noise.
 _LEAST_SHARED = 20

@@ -12,9 +12,9 @@ from flax import nnx
 
 from jaxuq import text
 from jaxuq.core import Prediction, concatenate_rows, stack_targets
-from jaxuq.methods.scoring.heads import Heads
 from jaxuq.methods.scoring.method import MemberOutputs
 from jaxuq.methods.scoring.novelty import novelty, similar_rows
+from jaxuq.methods.scoring.objective import Heads
 from jaxuq.scoring.answers import Answers
 from jaxuq.scoring.gaming.defence import earns_marks, with_verdicts
 from jaxuq.scoring.reasons import EMPTY, UNLIKE_TRAINING

@@ -16,18 +16,17 @@ from sklearn.utils.validation import check_is_fitted
 from jaxuq.core import InputError, Prediction, check_choice, check_number, open_model, save_model
 from jaxuq.methods.calibration import CalibrationSet
 from jaxuq.methods.scoring.registry import DEFAULT_METHOD, METHODS
-from jaxuq.scoring import storage
 from jaxuq.scoring.answers import (
     Answers,
     GivenScale,
+    MarkedAnswers,
     given_scales,
     log_scales,
     score_shape,
     target_names,
 )
-from jaxuq.scoring.fitting import fit_model
-from jaxuq.scoring.marked_answers import MarkedAnswers
-from jaxuq.scoring.members import TrainedMembers, train_members
+from jaxuq.scoring.members import TrainedMembers, fit_model, train_members
+from jaxuq.scoring.model import arrays_by_file, describe, restore
 from jaxuq.scoring.plan import LEAST_ROWS, Request, ScorerPlan, plan_scorer
 from jaxuq.scoring.presets import PRESETS
 from jaxuq.scoring.raters import check_raters_on_scales
@@ -35,8 +34,15 @@ from jaxuq.scoring.review.policy import Policy, Review, apply_policy
 from jaxuq.scoring.review.risk import assess
 from jaxuq.scoring.settings import Settings
 from jaxuq.tables.columns import Columns
-from jaxuq.tables.scale_book import ScaleBook, check_on_scales, resolve_scales
-from jaxuq.tables.scores import ScaleOf, scales_given, scales_saved, written_scores
+from jaxuq.tables.scores import (
+    ScaleBook,
+    ScaleOf,
+    check_on_scales,
+    resolve_scales,
+    scales_given,
+    scales_saved,
+    written_scores,
+)
 from jaxuq.tables.trained_rows import TrainedRows
 from jaxuq.text import PRECISIONS
 from jaxuq.training import recipe_at
@@ -251,7 +257,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         arguments = asdict(self._request())
         del arguments["settings"]
         scale = {name: str(one) for name, one in given_scales(self.scale).items()}
-        description = storage.describe(self.model_) | {
+        description = describe(self.model_) | {
             "arguments": arguments | {"scale": scale},
             "targets": self.targets_,
             "one_dimensional": self._one_dimensional,
@@ -260,7 +266,7 @@ class Scorer(RegressorMixin, BaseEstimator):
             "training_seconds": self.training_seconds_,
             "removes_markup": self._removes_markup,
         }
-        arrays = storage.arrays_by_file(self.model_)
+        arrays = arrays_by_file(self.model_)
         if self.calibration_ is not None:
             arrays["calibration"] = self.calibration_.arrays()
         if self._trained_rows is not None:
@@ -280,7 +286,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         stored = open_model(path, "scorer")
         saved = stored.description
         scorer = cls(**saved["arguments"], settings=saved["settings"])
-        scorer.model_ = storage.restore(stored)
+        scorer.model_ = restore(stored)
         scorer.targets_, scorer._one_dimensional = saved["targets"], saved["one_dimensional"]
         scorer.columns_ = saved["columns"] and Columns(**saved["columns"])
         scorer.calibration_ = saved["calibration"] and CalibrationSet.restore(

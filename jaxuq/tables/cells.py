@@ -1,8 +1,10 @@
-"""Cells of any type, as text and as the type of their column."""
+"""Cells of any type as text, and text as numbers, with a decimal point or a decimal comma."""
 
 import datetime
 import json
 import math
+import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +17,16 @@ _ARROW_NAMES = {
     datetime.date: "date32",
     datetime.time: "time64[us]",
 }
+MISSING = frozenset(
+    {"", "na", "n/a", "#n/a", "nan", "null"}
+    # Moodle writes a dash, which some of its exports put behind an apostrophe, or these words.
+    | {"-", "'-", "--", "–", "—", "not yet graded", "requires grading"}
+    # Canvas marks a student who was excused.
+    | {"ex", "excused"}
+)
+# Most numbers look like this. They read in one way only, and `float` is quick to do it.
+PLAIN_NUMBER = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d{1,30}(?:\.(\d+))?", re.ASCII)
+_OUT_OF = re.compile(r"([^/]+?)\s*(?:/|\bout of\b)\s*([^/]+)")
 
 
 def label_limit(rows: int) -> int:
@@ -59,3 +71,62 @@ def column_type(cell_types: Iterable[str]) -> str:
     if seen == {"small", "double"}:
         return "double"
     return seen.pop() if len(seen) == 1 else "string"
+
+
+def _pattern(mark: str, grouping: str) -> re.Pattern[str]:
+    whole = rf"(?:[1-9]\d{{0,2}}(?:[{grouping} ']\d{{3}})+|\d+)"
+    return re.compile(rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+
+
+_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_TO_PYTHON = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
+
+
+def readings(text: str) -> dict[str, float]:
+    """What `text` means under each decimal mark that can read it.
+
+    >>> readings("0,5"), readings("1,234"), readings("two")
+    ({',': 0.5}, {'.': 1234.0, ',': 1.234}, {})
+    """
+    if not text.isascii():
+        # Only full-width forms are folded: NFKC would also turn 2² into 22.
+        text = re.sub("[\uff01-\uff5e]", lambda c: unicodedata.normalize("NFKC", c[0]), text)
+        text = re.sub(r"\s", " ", text).replace("−", "-")
+    text = text.strip()
+    return {
+        mark: float(text.translate(_TO_PYTHON[mark]))
+        for mark, pattern in _PATTERNS.items()
+        if pattern.fullmatch(text)
+    }
+
+
+def decimal_marks(cells: Iterable[Any]) -> frozenset[str]:
+    """The decimal marks of those cells that can be read in only one way."""
+    texts = {cell for cell in cells if isinstance(cell, str) and len(cell) < 40}
+    return frozenset(mark for found in map(readings, texts) if len(found) == 1 for mark in found)
+
+
+def points_given(text: str) -> str | None:
+    """The points in a score that is written with its maximum.
+
+    >>> points_given("2.00 / 3"), points_given("1,5 out of 3"), points_given("1/2/2024")
+    ('2.00', '1,5', None)
+    """
+    parts = _OUT_OF.fullmatch(text.strip()) if len(text) < 40 else None
+    return parts[1] if parts and readings(parts[1]) and readings(parts[2]) else None
+
+
+def settle_mark(
+    text: str, column: Iterable[Any], in_file: frozenset[str], *, semicolons: bool
+) -> str | None:
+    """The decimal mark for a number like 1,234 or 1.234, or None if the table does not show it."""
+    cells = {cell for cell in column if isinstance(cell, str)}
+    if in_column := decimal_marks(cells):
+        return min(in_column) if len(in_column) == 1 else None
+    if "." not in text and "．" not in text:
+        return min(in_file) if len(in_file) == 1 else None
+    if in_file:
+        return "." if "." in in_file else None
+    # Beside 900 and 950, 1.100 may well be the next in the series.
+    hundreds = any(re.fullmatch(r"-?[1-9]\d\d", cell.strip()) for cell in cells)
+    return None if semicolons or hundreds else "."

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jaxuq.core import InputError
-from jaxuq.tables.cells import cell_text
-from jaxuq.tables.numerals import readings
+from jaxuq.tables.cells import cell_text, readings
 
 # How far down a header is looked for.
 SEARCHED_ROWS = 100

@@ -8,10 +8,9 @@ from itertools import chain, islice, pairwise
 from typing import Any
 
 from jaxuq.core import InputError
-from jaxuq.tables.cells import cell_text
+from jaxuq.tables.cells import MISSING, cell_text, readings
 from jaxuq.tables.formats.opened_file import OpenedFile, Row
 from jaxuq.tables.header import second_header
-from jaxuq.tables.numerals import MISSING, readings
 from jaxuq.tables.summary_rows import Verdict, find_summary_rows
 from jaxuq.tables.wording import listed
 

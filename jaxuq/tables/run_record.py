@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jaxuq.core import InputError, Scale, atomic_file
 from jaxuq.tables.columns import Columns
-from jaxuq.tables.scale_book import ScaleBook
+from jaxuq.tables.scores import ScaleBook
 
 FORMAT_VERSION = 1
 

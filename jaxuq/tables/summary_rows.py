@@ -14,9 +14,8 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from jaxuq.tables.cells import cell_text
+from jaxuq.tables.cells import MISSING, PLAIN_NUMBER, cell_text, readings
 from jaxuq.tables.formats.opened_file import Row
-from jaxuq.tables.numerals import MISSING, PLAIN_NUMBER, readings
 from jaxuq.tables.summary_words import BARE_LABEL, LABEL, PHRASE, STATISTIC
 
 _LONGEST_LABEL = 40

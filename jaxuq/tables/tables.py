@@ -15,23 +15,20 @@ import numpy as np
 from jaxuq.core import InputError
 from jaxuq.tables.cells import (
     MAX_TEXT_CHARACTERS,
+    MISSING,
+    PLAIN_NUMBER,
     cell_text,
     cell_type,
     column_type,
+    decimal_marks,
     is_nan,
     label_limit,
-)
-from jaxuq.tables.formats.opened_file import OpenedFile
-from jaxuq.tables.formats.suffixes import UNREADABLE, format_of
-from jaxuq.tables.header import name_key
-from jaxuq.tables.numerals import (
-    MISSING,
-    PLAIN_NUMBER,
-    decimal_marks,
     points_given,
     readings,
     settle_mark,
 )
+from jaxuq.tables.formats.opened_file import UNREADABLE, OpenedFile, format_of
+from jaxuq.tables.header import name_key
 from jaxuq.tables.other_rows import rows_without_data
 from jaxuq.tables.wording import quoted
 

@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxuq.core import InputError, atomic_file, check_writable
-from jaxuq.tables.cells import cell_text
-from jaxuq.tables.formats.opened_file import Choices
-from jaxuq.tables.formats.suffixes import FORMATS, format_of
-from jaxuq.tables.numerals import readings
+from jaxuq.tables.cells import cell_text, readings
+from jaxuq.tables.formats.opened_file import FORMATS, Choices, format_of
 from jaxuq.tables.tables import Table
 
 

@@ -1,6 +1,6 @@
 """Ensembles of a pretrained encoder, with any head, loss and targets. See docs/text.md."""
 
-from jaxuq.text.applying import apply, embed
+from jaxuq.text.applying import apply, embed, forward, input_embeddings, pack
 from jaxuq.text.backbone import Backbone, load_backbone
 from jaxuq.text.compute import PRECISIONS
 from jaxuq.text.encoders.bert import BertConfig
@@ -15,7 +15,6 @@ from jaxuq.text.member_batches import MemberBatches
 from jaxuq.text.packing import Batch, BatchShape
 from jaxuq.text.planning import Options, Plan, plan_training
 from jaxuq.text.pooling import Pooling
-from jaxuq.text.pure import forward, input_embeddings, pack
 from jaxuq.text.storage import load, save
 from jaxuq.text.windows import Tokenized, Windows
 

@@ -1,24 +1,26 @@
-"""Running trained members on any number of texts, a batch at a time."""
+"""Running trained members: on any number of texts, or as a pure function of one batch."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxuq.core.checks import check_choice, check_number
+from jaxuq.core.errors import InputError
 from jaxuq.text.compute import FLOAT32, PRECISIONS, Compute
-from jaxuq.text.encoding import EncodedAnswers, encode
+from jaxuq.text.encoding import EncodedAnswers, encode, tokens_only
 from jaxuq.text.ensemble import TextEnsemble
 from jaxuq.text.member import Member
-from jaxuq.text.packing import Batch, in_order
+from jaxuq.text.packing import Batch, fill_rows, in_order, lay_out
 from jaxuq.text.planning import reading_shape
+from jaxuq.training.apply import PlacedMembers
 from jaxuq.training.batches import bucket
 from jaxuq.training.layout import ROWS
-from jaxuq.training.members import turn_dropout_on
-from jaxuq.training.placement import PlacedMembers
+from jaxuq.training.members import MEMBER_AXIS, turn_dropout_on, typed_key
 
 _TEXTS_AT_ONCE, _WINDOWS_A_HEAD_CALL = 4096, 128
 Texts = Sequence[str] | EncodedAnswers
@@ -201,3 +203,64 @@ def _seed(seed: int | None, number: int) -> np.ndarray | None:
 
 def _key(seed: Any) -> jax.Array | None:
     return None if seed is None else jax.random.wrap_key_data(seed, impl="threefry2x32")
+
+
+def pack(
+    ensemble: TextEnsemble,
+    texts: Sequence[str],
+    references: Sequence[str] | None = None,
+    *,
+    rows: int | None = None,
+) -> Batch:
+    """The texts as one batch of NumPy arrays, for `forward` or for `ensemble.member(i)`.
+
+    Args:
+        rows: Fixes the batch's rows. Batches of equally many texts then have one shape, so they
+            compile once, and can be stacked. By default the rows are rounded up to a few sizes.
+    """
+    ensemble.check_references(references is not None)
+    answers = tokens_only(ensemble.backbone, texts, references, shape=ensemble.shape)
+    windows = answers.windows
+    if not len(windows):
+        raise InputError("texts is empty.")
+    items = map(windows.of_answer, range(len(windows)))
+    roomy = replace(ensemble.shape, rows=len(windows.lengths))
+    packed = next(fill_rows(items, windows.lengths.tolist(), roomy))
+    if rows is None:
+        rows = len(packed) + -len(packed) % max(bucket(len(packed), least=1) // 4, 1)
+    shape = replace(roomy, rows=check_number("rows", rows, len(packed), 10**9))
+    places = lay_out(packed, windows, shape)
+    return answers.batch(places).replace(
+        owners=np.where(places.windows < 0, 0, windows.owners[places.windows]).astype(np.int32),
+        real=np.ones(len(windows), bool),
+        lengths=answers.lengths_in_windows,
+    )
+
+
+@jax.jit
+def forward(ensemble: TextEnsemble, batch: Batch, key: jax.Array | None = None) -> Any:
+    """Every member's outputs, `[member, text, ...]`, through all the layers.
+
+    It is pure, so it works under `jit`, `grad`, `vmap` and `jax.export`. With a `key`, dropout is
+    on, in the head too, and each member has masks of its own.
+    """
+
+    def call(member: Member) -> Any:
+        own_key = None
+        if key is not None:
+            own_key = jax.random.fold_in(typed_key(key), jax.lax.axis_index(MEMBER_AXIS))
+            turn_dropout_on(member, own_key)
+        member.lower = ensemble.backbone.lower  # the same for all members, so it runs once
+        return member(batch, own_key)
+
+    return ensemble.weights.map(call)
+
+
+def input_embeddings(ensemble: TextEnsemble, batch: Batch) -> jax.Array:
+    """`[row, token, width]`: the pretrained vector of each of the batch's `ids`.
+
+    `forward` reads them from `batch.replace(embeddings=...)`, and so has a gradient for them. A
+    member that trained its embeddings adds its own changes.
+    """
+    backbone = ensemble.backbone
+    return (backbone.lower or backbone.upper).word_vectors(jnp.asarray(batch.ids))

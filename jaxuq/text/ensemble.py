@@ -20,11 +20,10 @@ from jaxuq.text.encoding import EncodedAnswers
 from jaxuq.text.member import MakeHead, Member, Vocabulary
 from jaxuq.text.packing import BatchShape
 from jaxuq.text.planning import reading_layout
+from jaxuq.training.apply import PlacedMembers
 from jaxuq.training.arrays import named_leaves, take_members, to_host
 from jaxuq.training.members import Members, Shared, member_number, member_numbers, take_apart
-from jaxuq.training.placement import PlacedMembers
-from jaxuq.training.saving import fill_leaves
-from jaxuq.training.state import EnsembleState, check_not_donated
+from jaxuq.training.state import EnsembleState, check_not_donated, fill_leaves
 
 _VARIABLES = ("params", "buffers", "tied", "shared")
 

@@ -23,12 +23,12 @@ from jaxuq.text.member import Loss, MakeHead
 from jaxuq.text.member_batches import MemberBatches
 from jaxuq.text.planning import Options
 from jaxuq.text.starting import prepare
+from jaxuq.training.apply import PlacedMembers
 from jaxuq.training.arrays import take_members
 from jaxuq.training.checkpoint import Checkpoint, recipe_at
 from jaxuq.training.layout import Layout
 from jaxuq.training.loop import Callback, check_patience, outside_any_mesh, train
 from jaxuq.training.members import MEMBER_AXIS
-from jaxuq.training.placement import PlacedMembers
 from jaxuq.training.state import EnsembleState
 from jaxuq.training.step import TrainSteps, kept_steps
 from jaxuq.training.tracing import signature_of

@@ -28,8 +28,8 @@ from jaxuq.training.state import (
     start_ensemble,
     with_hyperparameters,
 )
+from jaxuq.training.step import UpdateRule
 from jaxuq.training.tracing import Trace, optimizer_step, trace
-from jaxuq.training.update import UpdateRule
 
 
 class Run(NamedTuple):

@@ -1,6 +1,6 @@
 """Ensembles of any Flax module: state, step, fit, apply, placement and checkpoints."""
 
-from jaxuq.core.migrations.recipes import Recipe
+from jaxuq.core.migrations.checkpoints import Recipe
 from jaxuq.training.apply import apply_ensemble
 from jaxuq.training.arrays import agreed, to_host
 from jaxuq.training.batches import BatchSource, bucket
@@ -10,10 +10,15 @@ from jaxuq.training.layout import Layout
 from jaxuq.training.loop import Progress
 from jaxuq.training.members import Members, Shared, Tied, take_apart
 from jaxuq.training.optimizer import scheduled_adamw
-from jaxuq.training.saving import load_ensemble, save_ensemble
-from jaxuq.training.state import EnsembleState, init_ensemble, start_ensemble, with_hyperparameters
-from jaxuq.training.step import make_train_step
-from jaxuq.training.update import UpdateRule
+from jaxuq.training.state import (
+    EnsembleState,
+    init_ensemble,
+    load_ensemble,
+    save_ensemble,
+    start_ensemble,
+    with_hyperparameters,
+)
+from jaxuq.training.step import UpdateRule, make_train_step
 
 __all__ = [
     "BatchSource",

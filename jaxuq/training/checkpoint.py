@@ -21,8 +21,8 @@ from jaxuq.core.errors import CheckpointMismatch, InputError
 from jaxuq.core.files import atomic_file
 from jaxuq.core.migrations import FORMAT
 from jaxuq.core.migrations import checkpoints as earlier
+from jaxuq.core.migrations.checkpoints import Recipe, recipe_of
 from jaxuq.core.migrations.models import upgraded_members
-from jaxuq.core.migrations.recipes import Recipe, recipe_of
 from jaxuq.training.array_store import ArrayStore
 from jaxuq.training.arrays import (
     from_each_process,

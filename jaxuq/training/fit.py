@@ -16,12 +16,17 @@ from jaxuq.training.arrays import named_leaves, to_host
 from jaxuq.training.batches import BatchSource, read_rows, shuffled_rows
 from jaxuq.training.checkpoint import Checkpoint, recipe_at
 from jaxuq.training.layout import Layout, make_mesh
-from jaxuq.training.loop import Callback, check_patience, outside_any_mesh, train
+from jaxuq.training.loop import (
+    Callback,
+    Validate,
+    check_patience,
+    mean_loss_on,
+    outside_any_mesh,
+    train,
+)
 from jaxuq.training.state import EnsembleState, check_trainable
-from jaxuq.training.step import TrainSteps, kept_steps
+from jaxuq.training.step import Loss, Penalty, TrainSteps, UpdateRule, kept_steps
 from jaxuq.training.tracing import signature_of
-from jaxuq.training.update import Loss, Penalty, UpdateRule
-from jaxuq.training.validation import Validate, mean_loss_on
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import jax
 import pytest
 
-from jaxuq.bench import check, sweep
+from jaxuq.bench import sweep
 from jaxuq.bench.cases import Case
 from jaxuq.bench.child import ChildFailed, call_in_child
 from jaxuq.bench.meters import Timing
@@ -178,8 +178,8 @@ def test_a_case_that_the_planner_refuses_counts_as_out_of_memory(monkeypatch):
 
 @pytest.mark.parametrize(("error", "status"), [(1e-5, 0), (1e-3, 1), (float("nan"), 1)])
 def test_a_device_that_computes_something_else_fails(cli, fake_timers, monkeypatch, error, status):
-    monkeypatch.setattr(check, "call_in_child", lambda *_, **__: ("a CPU", [[0.5, 0.5]]))
-    monkeypatch.setattr(check, "trained_scores", lambda *_: check.np.array([[0.5, 0.5 + error]]))
+    monkeypatch.setattr(sweep, "call_in_child", lambda *_, **__: ("a CPU", [[0.5, 0.5]]))
+    monkeypatch.setattr(sweep, "trained_scores", lambda *_: sweep.np.array([[0.5, 0.5 + error]]))
     done = cli(*fake_timers, "--check", "--members", 2)
     assert (done.status, "CHECK FAILED" in done.out) == (status, bool(status))
 

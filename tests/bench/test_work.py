@@ -6,7 +6,7 @@ import pytest
 from jaxuq import text
 from jaxuq.bench import work
 from jaxuq.bench.meters import Timing
-from jaxuq.bench.training import Stopwatch
+from jaxuq.bench.timing import Stopwatch
 from jaxuq.bench.workload import (
     SIZES,
     as_texts,
@@ -65,7 +65,7 @@ def test_a_short_file_is_like_a_long_one_and_sorts_with_little_padding(count, on
 
 def test_the_stopwatch_leaves_out_the_first_call_and_ends_the_fit(monkeypatch):
     clock = [100.0]
-    monkeypatch.setattr("jaxuq.bench.training.time.perf_counter", lambda: clock[0])
+    monkeypatch.setattr("jaxuq.bench.timing.time.perf_counter", lambda: clock[0])
     with Stopwatch(Timing(repeats=2, seconds=1)) as stopwatch:
         for call, seconds in enumerate([30, 0.5, 0.25, 0.5, 2, 99], 1):
             clock[0] += seconds

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from jaxuq import InputError, Scorer
-from jaxuq.cli.stopped_runs import checkpoint_folder
+from jaxuq.cli.train import checkpoint_folder
 from tests.tiny import answers
 
 FAULTS = Path(__file__).parents[1] / "inputs" / "faults"

@@ -11,7 +11,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import cohen_kappa_score, log_loss, roc_auc_score
 
 from experiments import cost_table, promises
-from jaxuq.compare import experiment, fitting, timing
+from jaxuq.compare import experiment, fitting
 from jaxuq.compare.config import read_comparison
 from jaxuq.compare.folds import off_topic_rows, read_folded_data, rows_out_of_range
 from jaxuq.compare.store import load_results
@@ -111,7 +111,7 @@ def test_time_spent_waiting_counts_on_the_clock_and_not_on_the_processor(compare
         return fit_many(model, data)
 
     clocks = SimpleNamespace(perf_counter=lambda: clock[0], process_time=lambda: processor[0])
-    monkeypatch.setattr(timing, "time", clocks)
+    monkeypatch.setattr(fitting, "time", clocks)
     monkeypatch.setattr(fitting, "fit_many", slow)
     compare(NUMERIC)
     assert {(r.seconds, r.cpu_seconds) for r in load_results("out")} == {(10, 2)}

@@ -43,8 +43,8 @@ def test_checking_creates_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("a", {"overwrite": False}, "--overwrite"),
-        (".", {"overwrite": False, "folder": True}, "--overwrite"),
+        ("a", {"overwrite": False}, "`overwrite=True`"),
+        (".", {"overwrite": False, "folder": True}, "`overwrite=True`"),
         (".", {"overwrite": True}, "not a file"),
         ("a", {"overwrite": True, "folder": True}, "not a folder"),
         ("a/b", {"overwrite": True}, "Cannot write"),

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from jaxuq import InputError, Scale
 from jaxuq.scoring.settings import Settings
-from jaxuq.tables.scale_book import parse_scales, resolve_scales
+from jaxuq.tables.scores import parse_scales, resolve_scales
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

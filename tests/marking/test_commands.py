@@ -15,7 +15,7 @@ import pytest
 
 from jaxuq import marking
 from jaxuq.core.errors import InputError
-from jaxuq.marking.rehearsal import fill_in, rehearse
+from jaxuq.marking.commands import fill_in, rehearse
 from jaxuq.scoring.review.predictions import Key
 from tests.tiny import answers
 

@@ -8,8 +8,7 @@ from scipy.special import ndtri, softmax
 
 from experiments.marking_promise import play
 from jaxuq.functional import most_missed
-from jaxuq.marking.audit_plan import AuditPlan, draw
-from jaxuq.marking.choosing import MOST_ROUNDS, first_round
+from jaxuq.marking.audit_plan import MOST_ROUNDS, AuditPlan, draw, first_round
 from jaxuq.marking.learner import Group, estimate_scores, group_answers
 from jaxuq.marking.rounds import AUDIT, UNMARKED, Progress, Round
 from tests.tiny import answers

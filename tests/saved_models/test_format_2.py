@@ -14,7 +14,7 @@ import pytest
 import jaxuq
 from jaxuq import marking, text
 from jaxuq.compare import experiment, fitting
-from jaxuq.marking.rehearsal import rehearse
+from jaxuq.marking.commands import rehearse
 from jaxuq.measurement.regressor import fit_in_place
 from tests.saved_models.format_2 import programs
 from tests.saved_models.format_2.programs import NEW, NEW_X

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from jaxuq import InputError, Scale, Scorer, text
-from jaxuq.compare.sharing import SharingScorer
+from jaxuq.compare.fitting import SharingScorer
 from jaxuq.functional import mixture_moments
 from jaxuq.methods.scoring.registry import METHODS
 from jaxuq.metrics import out_of_distribution_auc, qwk

@@ -20,8 +20,7 @@ from jaxuq.training import array_store
 from jaxuq.training.batches import BatchSource, shuffled_rows
 from jaxuq.training.checkpoint import Checkpoint, remove_checkpoints
 from jaxuq.training.layout import Layout
-from jaxuq.training.step import kept_steps
-from jaxuq.training.update import UpdateRule
+from jaxuq.training.step import UpdateRule, kept_steps
 from tests.training.small import OPTIMIZER, Network, assert_close, batches, fresh, loss, pick, rows
 
 SOURCE = BatchSource(lambda epoch, first: batches(10 * epoch + first), 5, 5)

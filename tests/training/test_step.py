@@ -9,8 +9,7 @@ from jaxuq import Shared, Tied, apply_ensemble, init_ensemble, make_train_step
 from jaxuq.training.layout import Layout
 from jaxuq.training.optimizer import scheduled_adamw
 from jaxuq.training.state import with_hyperparameters
-from jaxuq.training.step import TrainSteps
-from jaxuq.training.update import UpdateRule
+from jaxuq.training.step import TrainSteps, UpdateRule
 from tests.training.small import OPTIMIZER, assert_close, batches, fresh, loss, pick, rows
 
 KEY = jax.random.key(0)

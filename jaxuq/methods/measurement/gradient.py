@@ -9,15 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from flax import nnx
 from jax import Array
 
 from jaxuq.core import count, number, positive
 from jaxuq.methods.measurement.gradient_training import train_tables
 from jaxuq.methods.measurement.method import Estimate, FitOptions, Method, State, TrainingRows
-from jaxuq.methods.measurement.weights import as_members, split_weights, weights_of
-from jaxuq.training import EnsembleState
+from jaxuq.methods.measurement.mlp import TrainingOnly
+from jaxuq.training import EnsembleState, Members
 
 _BLOCK_ROWS = 256
+# Arrays under the first prefix have members on axis 0. Those under the second are kept once.
+_STACKED, _ONCE = "weights/", "once/"
+_SAVED = nnx.All(nnx.Not(TrainingOnly), nnx.Not(nnx.RngState))
 
 
 @dataclass(frozen=True)
@@ -133,3 +137,35 @@ def _draw(method: GradientMethod, classes: int, stacked: State, once: State, x: 
     with jax.default_matmul_precision("highest"):
         outputs = jax.vmap(draw, out_axes=1)(seeds)
     return outputs.reshape(-1, *outputs.shape[2:])
+
+
+def weights_of(trained: EnsembleState) -> State:
+    groups = {_STACKED: [trained.params, trained.buffers], _ONCE: [trained.tied, trained.shared]}
+    return {
+        prefix + _name(path): np.asarray(variable[...])
+        for prefix, states in groups.items()
+        for state in filter(None, states)
+        for path, variable in nnx.to_flat_state(nnx.filter_state(state, _SAVED))
+    }
+
+
+def split_weights(state: State) -> tuple[State, State]:
+    """The arrays that have members on axis 0, and those kept once, by their variables' names."""
+
+    def under(prefix: str) -> State:
+        return {name.removeprefix(prefix): state[name] for name in state if name.startswith(prefix)}
+
+    return under(_STACKED), under(_ONCE)
+
+
+def as_members(module: nnx.Module, stacked: State, once: State) -> Members:
+    """Members of the structure of `module`, with these arrays."""
+    paths, arrays = nnx.to_flat_state(nnx.state(module, _SAVED)).paths, stacked | once
+    nnx.update(module, nnx.from_flat_state({path: arrays[_name(path)] for path in paths}))
+    graph, variables = nnx.split(module)
+    own, common = nnx.split_state(variables, lambda path, _: _name(path) in stacked, ...)
+    return Members(graph, max(map(len, stacked.values())), own, None, None, common)
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return "/".join(map(str, path))

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxuq.methods.measurement.batches import row_order
 from jaxuq.methods.measurement.method import FitOptions, TrainingRows
 from jaxuq.methods.measurement.mlp import TrainingOnly
 from jaxuq.tables.splits import split_rows
@@ -32,11 +31,13 @@ from jaxuq.training import (
 if TYPE_CHECKING:
     from jaxuq.methods.measurement.gradient import GradientMethod
 
+
 # Steps in one call, and between validations. An epoch of a small table is too short for either.
 ROUND_STEPS = 100
 WARMUP = 0.05
 _VALIDATED_FROM_ROWS, _MOST_VALIDATION_ROWS = 100, 2000
 _ADAM = scheduled_adamw(warmup=WARMUP, weight_decay=0.0)
+_LEAST_SHUFFLE = 4096
 
 
 class Trained(NamedTuple):
@@ -205,3 +206,23 @@ def _validation_loss(method: "GradientMethod", x: Array, y: Array, state: Ensemb
     x, y = (jnp.repeat(part, state.members // len(x), axis=0) for part in (x, y))
     with jax.default_matmul_precision("highest"):
         return state.weights.map(member_loss, x, y)
+
+
+def row_order(
+    rows: int, seed: int, member: int, start: int, length: int, resample: bool
+) -> np.ndarray:
+    """A stretch of an endless run of shuffled epochs, so that every batch is full.
+
+    With `resample`, the epochs go over the member's own bootstrap sample.
+    """
+    # A small table is shuffled many epochs at a time.
+    epochs = np.tile(np.arange(rows), (-(-_LEAST_SHUFFLE // rows), 1))
+    first, skipped = divmod(start, epochs.size)
+    shuffles = [
+        np.random.default_rng([seed, member, 1, number]).permuted(epochs, axis=1).ravel()
+        for number in range(first, (start + length - 1) // epochs.size + 1)
+    ]
+    order = np.concatenate(shuffles)[skipped : skipped + length]
+    if resample:
+        return np.random.default_rng([seed, member, 0]).integers(rows, size=rows)[order]
+    return order

@@ -8,9 +8,8 @@ import numpy as np
 from flax import nnx
 
 from jaxuq.core import Prediction
-from jaxuq.methods.scoring.heads import Heads, LinearHead
 from jaxuq.methods.scoring.levels import UnitScale
-from jaxuq.methods.scoring.objective import Objective
+from jaxuq.methods.scoring.objective import Heads, LinearHead, Objective
 
 # Everything that a fitted method remembers. It is saved as it is.
 State = dict[str, np.ndarray]

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from flax import nnx
 
 from jaxuq.functional import fourier_features
-from jaxuq.methods.scoring.heads import Heads, LinearHead
 from jaxuq.methods.scoring.laplace import LAPLACE
+from jaxuq.methods.scoring.objective import Heads, LinearHead
 
 _FREQUENCIES, _NORM_BOUND = 256, 0.95
 

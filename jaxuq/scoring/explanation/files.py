@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from jaxuq.core import InputError
-from jaxuq.scoring.answer_columns import text_inputs
-from jaxuq.scoring.explanation.explaining import explain
+from jaxuq.scoring.answer_tables import human_scores, text_inputs
+from jaxuq.scoring.explanation.explaining import SIMILAR_ANSWERS, explain
 from jaxuq.scoring.explanation.record import (
     Explanation,
     Level,
@@ -21,16 +21,13 @@ from jaxuq.scoring.explanation.record import (
     level_text,
     review_note,
 )
-from jaxuq.scoring.explanation.similar import SIMILAR_ANSWERS
-from jaxuq.scoring.review.provenance import columns_of_marks
+from jaxuq.scoring.review.predictions import columns_of_marks
 from jaxuq.scoring.scorer import Scorer
-from jaxuq.scoring.table_training import human_scores
 from jaxuq.tables.added_columns import HUMAN, score_sources
 from jaxuq.tables.cells import cell_text
 from jaxuq.tables.header import name_key
 from jaxuq.tables.predicting import model_columns
-from jaxuq.tables.scale_book import ScaleBook
-from jaxuq.tables.scores import question_column, read_scores
+from jaxuq.tables.scores import ScaleBook, question_column, read_scores
 from jaxuq.tables.tables import Table, read_table
 from jaxuq.tables.wording import counted, listed, quoted
 

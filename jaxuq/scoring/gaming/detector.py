@@ -4,10 +4,12 @@ It learns from decoys: made-up answers that are gamed, or only badly written.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
-from scipy.special import softmax
+import optax
 
 from jaxuq.scoring.gaming.attacks import Attacker, sentences
 from jaxuq.scoring.gaming.words import joined, misspelt, pieces_of, punctuated_like, words_of
@@ -15,7 +17,8 @@ from jaxuq.scoring.gaming.words import joined, misspelt, pieces_of, punctuated_l
 HONEST, JUMBLED, UNRELATED = range(3)
 FOLDS = 3
 _KINDS, _WIDTH, _SPAN = 3, 64, 12
-_BATCH, _EPOCHS, _MOST_STEPS, _RATE, _DECAY = 32, 4, 600, 4e-3, 0.3
+_BATCH, _EPOCHS, _MOST_STEPS, _RATE = 32, 4, 600, 4e-3
+_adamw = partial(optax.adamw, b2=0.99, weight_decay=0.3)
 # Of the spans that it trains on, by kind.
 _SHARES = np.array([0.45, 0.45, 0.1])
 # Whitening with this share of the mean variance added to every direction's.
@@ -108,23 +111,22 @@ def _train(
         generator.normal(0, 0.1, (_WIDTH, _KINDS)),
         np.zeros(_KINDS),
     ]
-    weights = first, first_bias, second, second_bias = [w.astype(np.float32) for w in drawn]
-    means, squares = ([np.zeros_like(weight) for weight in weights] for _ in range(2))
-    for step, (batch, kind) in enumerate(zip(spans, kinds, strict=True), 1):
-        given = inputs[batch.ravel()]
-        hidden = np.maximum(given @ first + first_bias, 0).reshape(*batch.shape, -1)
-        pooled = hidden.mean(1)
-        errors = softmax(pooled @ second + second_bias, axis=1)
-        errors[np.arange(len(batch)), kind] -= 1
-        back = ((errors @ second.T / _SPAN)[:, None] * (hidden > 0)).reshape(len(given), -1)
-        gradients = [given.T @ back, back.sum(0), pooled.T @ errors, errors.sum(0)]
-        rate = _RATE * (1 - (step - 1) / len(spans))
-        for weight, gradient, mean, square in zip(weights, gradients, means, squares, strict=True):
-            mean += 0.1 * (gradient - mean)
-            square += 0.01 * (gradient**2 - square)
-            move = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.99**step)) + 1e-8)
-            weight -= rate * (move + _DECAY * weight)
-    return weights
+    weights = [weight.astype(np.float32) for weight in drawn]
+    state = _adamw(_RATE).init(weights)
+    for step, (batch, kind) in enumerate(zip(spans, kinds, strict=True)):
+        weights, state = _step(weights, state, inputs[batch], kind, _RATE * (1 - step / len(spans)))
+    return list(map(np.asarray, weights))
+
+
+@jax.jit
+def _step(weights: Any, state: Any, spans: Any, kinds: Any, rate: float) -> tuple[Any, Any]:
+    def loss(weights: Any) -> jax.Array:
+        first, first_bias, second, second_bias = weights
+        logits = jax.nn.relu(spans @ first + first_bias).mean(1) @ second + second_bias
+        return optax.softmax_cross_entropy_with_integer_labels(logits, kinds).sum()
+
+    updates, state = _adamw(rate).update(jax.grad(loss)(weights), state, weights)
+    return optax.apply_updates(weights, updates), state
 
 
 class Decoy(NamedTuple):

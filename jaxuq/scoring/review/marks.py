@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxuq.core import Scale, WordScale
-from jaxuq.tables.numerals import readings
+from jaxuq.tables.cells import readings
 
 # Between the entries of one cell. Nobody types it, so a comment that holds ; or | stays whole.
 SEPARATOR = " ‖ "

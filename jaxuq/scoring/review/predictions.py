@@ -1,6 +1,7 @@
 """A table that `predict` or `review merge` wrote, and the `review_key` of each of its rows."""
 
 import hashlib
+import logging
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -11,9 +12,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from jaxuq.core import InputError, Scale
+from jaxuq.tables.added_columns import HUMAN, MACHINE, NO_PROMISE, score_sources
 from jaxuq.tables.run_record import RunRecord, read_run_record, record_path
 from jaxuq.tables.scores import ScaleOf, question_column, read_scores, scales_saved
 from jaxuq.tables.tables import Table, read_table
+from jaxuq.tables.wording import counted
 
 FORMAT_VERSION = 1
 KEY = "review_key"
@@ -23,6 +26,9 @@ _KEY = re.compile(
     r"(?:-a(?P<audit>\d{1,12}))?(?P<ignores>-i)?(?:-s(?P<settles>(?:[0-9a-f]{6})+))?"
 )
 _ID_NAME = re.compile(r"(?i:(^|[_ -])id)$|[a-z]I[dD]$")
+logger = logging.getLogger(__name__)
+
+_FALSE_ALARM = 0.01
 
 
 class Key(NamedTuple):
@@ -172,3 +178,59 @@ class Predictions:
     def key(self, row: int) -> Key:
         content = f"{row} {self.questions[row]} {self.texts[row]}".encode(errors="replace")
         return Key(self.record.run, int(row), hashlib.sha256(content).hexdigest()[:4])
+
+
+# Only people's scores may stand for the truth, and only a random sample may support a promise.
+def columns_of_marks(path: Path, targets: list[str]) -> list[str]:
+    """Where a file has people's scores for these targets. A merged one has them in `T_final`."""
+    record = read_run_record(path)
+    if record and record.merged and not record.ignores_scores and record.columns.targets == targets:
+        return [f"{target}_final" for target in targets]
+    return targets
+
+
+def human_scores_only(table: Table, name: str, scores: np.ndarray) -> np.ndarray:
+    """A column's scores, with NaN for those that `review merge` took from the machine."""
+    sources = score_sources(table, name)
+    if sources is None or not (sources == MACHINE).any():
+        return scores
+    count = counted(int((sources == MACHINE).sum()), "score")
+    logger.warning(f"Left out {count} in {name!r} that the machine gave. Only a person's count.")
+    return np.where(sources == MACHINE, np.nan, scores)
+
+
+def picked_for_review(table: Table, targets: list[str], scored: np.ndarray) -> np.ndarray:
+    """Whether each row has its scores because review chose it, and so is no random draw.
+
+    Rows that were pasted in from elsewhere have nothing in review's columns, and are not picked.
+    """
+    picked = _filled(table, KEY)
+    predicted = _filled(table, "review_risk") & _filled(table, "review")
+    sources = [found for name in targets if (found := score_sources(table, name)) is not None]
+    merged = (np.array(sources) != "").any(axis=0) if sources else np.zeros(len(table), bool)
+    all_human = np.isin(np.array(sources)[:, merged], [HUMAN, ""]).all() if sources else True
+    if not all_human or _marks_follow_risk(table.take(predicted), scored[predicted]):
+        picked |= merged | predicted
+    return picked
+
+
+def _marks_follow_risk(table: Table, scored: np.ndarray) -> bool:
+    """Whether a table of predictions was cut down to a queue's rows, or marked only there."""
+    if not scored.any():
+        return False
+    record = read_run_record(table.source)
+    all_were_sent = record and record.promise and record.promise.review_share == 1
+    if table.find("review_reason") and not all_were_sent:
+        reasons = set(table.texts("review_reason"))
+        # Every accepted row that was not audited has an empty reason.
+        if "" not in reasons and NO_PROMISE not in reasons:
+            return True
+    from scipy.stats import mannwhitneyu  # Slow to import, and `evaluate` never gets here.
+
+    risk = table.numbers("review_risk", allow_infinite=True)
+    return not scored.all() and mannwhitneyu(risk[scored], risk[~scored]).pvalue < _FALSE_ALARM
+
+
+def _filled(table: Table, name: str) -> np.ndarray:
+    texts = table.texts(name) if table.find(name) else [""] * len(table)
+    return np.array([bool(text.strip()) for text in texts], bool)

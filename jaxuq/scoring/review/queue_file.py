@@ -9,10 +9,9 @@ import numpy as np
 
 from jaxuq.core import InputError, Scale, WordScale
 from jaxuq.scoring.review.predictions import FORMAT_VERSION, KEY, Key, Predictions
-from jaxuq.tables.cells import cell_text
+from jaxuq.tables.cells import cell_text, readings
 from jaxuq.tables.header import name_key
 from jaxuq.tables.markup import without_markup
-from jaxuq.tables.numerals import readings
 from jaxuq.tables.scores import score_columns, written_scores
 from jaxuq.tables.tables import Table, read_table
 from jaxuq.tables.writing import write_table

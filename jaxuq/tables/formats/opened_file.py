@@ -1,12 +1,14 @@
-"""What passes between a file format and a table, and what the text formats share."""
+"""Which format a file has, what passes between it and a table, and what the text formats share."""
 
 import codecs
+import importlib
 import pickle
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from jaxuq.core import InputError
@@ -22,6 +24,17 @@ Item = TypeVar("Item")
 # Rows in one block of a `Spool`.
 BLOCK_ROWS = 128
 _SPOOLED_FROM_BYTES = 2**20
+FORMATS = {
+    ".csv": "delimited",
+    ".tsv": "delimited",
+    ".txt": "delimited",
+    ".xlsx": "workbook",
+    ".jsonl": "json_lines",
+    ".ndjson": "json_lines",
+    ".parquet": "parquet",
+}
+_ONLY_READ = {".xlsm": "workbook", ".json": "json_lines", ".pq": "parquet"}
+UNREADABLE = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".gz", ".pdf", ".docx")
 
 
 class OpenedFile(NamedTuple):
@@ -72,3 +85,9 @@ def text_lines(path: Path, encoding: str) -> Iterator[str]:
             f"{path} is not {encoding} text. Name its encoding with `encoding`, such as cp1252 "
             "(Western Windows), cp932 (Japanese) or utf-16, or save it as UTF-8."
         ) from None
+
+
+def format_of(path: Path) -> ModuleType:
+    """Imported on demand, so that a CSV file does not wait for openpyxl and pyarrow."""
+    name = (FORMATS | _ONLY_READ).get(path.suffix.lower(), "delimited")
+    return importlib.import_module(f"jaxuq.tables.formats.{name}")

@@ -8,9 +8,8 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from jaxuq.text.encoders.pre_norm import PreNormConfig, PreNormLayer
+from jaxuq.text.encoders.pre_norm import PreNormConfig, PreNormLayer, rotary_frequencies
 from jaxuq.text.encoders.protocol import Family, check_options
-from jaxuq.text.encoders.rotary import rotary_frequencies
 from jaxuq.text.layers import ACTIVATIONS, LayerNorm, unfilled
 
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"

@@ -10,7 +10,7 @@ from jaxuq.core.errors import TrainingStopped
 from jaxuq.functional import mixture_moments
 from jaxuq.measurement.regressor import fit_in_place, fit_many
 from jaxuq.methods.measurement import gradient_training
-from jaxuq.methods.measurement.batches import row_order
+from jaxuq.methods.measurement.gradient_training import row_order
 
 
 def set_quick_compiling(value):

@@ -11,9 +11,8 @@ import pytest
 from scipy.stats import expon
 
 from jaxuq.scoring.gaming.attacks import FAMILIES, make_attacks, sentences
-from jaxuq.scoring.gaming.defence import Defence, Marked
+from jaxuq.scoring.gaming.defence import Defence, Marked, _upper_quantiles, worst_stretch
 from jaxuq.scoring.gaming.lexicon import Lexicon, Phrases
-from jaxuq.scoring.gaming.signs import _upper_quantiles, worst_stretch
 from jaxuq.scoring.gaming.words import joined, misspelt, pieces_of, words_of
 from jaxuq.scoring.reasons import JUMBLED_WORDS, PADDED, REPEATED_TEXT, UNTESTED_WORDING
 

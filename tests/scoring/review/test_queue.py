@@ -13,7 +13,7 @@ from scipy.stats import binomtest
 from jaxuq.core.errors import InputError
 from jaxuq.core.scale import Scale
 from jaxuq.methods.calibration import CalibrationSet
-from jaxuq.scoring.answer_columns import AnswerColumns
+from jaxuq.scoring.answer_tables import AnswerColumns
 from jaxuq.scoring.review.merge import merge_queues
 from jaxuq.scoring.review.policy import Policy
 from jaxuq.scoring.review.queue import export_queue
