@@ -72,7 +72,6 @@ def train(
     overwrite: Overwrite = False,
 ) -> None:
     """Train a model on a table, and save it as a folder."""
-    from jaxuq.cli.train import checkpoint_folder, remove_stopped_runs
     from jaxuq.core import check_replaceable, check_writable
     from jaxuq.tables.config import read_config
     from jaxuq.tables.tables import read_table

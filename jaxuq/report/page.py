@@ -14,7 +14,7 @@ from jaxuq.metrics import accepted_loss, confusion, reliability
 from jaxuq.report import rater_wording
 from jaxuq.report.charts import Axis, Chart, thinned
 from jaxuq.report.evaluation import Evaluation
-from jaxuq.report.figures import TERMS, flag_sentence, shown
+from jaxuq.report.glossary import TERMS, flag_sentence, shown
 from jaxuq.report.item import Errors, Item
 from jaxuq.report.marked_file import MarkedFile
 from jaxuq.tables.wording import printable

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from jaxuq.report.evaluation import Evaluation
-from jaxuq.report.figures import column_head, shown
+from jaxuq.report.glossary import column_head, shown
 from jaxuq.report.raters import CONFIDENCE, Disagreement, Dispute, RaterAgreement
 from jaxuq.tables.wording import counted, percent
 

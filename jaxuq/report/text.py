@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from jaxuq.report import rater_wording
 from jaxuq.report.evaluation import Evaluation, Result, Summary
-from jaxuq.report.figures import TERMS, Figures, column_head, flag_sentence, shown
+from jaxuq.report.figures import Figures
+from jaxuq.report.glossary import TERMS, column_head, flag_sentence, shown
 from jaxuq.scoring.review.error_sides import question_lines
 from jaxuq.tables.wording import aligned, counted, printable
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxuq.core import InputError, Scale, WordScale
-from jaxuq.scoring.answers import Answers, MarkedAnswers
+from jaxuq.scoring.answers import Answers
+from jaxuq.scoring.marked_answers import MarkedAnswers
 from jaxuq.scoring.raters import check_rater_count
 from jaxuq.scoring.review.policy import Policy, Review, apply_policy
 from jaxuq.scoring.review.predictions import human_scores_only, picked_for_review

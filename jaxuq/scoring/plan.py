@@ -14,7 +14,8 @@ from jaxuq.methods.scoring.method import Method
 from jaxuq.methods.scoring.objective import LinearHead
 from jaxuq.methods.scoring.registry import METHODS
 from jaxuq.scoring import presets
-from jaxuq.scoring.answers import Answers, MarkedAnswers
+from jaxuq.scoring.answers import Answers
+from jaxuq.scoring.marked_answers import MarkedAnswers
 from jaxuq.scoring.model import ScoringModel
 from jaxuq.scoring.raters import consensus
 from jaxuq.scoring.settings import Settings

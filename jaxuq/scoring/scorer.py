@@ -19,12 +19,12 @@ from jaxuq.methods.scoring.registry import DEFAULT_METHOD, METHODS
 from jaxuq.scoring.answers import (
     Answers,
     GivenScale,
-    MarkedAnswers,
     given_scales,
     log_scales,
     score_shape,
     target_names,
 )
+from jaxuq.scoring.marked_answers import MarkedAnswers
 from jaxuq.scoring.members import TrainedMembers, fit_model, train_members
 from jaxuq.scoring.model import arrays_by_file, describe, restore
 from jaxuq.scoring.plan import LEAST_ROWS, Request, ScorerPlan, plan_scorer
