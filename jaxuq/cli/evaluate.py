@@ -85,7 +85,7 @@ def evaluate(
         attacks = AttackReport.of(results)
     if disputed:
         table = disputed_table(marked, evaluation.disputes, overwrite=overwrite)
-        write_table(disputed, table, overwrite=overwrite, spreadsheet_safe=True)
+        write_table(disputed, table, overwrite=overwrite, for_excel=True)
         logger.info(f"Wrote {disputed}")
     if html:
         from jaxuq.report.page import write_page

@@ -70,7 +70,7 @@ def explain(
         names = files.added_names(table, columns.targets, scorer.scales_, similar=known is not None)
         table.check_new_names(names, overwrite=overwrite)
         table = files.with_explanations(files.explain_table(scorer, table, known, effort), names)
-        write_table(out, table, overwrite=overwrite, spreadsheet_safe=True)
+        write_table(out, table, overwrite=overwrite, for_excel=True)
     print(f"Explained {counted(len(table), 'answer')} in {out}.")
 
 

@@ -81,7 +81,7 @@ def start(
             "next`, or choose another `out`."
         )
     check_writable(out, overwrite=False, folder=True)
-    table = read_table(Path(data), encoding=encoding, sheet=sheet, columns=request.named)
+    table = read_table(data, encoding=encoding, sheet=sheet, columns=request.named, answers=[text])
     exam = Exam(request, table)
     exam.check()
     name = request.encoder or presets.default_encoder(exam.texts)

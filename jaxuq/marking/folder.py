@@ -48,6 +48,7 @@ class Folder:
             "place": table.place,
             "file_marks": sorted(table.file_marks),
             "semicolons": table.semicolons,
+            "byte_order_mark": table.byte_order_mark,
         }
         content = {"format_version": FORMAT_VERSION, "request": asdict(exam.request)}
         self._write("exam.json", content | {"table": stored})

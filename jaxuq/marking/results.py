@@ -70,7 +70,7 @@ def write_students(state: State, estimates: Estimates) -> Students | None:
         columns |= {"passes": students.passes, "p_wrong_side": students.wrong_side.round(4)}
     name = "student" if exam.request.student.casefold() in columns else exam.request.student
     table = Table.from_columns({name: students.names} | columns)
-    write_table(state.folder.path / STUDENTS, table, overwrite=True, spreadsheet_safe=True)
+    write_table(state.folder.path / STUDENTS, table, overwrite=True, for_excel=True)
     return students
 
 

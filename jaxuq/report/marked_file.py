@@ -95,7 +95,8 @@ def read_marked_file(
             "than that, evaluate one target at a time."
         )
     needed = [*targets, *raters, *subgroups, *filter(None, [prediction, per, text])]
-    table = read_table(path, encoding=encoding, sheet=sheet, columns=needed)
+    answers = [text] if text else _ANSWER_NAMES
+    table = read_table(path, encoding=encoding, sheet=sheet, columns=needed, answers=answers)
     if not len(table):
         raise InputError(f"{path} has a header but no rows.")
     if len(targets) == 1 and score_sources(table, targets[0]) is not None:

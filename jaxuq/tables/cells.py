@@ -17,12 +17,13 @@ _ARROW_NAMES = {
     datetime.date: "date32",
     datetime.time: "time64[us]",
 }
-MISSING = frozenset(
-    {"", "na", "n/a", "#n/a", "nan", "null"}
-    # Moodle writes a dash, which some of its exports put behind an apostrophe, or these words.
-    | {"-", "'-", "--", "–", "—", "not yet graded", "requires grading"}
-    # Canvas marks a student who was excused.
-    | {"ex", "excused"}
+_MISSING = re.compile(
+    r"(na|n/a|#n/a|nan|null|'?[-–—]{1,2}"
+    r"|not yet graded|requires grading"  # Moodle
+    r"|ex|excused"  # Canvas
+    # Blackboard, with any earlier attempt's score in brackets
+    r"|(needs (grading|marking)|in progress)( ?\([\d.,]+\))?|exempt"
+    r")?( ?(/|out of) ?[\d.,]+)?"
 )
 # Most numbers look like this. They read in one way only, and `float` is quick to do it.
 PLAIN_NUMBER = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d{1,30}(?:\.(\d+))?", re.ASCII)
@@ -35,6 +36,15 @@ def label_limit(rows: int) -> int:
     An array of names gives every row the room of the longest, so the limit falls as rows grow.
     """
     return max(200, min(10_000, 20_000_000 // max(rows, 1)))
+
+
+def is_missing(text: str) -> bool:
+    """Whether a cell stands for no score, with or without a maximum after it.
+
+    >>> is_missing("Needs Grading"), is_missing("-- / 3"), is_missing("0 / 3")
+    (True, True, False)
+    """
+    return bool(_MISSING.fullmatch(" ".join(text.casefold().split())))
 
 
 def is_nan(cell: Any) -> bool:

@@ -88,7 +88,7 @@ def predict_file(
         raise InputError(f"{data} has a header and no rows.")
     # The chunks' columns wait until those of the whole batch are known.
     of_chunks, of_batch, done = Spool(predicted()), maker.for_batch(), 0
-    with table_writer(out, overwrite=overwrite) as write:
+    with table_writer(out, overwrite=overwrite, marked=file.empty.byte_order_mark) as write:
         for (chunk, _), added in zip(chunks, of_chunks, strict=True):
             late = {name: column[done : done + len(chunk)] for name, column in of_batch.items()}
             write(chunk.with_columns(added | late, overwrite=overwrite))

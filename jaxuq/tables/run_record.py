@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jaxuq.core import InputError, Scale, atomic_file
 from jaxuq.tables.columns import Columns
-from jaxuq.tables.scores import ScaleBook
+from jaxuq.tables.formats.opened_file import format_name
 
 FORMAT_VERSION = 1
 
@@ -37,10 +37,11 @@ class RunRecord:
         merged: Whether `review merge` wrote the table.
         ignores_scores: Whether that merge set aside the scores that the table had.
         marker_columns: The columns in it that markers added to their queues.
+        guarded: Whether the table was written with an apostrophe before each formula.
     """
 
     columns: Columns
-    scales: ScaleBook
+    scales: dict[str, list[Scale]]
     method: str
     coverage: float | None = None
     promise: Promise | None = None
@@ -49,6 +50,7 @@ class RunRecord:
     merged: bool = False
     ignores_scores: bool = False
     marker_columns: list[str] = field(default_factory=list)
+    guarded: bool = False
 
 
 def record_path(table_path: str | Path) -> Path:
@@ -59,6 +61,7 @@ def write_run_record(table_path: str | Path, record: RunRecord) -> None:
     """Write the record beside its table. It replaces that of any earlier table of the name."""
     scales = {question: list(map(str, row)) for question, row in record.scales.items()}
     content = {"format_version": FORMAT_VERSION, **asdict(record), "scales": scales}
+    content["guarded"] = format_name(Path(table_path)) == "delimited"
     with atomic_file(record_path(table_path), overwrite=True) as temporary:
         temporary.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
 

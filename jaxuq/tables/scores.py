@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxuq.core import InputError, Scale, WordScale
-from jaxuq.tables.cells import MISSING, points_given, readings
+from jaxuq.tables.cells import is_missing, points_given, readings
 from jaxuq.tables.tables import Table
 
 # One scale a target, by question. Without a question column the only question is "".
@@ -138,7 +138,7 @@ def _words(table: Table, name: str, scale: WordScale) -> list[Any]:
     texts = table.texts(name)
     numbers = {text: scale.number(text) for text in set(texts)}
     for row, text in enumerate(texts):
-        if numbers[text] is None and text.strip().casefold() not in MISSING:
+        if numbers[text] is None and not is_missing(text):
             raise table.fault(row, name, f"is not on the scale {scale}")
     return [np.nan if numbers[text] is None else numbers[text] for text in texts]
 

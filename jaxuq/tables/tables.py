@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +16,23 @@ import numpy as np
 from jaxuq.core import InputError
 from jaxuq.tables.cells import (
     MAX_TEXT_CHARACTERS,
-    MISSING,
     PLAIN_NUMBER,
     cell_text,
     cell_type,
     column_type,
     decimal_marks,
+    is_missing,
     is_nan,
     label_limit,
     points_given,
     readings,
     settle_mark,
 )
-from jaxuq.tables.formats.opened_file import UNREADABLE, OpenedFile, format_of
+from jaxuq.tables.formats.opened_file import UNREADABLE, OpenedFile, format_name, format_of
 from jaxuq.tables.header import name_key
 from jaxuq.tables.other_rows import rows_without_data
+from jaxuq.tables.own_files import is_own, unguarded
+from jaxuq.tables.run_record import read_run_record
 from jaxuq.tables.wording import quoted
 
 logger = logging.getLogger(__name__)
@@ -60,6 +63,7 @@ class Table:
     file_marks: frozenset[str] = frozenset()
     semicolons: bool = False
     inputs: frozenset[str] = frozenset()  # The columns that a command reads, and so must keep.
+    byte_order_mark: bool = False  # Whether a text file of it starts with one.
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Any]) -> "Table":
@@ -156,8 +160,7 @@ class Table:
                         raise self.fault(row, name, f"could mean {either}. {_TWO_WAYS}")
                     found = {mark: found[mark]}
                 known[text] = next(iter(found.values()), math.nan)
-                missing = allow_missing and text.strip().casefold() in MISSING
-                if not (math.isfinite(known[text]) or missing):
+                if not (math.isfinite(known[text]) or (allow_missing and is_missing(text))):
                     raise self.fault(row, name, "is not a number")
             values[row] = known[text]
         return values
@@ -242,7 +245,7 @@ class TableFile:
 
     Attributes:
         empty: Its columns, with no rows.
-        left_out: The numbers of the rows that hold no data, such as totals.
+        left_out: The numbers of the rows that hold no data, such as a further header.
     """
 
     opened: OpenedFile
@@ -263,25 +266,25 @@ class TableFile:
             yield replace(self.empty, cells=cells, lines=lines, file_marks=marks)
 
 
-def read_table(path: str | Path, **options: Any) -> Table:
+def read_table(path: str | PathLike[str], **options: Any) -> Table:
     """A whole file. The options are those of `open_table`."""
     (table,) = open_table(path, **options).chunks(None)
     return table
 
 
 def open_table(
-    path: str | Path,
+    path: str | PathLike[str],
     *,
     encoding: str = "utf-8",
     sheet: str | None = None,
     columns: Sequence[str] = (),
-    every_row: bool = False,
+    answers: Sequence[str] | None = None,
 ) -> TableFile:
     """Check a file, and say which rows are left out because they hold no data.
 
     Args:
         columns: These must be in the file, and help to find its sheet and header.
-        every_row: Leave no row out, for a table whose rows are referred to by number.
+        answers: The columns in which an export's label is a student's text. By default `columns`.
     """
     path = Path(path)
     if not path.is_file():
@@ -291,9 +294,28 @@ def open_table(
     if path.suffix.lower() in UNREADABLE:
         raise InputError(f"{path}: {path.suffix} files cannot be read. Save it as .xlsx or .csv.")
     opened = format_of(path).read(path, encoding=encoding, sheet=sheet, columns=columns)
+    if _is_guarded(path, opened.header):
+        opened = _without_guards(opened)
     no_cells: list[list[Any]] = [[] for _ in opened.header]
     empty = Table(opened.header, no_cells, opened.types, [], str(path), opened.place)
+    empty = replace(empty, semicolons=opened.semicolons, byte_order_mark=opened.byte_order_mark)
     inputs = frozenset(map(empty.name, columns))
-    positions = sorted(map(opened.header.index, inputs))
-    left_out = frozenset() if every_row else rows_without_data(opened, positions, str(path))
-    return TableFile(opened, replace(empty, semicolons=opened.semicolons, inputs=inputs), left_out)
+    keys = set(map(name_key, columns if answers is None else answers))
+    written_in = [position for position, name in enumerate(opened.header) if name_key(name) in keys]
+    read = sorted(map(opened.header.index, inputs))
+    left_out = rows_without_data(opened, read, written_in, str(path))
+    return TableFile(opened, replace(empty, inputs=inputs), left_out)
+
+
+def _is_guarded(path: Path, header: Sequence[str]) -> bool:
+    if not is_own(header):
+        return False
+    record = read_run_record(path)
+    return record.guarded if record else format_name(path) == "delimited"
+
+
+def _without_guards(opened: OpenedFile) -> OpenedFile:
+    return opened._replace(
+        header=list(map(unguarded, opened.header)),
+        rows=lambda: ((line, list(map(unguarded, cells))) for line, cells in opened.rows()),
+    )

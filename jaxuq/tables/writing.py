@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from jaxuq.core import InputError, atomic_file, check_writable
-from jaxuq.tables.cells import cell_text, readings
+from jaxuq.tables.cells import cell_text
 from jaxuq.tables.formats.opened_file import FORMATS, Choices, format_of
 from jaxuq.tables.tables import Table
 
@@ -25,40 +24,35 @@ def write_table(
     table: Table,
     *,
     overwrite: bool,
-    spreadsheet_safe: bool = False,
+    for_excel: bool = False,
     choices: Choices | None = None,
 ) -> None:
     """Write a whole table.
 
-    `spreadsheet_safe` prepares a CSV or TSV file for opening in a spreadsheet: text that would
-    run as a formula gets an apostrophe before it. A workbook is always safe. In a workbook,
-    cells with `choices` accept no other value.
+    Without a byte-order mark Excel takes UTF-8 for the local code page, so `for_excel` adds one to
+    a text file that is not ASCII. In a workbook, cells with `choices` accept no other value.
     """
-    kind = FORMATS.get(Path(path).suffix.lower())
-    options: dict[str, Any] = {"choices": choices} if kind == "workbook" else {}
-    if spreadsheet_safe and kind == "delimited":
-        header, *cells = ([*map(_defused, column)] for column in [table.header, *table.cells])
-        table = replace(table, header=header, cells=cells)
-        # Without a byte-order mark, Excel takes UTF-8 for the local code page.
-        texts = (cell_text(cell) for column in [header, *cells] for cell in column)
-        options["marked"] = not all(map(str.isascii, texts))
-    with table_writer(path, overwrite=overwrite, **options) as write:
+    texts = (cell_text(cell) for column in [table.header, *table.cells] for cell in column)
+    marked = table.byte_order_mark or (for_excel and not all(map(str.isascii, texts)))
+    with table_writer(path, overwrite=overwrite, marked=marked, choices=choices) as write:
         write(table)
 
 
 @contextmanager
 def table_writer(
-    path: str | Path, *, overwrite: bool, **options: Any
+    path: str | Path, *, overwrite: bool, marked: bool = False, choices: Choices | None = None
 ) -> Iterator[Callable[[Table], None]]:
     """Yield a function that appends a table's rows. The file appears when the block ends well."""
     check_table_path(path, overwrite=overwrite)
     path = Path(path)
-    keyed = FORMATS[path.suffix.lower()] in ("json_lines", "parquet")
+    kind = FORMATS[path.suffix.lower()]
+    options: dict[str, Any] = {"delimited": {"marked": marked}, "workbook": {"choices": choices}}
+    keyed = kind in ("json_lines", "parquet")
     header: list[str] = []
 
     with (
         atomic_file(path, overwrite=overwrite) as draft,
-        format_of(path).writer(draft, **options) as write_rows,
+        format_of(path).writer(draft, **options.get(kind, {})) as write_rows,
     ):
 
         def write(table: Table) -> None:
@@ -74,10 +68,3 @@ def table_writer(
             write_rows(header, table.types, zip(*table.cells, strict=True))
 
         yield write
-
-
-def _defused(cell: Any) -> Any:
-    if not isinstance(cell, str) or readings(cell):
-        return cell
-    live = cell.lstrip().startswith(tuple("=+-@＝＋－＠")) or cell.startswith(("\t", "\r"))
-    return "'" + cell if live else cell

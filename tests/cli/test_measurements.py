@@ -97,14 +97,6 @@ def test_a_bad_cell_is_named_by_line_and_column(train, tmp_path, column, cell):
     assert not (tmp_path / "model").exists()
 
 
-def test_a_row_of_totals_is_not_fitted(train):
-    with open("data.csv", "a") as file:
-        file.write(f"{LOAD.sum()},{VOLTS.sum():.4f},,Total,\n")
-    outcome = train("fisher")
-    assert "Left out line 12 of data.csv: totals" in outcome.err
-    assert "Fitted fisher to 10 rows" in outcome.out
-
-
 @pytest.mark.parametrize(
     ("option", "message"),
     [

@@ -2,15 +2,12 @@
 
 import csv
 import json
-import re
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sklearn.metrics import cohen_kappa_score
 
 from jaxuq.core.errors import InputError
@@ -46,124 +43,89 @@ def evaluated(cli, name, *options):
     return json.loads(outcome.out), outcome.err
 
 
-@pytest.mark.parametrize(
-    ("name", "columns", "students", "line"),
-    [
-        ("canvas-points.csv", ("Marker (501)", "Machine (502)"), slice(2, None), 2),
-        ("totals-row.csv", ("score", "machine"), slice(1, -1), 12),
-    ],
-)
-def test_a_summary_row_changes_no_figure(cli, name, columns, students, line):
-    report, said = evaluated(cli, name, "--target", columns[0], "--prediction", columns[1])
-    rows = list(csv.reader((FAULTS / name).read_text().splitlines()))[students]
+def test_canvas_possible_points_change_no_figure(cli):
+    options = ("--target", "Marker (501)", "--prediction", "Machine (502)")
+    report, said = evaluated(cli, "canvas-points.csv", *options)
+    rows = list(csv.reader((FAULTS / "canvas-points.csv").read_text().splitlines()))[2:]
     human, machine = np.array([row[-2:] for row in rows], float).T
     qwk = cohen_kappa_score(human, machine, weights="quadratic")
-    assert report["mean"]["qwk"] == {"value": pytest.approx(qwk), "n": len(rows)}
-    assert f"Left out line {line} " in said
+    assert report["mean"]["qwk"] == {"value": pytest.approx(qwk), "n": 30}
+    assert "Left out line 2 " in said
 
 
-@pytest.mark.parametrize("columns", [("answer", "score"), ("answer",), ()])
 @pytest.mark.parametrize(
     ("above", "below"),
     [
-        ([], [["Total", "", "12"]]),
-        ([], [["Total", "7 answers", "12"], ["Mean:", "", "1.71"]]),
-        ([], [["Class 7B average", "", "1.7"]]),
-        ([], [["Median", "", "2"], ["Max", "", "3"], ["SD", "", "1.11"]]),
-        ([], [["", "Sum", "12"]]),
-        ([], [["合計", "", "12"]]),
-        ([], [["Overall average", "", "1.71 / 3"]]),
+        ([], [["Group average", "", "1.50"], ["Overall average", "", "1.71 / 3"]]),
+        ([], [["全平均", "", "1.71"]]),
         ([["", "", "Manual Posting"], ["    Points Possible", "(read only)", "3.00"]], []),
-        ([["Out of", "", "3"]], []),
-        ([["Max. Punkte", "", "3"]], []),
-        ([], [["Total", "", "12"], ["N", "", "7"], ["Highest", "", "3"], ["Std Dev", "", "1.1"]]),
-        ([["Total", "", "12"]], []),
-        ([["Student", "Why is the can wet?", "Teacher's score"]], []),
+        ([["Start Date", "Why is the can wet?", "Teacher's score"]], []),
         ([["Who", "Why?", "Points"], [f'{{"ImportId":"QID{n}"}}' for n in range(3)]], []),
         ([], [["Student ", "ANSWER", "score"]]),
     ],
 )
-def test_rows_that_are_no_students_are_left_out_by_line(read, caplog, above, below, columns):
-    if not columns and above and above[0][0] == "Student":
-        columns = ("answer",)  # With no column named, one echo of the header proves nothing.
-    table = read([HEADER, *above, *STUDENTS, *below], columns)
+def test_the_rows_that_known_exports_add_are_left_out_by_line(read, caplog, above, below):
+    table = read([HEADER, *above, *STUDENTS, *below], ["answer"])
     assert table.texts("student") == [row[0] for row in STUDENTS]
     others = sorted(set(range(2, 2 + len(above + STUDENTS + below))) - set(table.lines))
     assert all(f" {line}" in caplog.text for line in others)
 
 
-def test_subtotals_between_classes_are_left_out(read):
-    block = [*STUDENTS, ["7B total", "", "12"]]
-    assert len(read([HEADER, *block, *block, ["Total", "", "24"]])) == 14
-
-
-@pytest.mark.parametrize("last", [["", "", "12"], ["Yhteensä", "", "12"], ["", "", "1.71"]])
-def test_an_unlabelled_summary_is_refused(read, last):
-    with pytest.raises(InputError, match=r"(line|row) 9 .*sum or the mean"):
-        read([HEADER, *STUDENTS, last])
-
-
-MARKS = [[student, score, score] for student, _, score in STUDENTS * 2]
-
-
-@pytest.mark.parametrize(
-    ("above", "below", "outcome"),
-    [
-        ([["Max score", "3", "3"]], [], "Left out (line|row) 2 "),
-        ([["Full marks", "3", "3"]], [], "Left out (line|row) 2 "),
-        ([["Out of", "3", "3"]], [], "Left out (line|row) 2 "),
-        ([["Possible", "3", "3"]], [], "Read (line|row) 2 "),
-        ([["", "3", "3"]], [], "Read (line|row) 2 "),
-        ([["7B", "24", "24"]], [], "One row, (line|row) 2 "),
-        ([["", "1.71", "1.71"]], [], "One row, (line|row) 2 "),
-        ([], [["Somma", "24", "24"], ["Printed in May"]], "One row, (line|row) 16 "),
-        ([], [["Somma", "24", "24"], ["Keskiarvo", "1.71", "1.71"]], "Read (line|row) 16 "),
-        ([], [["N", "14", "14"], ["Mean", "1.71", "1.71"]], "Left out (line|row) 16, 17 "),
-        ([], [["Total", "24", "24"], ["Pass rate", "1", "1"]], "Read (line|row) 17 "),
-    ],
-)
-def test_a_summary_in_a_list_of_marks_is_never_read_in_silence(read, caplog, above, below, outcome):
-    try:
-        read([["name", "a", "b"], *above, *MARKS, *below], ["a", "b"])
-        said = caplog.text
-    except InputError as error:
-        said = str(error)
-    assert re.search(outcome, said)
-
-
-@pytest.mark.parametrize("place", [0, 3, 7])
 @pytest.mark.parametrize(
     "row",
     [
-        ["Max", "it is cold", "3"],
-        ["Mean", "the average", "2"],
-        ["s9", "total", "1"],
-        ["s9", "the class average", "0"],
+        ["Total", "", "12"],
+        ["", "", "12"],
+        ["Max", "", "3"],
+        ["Overall average Joe", "", "1"],
+        ["", "Overall average", "2"],
+        ["s9", "", "Points Possible"],
         ["s9", "answer", "1"],
-        ["s9", "", "3"],
+        ["student", "dew", ""],
     ],
 )
-def test_students_who_only_sound_like_a_summary_stay(read, row, place):
-    rows = [*STUDENTS[:place], row, *STUDENTS[place:]]
-    assert read([HEADER, *rows]).texts("student") == [row[0] for row in rows]
+def test_any_other_row_stays_without_a_word(read, caplog, row):
+    assert len(read([HEADER, row, *STUDENTS, row], ["answer"])) == len(STUDENTS) + 2
+    assert not caplog.messages
 
 
-def test_a_row_that_is_kept_in_doubt_is_named(read, caplog):
-    marks = [[f"s{n}", str(n % 3)] for n in range(7)]
-    assert len(read([["name", "score"], *marks, ["Max", "2"]], ["score"])) == 8
-    numbered = [[str(n), "dew"] for n in range(7)]
-    assert len(read([["id", "answer"], ["Number", "Why?"], *numbered], ["answer"])) == 8
-    assert [message.split()[2] for message in caplog.messages] == ["9", "2"]
+@pytest.mark.parametrize(
+    ("name", "columns", "rows"),
+    [
+        ("last-answer.csv", ["answer"], 3),
+        ("last-student.csv", ["answer"], 6),
+        ("even-steps.csv", ["x", "y"], 4),
+    ],
+)
+def test_a_last_row_that_looks_like_a_summary_stays(name, columns, rows):
+    assert len(read_table(FAULTS / name, columns=columns)) == rows
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=30))
-def test_plain_scores_lose_no_row_and_their_total_never_counts(tmp_path_factory, scores):
-    path = tmp_path_factory.getbasetemp() / "plain.csv"
-    text = "id,a,b\n" + "".join(f"{n},{a},{b}\n" for n, (a, b) in enumerate([(3, 3)] * 2 + scores))
-    for ending in ("", "Total,{},{}\n".format(*np.sum(scores, axis=0) + 6)):
-        path.write_text(text + ending)
-        assert len(read_table(path, columns=["a", "b"])) == len(scores) + 2
+def test_an_answer_that_is_the_only_columns_name_stays(read):
+    assert len(read([["answer"], ["dew"], ["answer"], ["Points Possible"]], ["answer"])) == 3
+
+
+@pytest.mark.parametrize(
+    "added", [["review_key"], ["Review Risk"], ["score_final", "score_source", "score_marks"]]
+)
+def test_no_row_of_jaxuqs_own_tables_is_left_out(read, added):
+    rows = [[*row, *["x"] * len(added)] for row in [*STUDENTS, ["Overall average", "", "2"]]]
+    assert len(read([HEADER + added, *rows, HEADER + added, *rows])) == 2 * len(rows)
+
+
+def test_a_label_counts_in_a_column_that_is_read_but_holds_no_answers():
+    columns = ["Surname", "Response 1"]
+    assert (
+        len(read_table(FAULTS / "moodle-average.csv", columns=columns, answers=columns[1:])) == 40
+    )
+
+
+def test_what_waits_for_a_marker_is_no_score(cli):
+    report, _ = evaluated(cli, "needs-grading.csv", "--target", "score", "--prediction", "machine")
+    assert report["mean"]["qwk"] == {"value": pytest.approx(0.818, abs=5e-4), "n": 30}
+    cells = ["needs marking", "Needs Grading(2.00)", "Exempt", "-/3", "– / 3,00", "- out of 3", "1"]
+    numbers = Table.from_columns({"x": cells}).numbers("x", allow_missing=True)
+    np.testing.assert_array_equal(numbers, [np.nan] * 6 + [1])
 
 
 def test_no_row_above_a_second_header_vanishes(read, caplog):

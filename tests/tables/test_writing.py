@@ -1,6 +1,7 @@
 import csv
 import datetime
 import json
+import shutil
 import tracemalloc
 from decimal import Decimal
 from pathlib import Path
@@ -14,12 +15,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxuq.core.errors import InputError
+from jaxuq.tables.run_record import record_path
 from jaxuq.tables.tables import Table, open_table, read_table
 from jaxuq.tables.writing import table_writer, write_table
 
 LIVE_TEXT = Path(__file__).parents[1] / "inputs" / "live-text.csv"
+SAVED = Path(__file__).parents[1] / "saved_models"
 FORMATS = ["csv", "tsv", "xlsx", "jsonl", "parquet"]
-AWKWARD = st.sampled_from([*'",;|\t\n\r =-\x00\x1b\ufeff\u2028', "NA", "007", "_x000D_", "#N/A"])
+AWKWARD = st.sampled_from([*'",;|\t\n\r =-\x00\x1b\ufeff\u2028', "'", "007", "_x000D_", "#N/A"])
 TEXTS = st.lists(AWKWARD | st.text(max_size=4), max_size=4).map("".join)
 FLOATS = st.floats(allow_infinity=False)
 
@@ -36,10 +39,11 @@ def copy_in_chunks(source, out, rows):
 def test_any_cells_come_back(tmp_path_factory, suffix, rows):
     path = tmp_path_factory.getbasetemp() / f"round-trip.{suffix}"
     first, numbers, last = map(list, zip(*rows, strict=True))
-    columns = {"first": first, "id": range(len(rows)), "x": np.array(numbers), "last": last}
+    columns = {"=review_key": first, "id": range(len(rows)), "x": np.array(numbers), "last": last}
     write_table(path, Table.from_columns(columns), overwrite=True)
     table = read_table(path)
-    assert (table.header, table.texts("first"), table.texts("last")) == (list(columns), first, last)
+    assert table.header == list(columns)
+    assert (table.texts("=review_key"), table.texts("last")) == (first, last)
     np.testing.assert_array_equal(table.numbers("x", allow_missing=True), numbers)
 
 
@@ -47,14 +51,14 @@ def test_any_cells_come_back(tmp_path_factory, suffix, rows):
 @given(texts=st.lists(TEXTS, min_size=1, max_size=5))
 def test_one_column_comes_back(tmp_path_factory, texts):
     path = tmp_path_factory.getbasetemp() / "one-column.csv"
-    write_table(path, Table.from_columns({"answer": texts}), overwrite=True)
-    assert read_table(path, columns=["answer"]).texts("answer") == texts
+    write_table(path, Table.from_columns({"explanation_note": texts}), overwrite=True)
+    assert read_table(path, columns=["explanation_note"]).texts("explanation_note") == texts
 
 
 def test_csv_is_plain_with_floats_in_full(tmp_path):
-    columns = {"a": ["=é", "x\ry"], "b": np.array([0.1 + 0.2, np.nan]), "c": np.array([1, 0], bool)}
+    columns = {"a": ["é", "x\ry"], "b": np.array([0.1 + 0.2, np.nan]), "c": np.array([1, 0], bool)}
     write_table(tmp_path / "t.csv", Table.from_columns(columns), overwrite=False)
-    expected = 'a,b,c\n=é,0.30000000000000004,true\n"x\ry",,false\n'
+    expected = 'a,b,c\né,0.30000000000000004,true\n"x\ry",,false\n'
     assert (tmp_path / "t.csv").read_bytes() == expected.encode()
 
 
@@ -107,13 +111,49 @@ def test_live_text_stays_text_in_a_workbook(tmp_path):
     assert [cell.value for cell in page["B"][1:]] == table.texts("answer")
 
 
-def test_spreadsheet_safe_csv(tmp_path):
-    texts = ["=1+1", " @home", "-5 degrees", "\tx", "-5", "café"]
-    table = Table.from_columns({"+a": texts, "b": [-1] * 6})
-    write_table(tmp_path / "t.csv", table, overwrite=False, spreadsheet_safe=True)
+def test_no_formula_is_live_in_a_text_file_and_numbers_stay_numbers(tmp_path):
+    live = ["=1+1", " @home", "-5 degrees", "\tx", "＝A1", "'=1+1"]
+    plain = ["-3", "+0,5", "-1e-3", "-inf", "'tis", "'-3"]
+    table = Table.from_columns({"+a": live + plain, "b": [-1] * 12})
+    write_table(tmp_path / "t.csv", table, overwrite=False)
     rows = list(csv.reader((tmp_path / "t.csv").read_text("utf-8").splitlines()))
-    expected = ["\ufeff'+a", "'=1+1", "' @home", "'-5 degrees", "'\tx", "-5", "café"]
-    assert ([row[0] for row in rows], rows[1][1]) == (expected, "-1")
+    assert [row[0] for row in rows] == ["'" + text for text in ["+a", *live]] + plain
+    assert rows[1][1] == "-1"
+
+
+def test_only_jaxuqs_own_guard_is_taken_off(tmp_path):
+    def answers(added):
+        # As Excel saves it again, where decimals take a comma.
+        path.write_text(f"answer;{added}\r\n'=1+1;0,5\r\n''-;1\r\n'tis;1\r\n", "utf-8-sig")
+        return read_table(path).texts("answer")
+
+    path, as_typed = tmp_path / "t.csv", ["'=1+1", "''-", "'tis"]
+    assert answers("score_pred") == as_typed
+    assert answers("review_risk") == ["=1+1", "'-", "'tis"]
+    # A record that does not say "guarded" belongs to predictions that were written verbatim.
+    shutil.copy(SAVED / "review" / "scored.csv.jaxuq.json", record_path(path))
+    assert answers("review_risk") == as_typed
+    assert "=1+1" in read_table(SAVED / "review" / "queue.csv").texts("answer")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "marked"),
+    [("utf-8", False), ("utf-8-sig", True), ("utf-16", True), ("cp1252", True)],
+)
+def test_excel_shows_the_names_in_an_output_as_it_showed_the_inputs(tmp_path, encoding, marked):
+    (tmp_path / "in.csv").write_text("name,answer\nZoë,dew\n", encoding)
+    table = read_table(tmp_path / "in.csv", encoding=encoding.removesuffix("-sig"))
+    write_table(tmp_path / "out.csv", table.take([0]), overwrite=False)
+    assert (tmp_path / "out.csv").read_text("utf-8") == "\ufeff" * marked + "name,answer\nZoë,dew\n"
+
+
+@pytest.mark.parametrize(("name", "start"), [("Zoë", "\ufeffname"), ("Zoe", "name")])
+def test_a_workbook_or_a_file_for_people_gets_the_mark_if_it_needs_one(tmp_path, name, start):
+    table = Table.from_columns({"name": [name]})
+    write_table(tmp_path / "t.xlsx", table, overwrite=False)
+    write_table(tmp_path / "a.csv", read_table(tmp_path / "t.xlsx"), overwrite=False)
+    write_table(tmp_path / "b.csv", table, overwrite=False, for_excel=True)
+    assert {path.read_text("utf-8") for path in tmp_path.glob("*.csv")} == {f"{start}\n{name}\n"}
 
 
 @pytest.mark.parametrize(

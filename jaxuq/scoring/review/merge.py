@@ -173,7 +173,7 @@ def _free_path(final: Path, columns: dict[str, list], targets: list[str]) -> Pat
 
 def _is_untouched(path: Path, names: list[str], targets: list[str]) -> bool:
     try:
-        table = read_table(path, columns=[KEY, *targets], every_row=True)
+        table = read_table(path, columns=[KEY, *targets])
         keys = [Key.parse(text) for text in table.texts(KEY)]
         filled = any(text.strip() for target in targets for text in table.texts(target))
     except InputError:

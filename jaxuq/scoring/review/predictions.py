@@ -109,9 +109,8 @@ class Predictions:
         columns = record.columns
         if columns.text is None:
             raise InputError(f"{path} comes from a model of numeric features, which has no review.")
-        # Keys count rows, so none may be left out.
         needed = [columns.text, "review"]
-        table = read_table(path, encoding=encoding, sheet=sheet, columns=needed, every_row=True)
+        table = read_table(path, encoding=encoding, sheet=sheet, columns=needed)
         flags = np.strings.lower(table.labels("review"))
         for row in np.flatnonzero(~np.isin(flags, ["true", "false"])).tolist():
             raise table.fault(row, "review", "is neither true nor false")

@@ -60,7 +60,7 @@ def write_queue(
         levels = {scale: _levels(scale) for scale in set(scales) if scale}
         choices[target] = [levels[scale] if scale else () for scale in scales]
     table = Table.from_columns(columns)
-    write_table(path, table, overwrite=overwrite, spreadsheet_safe=True, choices=choices)
+    write_table(path, table, overwrite=overwrite, for_excel=True, choices=choices)
 
 
 def _levels(scale: Scale) -> tuple[Any, ...]:
@@ -154,7 +154,7 @@ def _check_alignment(queue: Table, name: str, exported: list[str], rows: np.ndar
 
 def _forms(text: str) -> set[str | float]:
     """What is left of a cell, however a spreadsheet saves it."""
-    plain = " ".join(text.strip().removeprefix("'").split())
+    plain = " ".join(text.strip().lstrip("'").split())
     # Beyond 15 digits, a float could not tell two ids apart.
     numbers = readings(plain).values() if len(plain) <= 15 else ()
     return {plain.lower() if plain.lower() in ("true", "false") else plain, *numbers}

@@ -1,5 +1,6 @@
 """CSV, TSV and their relatives."""
 
+import codecs
 import csv
 import logging
 import re
@@ -21,6 +22,7 @@ from jaxuq.tables.formats.opened_file import (
     text_lines,
 )
 from jaxuq.tables.header import SEARCHED_ROWS, count_named, filled_width, find_header, second_header
+from jaxuq.tables.own_files import guarded
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +68,10 @@ def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]
             yield line, cells[:width] + [""] * (width - len(cells))
 
     header = [name.strip() for name in layout.header[:width]]
-    return OpenedFile(header, ["string"] * width, rows, semicolons=layout.separator == ";")
+    with path.open("rb") as file:
+        marked = file.read(3) == codecs.BOM_UTF8 or codecs.lookup(encoding).name != "utf-8"
+    semicolons = layout.separator == ";"
+    return OpenedFile(header, ["string"] * width, rows, "line {} of ", semicolons, marked)
 
 
 def _try_separator(
@@ -165,7 +170,7 @@ def writer(path: Path, *, marked: bool = False) -> Iterator[WriteRows]:
         return '"' + text.replace('"', '""') + '"'
 
     def line(cells: Sequence[Any]) -> str:
-        texts = [cell_text(cell) for cell in cells]
+        texts = [cell_text(c) if isinstance(c, float) else guarded(cell_text(c)) for c in cells]
         # Alone on its line, a blank would vanish and any separator could be taken for the file's.
         if len(texts) == 1 and (not texts[0].strip() or re.search("[,;\t|]", texts[0])):
             return quote(texts[0]) + "\n"

@@ -46,6 +46,7 @@ class OpenedFile(NamedTuple):
         rows: Those below the header. Each call starts from the first.
         place: How a message names a row: "line {} of ".
         semicolons: Whether they part the cells, as where numbers have a decimal comma.
+        byte_order_mark: Whether a UTF-8 copy needs one, for Excel to show it as it showed this.
     """
 
     header: list[str]
@@ -53,6 +54,7 @@ class OpenedFile(NamedTuple):
     rows: Callable[[], Iterable[Row]]
     place: str = "line {} of "
     semicolons: bool = False
+    byte_order_mark: bool = False
 
 
 class Spool(Generic[Item]):
@@ -87,7 +89,10 @@ def text_lines(path: Path, encoding: str) -> Iterator[str]:
         ) from None
 
 
+def format_name(path: Path) -> str:
+    return (FORMATS | _ONLY_READ).get(path.suffix.lower(), "delimited")
+
+
 def format_of(path: Path) -> ModuleType:
     """Imported on demand, so that a CSV file does not wait for openpyxl and pyarrow."""
-    name = (FORMATS | _ONLY_READ).get(path.suffix.lower(), "delimited")
-    return importlib.import_module(f"jaxuq.tables.formats.{name}")
+    return importlib.import_module(f"jaxuq.tables.formats.{format_name(path)}")

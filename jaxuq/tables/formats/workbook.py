@@ -153,7 +153,8 @@ def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]
     types = [column_type(cell_type(row[i]) for row in rows) for i in range(len(header))]
     numbered: list[Row] = list(zip(numbers[1:], rows, strict=True))
     names = [cell_text(name).strip() for name in header]
-    return OpenedFile(names, types, lambda: numbered, "row {} of ")
+    is_ascii = all(cell.isascii() for row in (names, *rows) for cell in row if type(cell) is str)
+    return OpenedFile(names, types, lambda: numbered, "row {} of ", byte_order_mark=not is_ascii)
 
 
 def _read_sheet(path: Path, sheet: str | None, columns: Sequence[str]) -> Cells:

@@ -20,6 +20,7 @@ from jaxuq.scoring.review.queue import export_queue
 from jaxuq.tables import predicting as batch
 from jaxuq.tables.columns import Columns
 from jaxuq.tables.run_record import read_run_record, record_path
+from jaxuq.tables.tables import read_table
 
 ROWS = 60
 
@@ -88,7 +89,7 @@ def test_chunks_change_nothing_even_for_a_share_of_the_batch(scorer, tmp_path, m
     score_file(scorer, data, tmp_path / "parts.csv", policy=policy)
     rows = read(tmp_path / "parts.csv")
     assert rows == read(tmp_path / "whole.csv")
-    assert [dict(list(row.items())[:3]) for row in rows] == read(data)
+    assert read_table(tmp_path / "parts.csv").cells[:3] == read_table(data).cells
     assert sum(row["review"] == "true" for row in rows) == 15
     assert [float(row["score_mean"]) for row in rows] == scorer.known.mean[:, 0].tolist()
     record = read_run_record(tmp_path / "parts.csv")
