@@ -15,6 +15,9 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from jaxuq.core.checks import check_number
+from jaxuq.functional.guards import equal_shaped, refuse_where
+
 
 def log_wealth(
     missed: ArrayLike,
@@ -31,6 +34,8 @@ def log_wealth(
     >>> np.exp(log_wealth(4, np.array([1, 1]), np.array([20, 10]), np.array([0, 0.5]))).round(2)
     array([1.25, 1.25])
     """
+    equal_shaped(found_since=found_since, pools=pools, losses=losses)
+    refuse_where(np.abs(np.subtract(losses, 0.5)) > 0.5, losses, "`losses` must be from 0 to 1.")
     in_pool = np.asarray(missed)[..., None] + found_since
     return np.cumsum(np.log1p(in_pool / pools - losses), axis=-1)
 
@@ -51,6 +56,7 @@ def most_missed(
     >>> most_missed(np.zeros(100), pools, np.zeros(100), left=900, confidence=0.9)
     24
     """
+    check_number("`confidence`", confidence, 0.0, 1.0, strict=True)
 
     def is_refuted(missed: int) -> bool:
         wealth = log_wealth(missed, found_since, pools, losses)

@@ -1,4 +1,7 @@
-"""Split conformal prediction. A score says how strange an outcome is; larger is stranger."""
+"""Split conformal prediction. A score says how strange an outcome is; larger is stranger.
+
+A NaN score or candidate gives a NaN threshold or p-value, and rules no label out.
+"""
 
 import math
 from fractions import Fraction
@@ -7,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxuq.core.errors import InputError
-from jaxuq.functional.shapes import equal_shaped
+from jaxuq.functional.guards import equal_shaped
 
 
 def conformal_threshold(scores: Float[ArrayLike, " row"], coverage: float) -> Float[Array, ""]:
@@ -30,8 +33,9 @@ def conformal_p_values(
     >>> conformal_p_values([1.0, 2.0, 3.0], [0.0, 3.0, 4.0]).tolist()
     [1.0, 0.5, 0.25]
     """
-    ordered = _ordered(scores)
-    return 1 - jnp.searchsorted(ordered, jnp.asarray(candidates)) / (len(ordered) + 1)
+    ordered, candidates = _ordered(scores), jnp.asarray(candidates)
+    p_values = 1 - jnp.searchsorted(ordered, candidates) / (len(ordered) + 1)
+    return jnp.where(jnp.isnan(candidates) | jnp.isnan(ordered).any(), jnp.nan, p_values)
 
 
 def conformal_label_sets(
@@ -42,7 +46,7 @@ def conformal_label_sets(
     >>> conformal_label_sets([0.1, 0.2, 0.6], [[0.05, 0.95], [0.4, 0.6]], 0.75).tolist()
     [[True, False], [True, True]]
     """
-    return jnp.asarray(candidates) <= conformal_threshold(scores, coverage)
+    return ~(jnp.asarray(candidates) > conformal_threshold(scores, coverage))
 
 
 def conformal_rank(rows: int, coverage: float) -> int:
@@ -70,4 +74,4 @@ def _ordered(scores: ArrayLike) -> Array:
     (scores,) = equal_shaped(scores=scores)
     if scores.ndim != 1:
         raise ValueError(f"Calibration scores are one value a row, not {scores.shape}.")
-    return jnp.sort(scores)
+    return jnp.where(jnp.isnan(scores).any(), jnp.nan, jnp.sort(scores))

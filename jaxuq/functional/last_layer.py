@@ -12,6 +12,8 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
+from jaxuq.functional.guards import refuse_where
+
 _LOG_PRECISIONS = (np.log(1e-6), np.log(1e6))
 
 
@@ -41,8 +43,8 @@ def last_layer_weights(
     root: ArrayLike, features: ArrayLike, curvature: ArrayLike, targets: ArrayLike
 ) -> np.ndarray:
     """The weights' posterior mean under Gaussian noise and a prior centred on 0."""
-    root, features = np.asarray(root, float), np.asarray(features, float)
-    return root @ (root.T @ (features.T @ np.multiply(curvature, targets)))
+    root, targets = np.asarray(root, float), np.asarray(targets, float)
+    return root @ (root.T @ (_weighted(features, curvature) @ targets))
 
 
 def last_layer_prior_precision(
@@ -69,14 +71,19 @@ def last_layer_prior_precision(
 
 def _curvature_axes(features: ArrayLike, curvature: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """The eigenvalues and eigenvectors of the loss's Hessian by the weights."""
+    strengths, axes = np.linalg.eigh(_weighted(features, curvature) @ np.asarray(features, float))
+    return strengths.clip(min=0), axes
+
+
+def _weighted(features: ArrayLike, curvature: ArrayLike) -> np.ndarray:
+    """`[feature, row]`, each row times its curvature."""
     features, curvature = np.asarray(features, float), np.asarray(curvature, float)
     if features.ndim != 2 or curvature.shape not in ((), features.shape[:1]):
         raise ValueError(
             f"features should be [row, feature] and curvature [row], but they are "
             f"{features.shape} and {curvature.shape}."
         )
-    strengths, axes = np.linalg.eigh((features.T * curvature) @ features)
-    return strengths.clip(min=0), axes
+    return features.T * refuse_where(curvature < 0, curvature, "`curvature` must be 0 or more.")
 
 
 def fourier_frequencies(

@@ -9,7 +9,8 @@ import math
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxuq.functional.shapes import equal_shaped
+from jaxuq.core.checks import check_number
+from jaxuq.functional.guards import equal_shaped
 
 # exp(40) leaves float32 room for a squared residual; exp(100) is infinite.
 _LEAST_LOG_VARIANCE = -40.0
@@ -58,6 +59,7 @@ def student_t_nll(
     >>> round(float(student_t_nll(1.0, 0.0, 3.0, 1e6)), 3)
     2.0
     """
+    check_number("`degrees_of_freedom`", degrees_of_freedom, 2.0, math.inf, strict=True)
     z, log_variance = _standard_residual(mean, log_variance, target)
     half, excess = degrees_of_freedom / 2, degrees_of_freedom - 2
     constant = math.lgamma(half) - math.lgamma(half + 0.5) + 0.5 * math.log(excess / 2)

@@ -7,7 +7,7 @@ import jax.scipy.special
 import scipy.special
 from jaxtyping import ArrayLike, Float
 
-from jaxuq.functional.shapes import equal_shaped
+from jaxuq.functional.guards import equal_shaped, refuse_where
 
 
 class Moments(NamedTuple):
@@ -35,7 +35,7 @@ def mixture_moments(
     >>> [float(part) for part in mixture_moments([1.0, 3.0], [1.0, 9.0])]
     [2.0, 5.0, 1.0, 6.0]
     """
-    means, variances = equal_shaped(means=means, variances=variances)
+    means, variances = _gaussians(means, variances)
     # The textbook E[m²] - E[m]² cancels to negative values in float32.
     # The origin is a reduction, because members spread over devices cannot be indexed.
     origin = means.min(axis=0)
@@ -53,6 +53,10 @@ def entropy_split(probabilities: Float[ArrayLike, "member *row level"]) -> Entro
     (probabilities,) = equal_shaped(probabilities=probabilities)
     if probabilities.ndim < 2:
         raise ValueError(f"Probabilities are [member, ..., level], not {probabilities.shape}.")
+    # The allowance is for bfloat16 and for two decimals. NaN passes both tests.
+    is_bad = (probabilities < -1e-6).any(axis=-1) | (abs(probabilities.sum(axis=-1) - 1) > 0.02)
+    message = "`probabilities` must be 0 or more and sum to 1 on the last axis. Softmax any logits."
+    probabilities = refuse_where(is_bad[..., None], probabilities, message)
     total = _entropy(probabilities.mean(axis=0))
     aleatoric = _entropy(probabilities).mean(axis=0)
     return EntropySplit(total, aleatoric, (total - aleatoric).clip(min=0.0))
@@ -72,18 +76,26 @@ def level_probabilities(
 ) -> Float[Any, "*row level"]:
     """Each member's mass between the midpoints of adjacent levels, averaged over members.
 
-    The tails go to the end levels.
+    The tails go to the end levels. The result is in the order of `levels`, which may be any.
 
     >>> level_probabilities([0.5], [1.0], [0.0, 1.0]).tolist()
     [0.5, 0.5]
     """
-    means, variances = equal_shaped(means=means, variances=variances)
+    means, variances = _gaussians(means, variances)
     xp = jnp if isinstance(levels, jax.Array) else means.__array_namespace__()
-    levels = xp.asarray(levels)
+    if (levels := xp.asarray(levels)).ndim != 1:
+        raise ValueError(f"`levels` is one list for all rows, not {levels.shape}.")
+    places, levels = levels.argsort().argsort(), xp.sort(levels)
     ndtr = jax.scipy.special.ndtr if xp is jnp else scipy.special.ndtr
     deviations = xp.sqrt(xp.maximum(variances, 1e-20))
     z = ((levels[1:] + levels[:-1]) / 2 - means[..., None]) / deviations[..., None]
     below = xp.diff(ndtr(z), prepend=0.0, append=1.0)
     above = -xp.diff(ndtr(-z), prepend=1.0, append=0.0)
     # Differences of values near 1 round to 0, so each side of the mean uses its own tail.
-    return xp.where(levels < means[..., None], below, above).mean(axis=0)
+    return xp.where(levels < means[..., None], below, above).mean(axis=0)[..., places]
+
+
+def _gaussians(means: ArrayLike, variances: ArrayLike) -> tuple[Any, Any]:
+    means, spreads = equal_shaped(means=means, variances=variances)
+    message = "`variances` must be 0 or more. Take the exponential of log variances."
+    return means, refuse_where(spreads < 0, spreads, message)

@@ -68,9 +68,7 @@ def rmse_threshold(
     >>> rmse_threshold([0.1] * 100, [0.0] * 100, 0.5, worst=4.0)
     4.0
     """
-    _check_share("confidence", confidence, 0.9)
-    if not (max_rmse > 0 and 0 < worst < math.inf):
-        raise InputError(f"max_rmse and worst must be above 0, not {max_rmse:g} and {worst:g}.")
+    _check_rmse_promise(max_rmse, confidence, worst)
     risk, squared_errors = _paired(risk, squared_errors)
     if not (squared_errors >= 0).all():
         raise InputError("squared_errors holds a number of 0 or more for each row.")
@@ -95,6 +93,10 @@ def rows_for_error_rate(max_error_rate: float, confidence: float, observed: floa
     >>> rows_for_error_rate(0.1, 0.9), rows_for_error_rate(0.05, 0.9)
     (22, 45)
     """
+    _check_share("max_error_rate", max_error_rate, 0.1)
+    _check_share("confidence", confidence, 0.9)
+    if not 0 <= observed < max_error_rate:
+        raise InputError(f"observed must be a share below max_error_rate, not {observed:g}.")
 
     def proves(rows: int) -> bool:
         return bdtr(math.ceil(observed * rows), rows, max_error_rate) <= 1 - confidence
@@ -104,12 +106,19 @@ def rows_for_error_rate(max_error_rate: float, confidence: float, observed: floa
 
 def rows_for_rmse(max_rmse: float, confidence: float, *, worst: float) -> int:
     """How many rows prove the promise, if none of the accepted ones is wrong."""
+    _check_rmse_promise(max_rmse, confidence, worst)
     limit = max_rmse**2 / worst
     fewest = math.ceil(-math.log1p(-confidence) / math.log1p(limit))
     if fewest > 10**5:  # The first, cautious bets no longer matter.
         return fewest
     rows = range(2 * fewest + 100)
     return bisect_left(rows, True, lo=1, key=lambda n: _bet_wins(np.zeros(n), limit, confidence))
+
+
+def _check_rmse_promise(max_rmse: float, confidence: float, worst: float) -> None:
+    _check_share("confidence", confidence, 0.9)
+    if not (max_rmse > 0 and 0 < worst < math.inf):
+        raise InputError(f"max_rmse and worst must be above 0, not {max_rmse:g} and {worst:g}.")
 
 
 def _check_share(name: str, value: float, example: float) -> None:

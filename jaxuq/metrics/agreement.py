@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxuq.core.errors import InputError
 from jaxuq.core.scale import Scale
-from jaxuq.metrics.undefined import NO_ROWS, Undefined, average, complete_rows
+from jaxuq.metrics.undefined import NO_ROWS, Undefined, average, check_true_or_false, complete_rows
 
 _ALL_ALIKE = Undefined("both sides gave every row the same score")
 _NO_SPREAD = Undefined("one side gave every row the same score")
@@ -30,11 +31,9 @@ def qwk(human: ArrayLike, machine: ArrayLike, scale: Scale | None = None) -> flo
     >>> round(qwk([0, 1, 3, 3], [0, 3, 1, 3], Scale(0, 3)) * 27, 9)
     11.0
     """
-    human, machine = complete_rows(human, machine)
+    human, machine = _levels(human, machine, scale) if scale else complete_rows(human, machine)
     if not human.size:
         return NO_ROWS
-    if scale:
-        human, machine = scale.index(human), scale.index(machine)
     if not np.ptp([human, machine]):
         return _ALL_ALIKE
     # The moment form: no table of levels, so a level that nobody gave still keeps its distance.
@@ -45,7 +44,7 @@ def qwk(human: ArrayLike, machine: ArrayLike, scale: Scale | None = None) -> flo
 def confusion(human: ArrayLike, machine: ArrayLike, scale: Scale) -> np.ndarray:
     """Counts, as `[human level, machine level]`."""
     counts = np.zeros((scale.count, scale.count), int)
-    np.add.at(counts, tuple(map(scale.index, complete_rows(human, machine))), 1)
+    np.add.at(counts, _levels(human, machine, scale), 1)
     return counts
 
 
@@ -62,8 +61,15 @@ def kappa(human: ArrayLike, machine: ArrayLike, scale: Scale) -> float:
 
 def agreement_rate(human: ArrayLike, machine: ArrayLike, scale: Scale, *, within: int = 0) -> float:
     """The share of rows whose levels are at most `within` steps apart."""
+    return average(np.abs(np.subtract(*_levels(human, machine, scale))) <= within)
+
+
+def _levels(human: ArrayLike, machine: ArrayLike, scale: Scale) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest levels' numbers. A prediction may overshoot the scale, but a mark cannot."""
     human, machine = complete_rows(human, machine)
-    return average(np.abs(scale.index(human) - scale.index(machine)) <= within)
+    for score in human[np.abs(human - scale.snap(human)) > 0.51 * scale.step][:1]:
+        raise InputError(f"The human score {score:g} is not on the scale {scale.described}.")
+    return scale.index(human), scale.index(machine)
 
 
 def smd(human: ArrayLike, machine: ArrayLike, *, pooled: bool = False) -> float:
@@ -80,6 +86,7 @@ def smd(human: ArrayLike, machine: ArrayLike, *, pooled: bool = False) -> float:
 def dsm(human: ArrayLike, machine: ArrayLike, in_group: ArrayLike) -> float:
     """The difference in a group's mean z-scores, each side standardised over all rows."""
     human, machine, in_group = complete_rows(human, machine, in_group)
+    check_true_or_false("in_group", in_group)
     if not in_group.any():
         return NO_ROWS
     if not (np.ptp(human) and np.ptp(machine)):
@@ -95,6 +102,8 @@ def prmse(ratings: ArrayLike, machine: ArrayLike) -> float:
     in mean squared error of Loukina et al. (2020).
     """
     ratings, machine = np.asarray(ratings, float), np.asarray(machine, float)
+    if ratings.ndim != 2 or ratings.shape[:1] != machine.shape:
+        raise ValueError(f"Give [row, rater] and [row], not {ratings.shape} and {machine.shape}.")
     counts = np.sum(~np.isnan(ratings), axis=1)
     usable = (counts > 0) & ~np.isnan(machine)
     ratings, machine, counts = ratings[usable], machine[usable], counts[usable]

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
-from jaxuq.metrics.undefined import NO_ROWS, Undefined, average, complete_rows
+from jaxuq.core.errors import InputError
+from jaxuq.metrics.undefined import NO_ROWS, Undefined, average, check_true_or_false, complete_rows
 
 _NO_VARIANCE = Undefined("a predicted variance is not above 0")
 _BINS = 10
@@ -19,6 +20,7 @@ def error_auc(wrong: ArrayLike, uncertainty: ArrayLike) -> float:
     0.875
     """
     wrong, uncertainty = complete_rows(wrong, uncertainty)
+    check_true_or_false("wrong", wrong)
     if not wrong.size:
         return NO_ROWS
     if wrong.all() or not wrong.any():
@@ -81,7 +83,10 @@ def level_log_score(target: ArrayLike, probabilities: ArrayLike, levels: ArrayLi
     `probabilities` is `[row, level]`, and `levels` that or `[level]`, as in a `Prediction`.
     """
     target, probabilities, levels = _on_levels(target, probabilities, levels)
-    likelihood = probabilities.sum(axis=1, where=np.isclose(levels, target))
+    is_true = np.isclose(levels, target, rtol=1e-6)
+    for score in target[~is_true.any(axis=1), 0][:1]:
+        raise InputError(f"The target {score:g} is none of the `levels`, so it has no probability.")
+    likelihood = probabilities.sum(axis=1, where=is_true)
     return average(-np.log(likelihood.clip(min=_LEAST_PROBABILITY)))
 
 
@@ -92,7 +97,8 @@ def level_crps(target: ArrayLike, probabilities: ArrayLike, levels: ArrayLike) -
     0.25
     """
     target, probabilities, levels = _on_levels(target, probabilities, levels)
-    levels = np.nan_to_num(levels)
+    probabilities = np.take_along_axis(probabilities, levels.argsort(axis=1), axis=1)
+    levels = np.nan_to_num(np.sort(levels, axis=1))
     miss = (probabilities * np.abs(levels - target)).sum(axis=1)
     # The expected distance between two draws, from the probability below each rising level.
     below = probabilities.cumsum(axis=1) - probabilities / 2
@@ -105,15 +111,18 @@ def _on_levels(target: ArrayLike, probabilities: ArrayLike, levels: ArrayLike) -
     target, probabilities = np.asarray(target, float), np.asarray(probabilities, float)
     if probabilities.ndim != 2 or probabilities.shape[:1] != target.shape:
         raise ValueError(
-            f"probabilities should be [row, level] and target [row], but they are "
-            f"{probabilities.shape} and {target.shape}."
+            f"Give [row] and [row, level], not {target.shape} and {probabilities.shape}."
         )
     if np.shape(levels) not in (probabilities.shape, probabilities.shape[1:]):
         raise ValueError(
             f"levels {np.shape(levels)} should match probabilities {probabilities.shape}."
         )
     levels = np.broadcast_to(np.asarray(levels, float), probabilities.shape)
+    totals = probabilities.sum(axis=1, where=~np.isnan(levels))
     complete = ~np.isnan(target) & ~np.isnan(probabilities).any(axis=1)
+    # The allowance is for bfloat16, and for two decimals.
+    if (probabilities[complete] < -1e-6).any() or (np.abs(totals[complete] - 1) > 0.02).any():
+        raise InputError("`probabilities` must be 0 or more, and sum to 1 over each row's levels.")
     return [target[complete, None], probabilities[complete], levels[complete]]
 
 
@@ -126,12 +135,18 @@ def mean_squared_z(target: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> f
 def range_coverage(target: ArrayLike, low: ArrayLike, high: ArrayLike) -> float:
     """The share of targets from `low` to `high`, ends included."""
     target, low, high = complete_rows(target, low, high)
+    # Two fitted quantiles may cross in some rows, whose ranges then hold nothing.
+    if (low > high).sum() > (low < high).sum():
+        raise InputError("`low` is above `high` in most rows. Give the lower ends first.")
     return average((low <= target) & (target <= high))
 
 
 def reliability(wrong: ArrayLike, p_error: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each tenth of [0, 1] that has rows: their count, mean `p_error` and error rate."""
     wrong, p_error = complete_rows(wrong, p_error)
+    check_true_or_false("wrong", wrong)
+    for chance in p_error[np.abs(p_error - 0.5) > 0.5 + 1e-6][:1]:
+        raise InputError(f"`p_error` must be from 0 to 1, such as 0.2 for 20%, not {chance:g}.")
     bins = np.clip(p_error * _BINS, 0, _BINS - 1).astype(int)
     _, bins, counts = np.unique(bins, return_inverse=True, return_counts=True)
     return counts, np.bincount(bins, p_error) / counts, np.bincount(bins, wrong) / counts
@@ -156,5 +171,6 @@ def accepted_loss(loss: ArrayLike, risk: ArrayLike) -> np.ndarray:
 
 def risk_coverage_area(wrong: ArrayLike, risk: ArrayLike) -> float:
     """The error rate among the k least risky rows, averaged over k. Lower is better."""
+    check_true_or_false("wrong", complete_rows(wrong, risk)[0])
     errors = accepted_loss(wrong, risk)[1:]
     return average(errors / np.arange(1, len(errors) + 1))

@@ -1,9 +1,11 @@
-"""A metric that the rows at hand do not define."""
+"""The rows that a metric takes, and a metric that they do not define."""
 
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from jaxuq.core.errors import InputError
 
 
 class Undefined(float):
@@ -31,6 +33,11 @@ def complete_rows(*columns: ArrayLike) -> list[np.ndarray]:
         raise ValueError(f"The shapes {[array.shape for array in arrays]} should be equal.")
     complete = ~np.isnan(arrays).any(axis=0)
     return [array[complete] for array in arrays]
+
+
+def check_true_or_false(name: str, values: np.ndarray) -> None:
+    if not np.isin(values, (0, 1)).all():
+        raise InputError(f"`{name}` must be True or False for each row.")
 
 
 def average(values: ArrayLike) -> float:

@@ -118,3 +118,39 @@ def test_out_of_distribution_auc_is_scikit_learns():
     found = metrics.out_of_distribution_auc(values[:30], [*values[30:], np.nan])
     assert found == pytest.approx(sk.roc_auc_score(np.arange(50) >= 30, values))
     assert metrics.out_of_distribution_auc([1.0], []).reason == "no rows"
+
+
+def test_crps_takes_levels_in_any_order():
+    probabilities, levels = np.array([[0.2, 0.5, 0, 0.3]]), np.array([3, 0, np.nan, 1])
+    # The distribution function is 0.5 from 0 to 1, and 0.8 from there to 3.
+    assert metrics.level_crps([1], probabilities, levels) == pytest.approx(0.5**2 + 2 * 0.2**2)
+
+
+@pytest.mark.parametrize(
+    ("metric", "arguments", "message"),
+    [
+        (metrics.calibration_error, ([0, 1], [20, 80]), "from 0 to 1"),
+        (metrics.calibration_error, ([0.2, 0.8], [0, 1]), "`wrong`"),
+        (metrics.error_auc, ([-1, 1], [0.1, 0.2]), "`wrong`"),
+        (metrics.risk_coverage_area, ([0.2, 0.8], [0, 1]), "`wrong`"),
+        (metrics.level_crps, ([0], [[50, 50]], [0, 1]), "sum to 1"),
+        (metrics.level_crps, ([0], [[0.5, 0.5]], [0, np.nan]), "sum to 1"),
+        (metrics.level_log_score, ([0], [[2, -1]], [0, 1]), "0 or more"),
+        (metrics.level_log_score, ([0], [[0.5, 0.5]], [1, 2]), "none of the `levels`"),
+        (metrics.range_coverage, ([1], [2], [0]), "lower ends first"),
+        (metrics.qwk, ([0, -99], [0, 1], Scale(0, 3)), "-99 is not on the scale"),
+        (metrics.kappa, ([0, 4], [0, 1], Scale(0, 3)), "4 is not on the scale"),
+        (metrics.agreement_rate, ([50], [100], Scale(0, 3)), "50 is not on the scale"),
+        (metrics.dsm, ([0, 1, 2], [0, 2, 1], [1, 2, 3]), "`in_group`"),
+        (metrics.prmse, ([[0, 1], [2, 2]], [[0], [2]]), "row, rater"),
+    ],
+)
+def test_input_of_another_kind_is_refused(metric, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        metric(*arguments)
+
+
+def test_nan_is_left_out_and_not_refused():
+    assert metrics.calibration_error([1, np.nan, 0], [0.75, 0.1, np.nan]) == 0.25
+    assert metrics.level_crps([0, 1], [[0.5, 0.5], [np.nan, np.nan]], [0, 1]) == 0.25
+    assert metrics.level_log_score([1], [[np.nan, np.nan]], [0, 1]).reason == "no rows"
