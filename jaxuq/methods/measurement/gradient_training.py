@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxuq.core import InputError
 from jaxuq.methods.measurement.method import FitOptions, TrainingRows
 from jaxuq.methods.measurement.mlp import TrainingOnly
 from jaxuq.tables.splits import split_rows
@@ -41,7 +42,7 @@ _LEAST_SHUFFLE = 4096
 
 
 class Trained(NamedTuple):
-    """One table's members, on the host, with the rows that trained and that validated them."""
+    """One table's living members, on the host, with the rows that trained and validated them."""
 
     ensemble: EnsembleState
     rows: TrainingRows
@@ -114,8 +115,8 @@ class _Training:
         state = to_host(state)
         members_by_table = np.arange(state.members).reshape(len(tables), self.members)
         for own, table in zip(members_by_table, tables, strict=True):
-            # A member that diverged would spoil the mixture.
-            living = own[state.alive[own]] if state.alive[own].any() else own
+            if not len(living := own[state.alive[own]]):
+                raise InputError("Every member for one target diverged. Try a lower learning_rate.")
             yield Trained(state.take(living), table.take(self.rows), table.take(self.held))
 
     def _start(self, x: np.ndarray, classes: int) -> EnsembleState:

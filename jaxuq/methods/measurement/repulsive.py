@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxuq.methods.measurement import FitOptions, Network, number
@@ -17,10 +16,16 @@ from jaxuq.methods.measurement import FitOptions, Network, number
 def log_crowding(values: Array) -> Array:
     """The log density of the members' `values` at this member's, with the others held fixed."""
     everyone = jax.lax.stop_gradient(jax.lax.all_gather(values.ravel(), "member"))
+    # A member that diverged pushes no one, and its NaN must not reach their gradients.
+    counts = jnp.isfinite(jnp.square(everyone).sum(-1))
+    everyone = jnp.where(counts[:, None], everyone, 0)
     between = jnp.square(everyone[:, None] - everyone).sum(-1)
+    between = jnp.where(counts[:, None] & counts, between, jnp.nan)
     # The median heuristic of Liu and Wang (2016).
-    bandwidth = jnp.median(between) / np.log(len(everyone) + 1) + 1e-12
-    return jax.nn.logsumexp(-jnp.square(values.ravel() - everyone).sum(-1) / bandwidth)
+    bandwidth = jnp.nanmedian(between) / jnp.log(counts.sum() + 1) + 1e-12
+    return jax.nn.logsumexp(
+        -jnp.square(values.ravel() - everyone).sum(-1) / bandwidth, where=counts
+    )
 
 
 @dataclass(frozen=True)
