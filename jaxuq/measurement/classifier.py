@@ -13,7 +13,8 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from jaxuq.core import InputError, StoredModel
 from jaxuq.functional import conformal_rank, rows_for_coverage
-from jaxuq.measurement.tabular import TabularEstimator, warn_of_trained_rows
+from jaxuq.measurement.known_rows import refuse_trained_rows
+from jaxuq.measurement.tabular import TabularEstimator
 from jaxuq.methods.measurement.method import TrainingRows
 from jaxuq.methods.measurement.network import Network
 from jaxuq.methods.measurement.registry import CLASSIFIERS
@@ -63,18 +64,17 @@ class Classifier(ClassifierMixin, TabularEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         fit_in_place(self, X, y)
-        self._tell_of_held_rows()
         return self
 
     def calibrate(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Replace the calibration rows with a fresh random sample."""
+        """Replace the calibration rows with a fresh random sample. Training rows are refused."""
         if not self._gives_probabilities():
             raise InputError(f"{self.method} gives its own label sets and takes no calibration.")
         x, labels = self._checked(X, y, reset=False)
         if (unknown := labels[~np.isin(labels, self.classes_)]).size:
             raise InputError(f"The model was not trained on the label {str(unknown[0])!r}.")
         classes = np.searchsorted(self.classes_, labels)
-        warn_of_trained_rows(self._trained_rows, np.column_stack([x, classes]))
+        refuse_trained_rows(self._trained_rows, x, classes)
         self._calibrate(x, classes)
         return self
 

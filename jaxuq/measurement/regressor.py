@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,8 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxuq.core import InputError, Prediction, StoredModel, stack_targets
 from jaxuq.measurement.inversion import invert
+from jaxuq.measurement.known_rows import refuse_trained_rows
 from jaxuq.measurement.known_uncertainties import KnownUncertainties, warn_of_scatter
-from jaxuq.measurement.tabular import TabularEstimator, warn_of_trained_rows
+from jaxuq.measurement.tabular import CALIBRATED_FROM_ROWS, TabularEstimator
 from jaxuq.measurement.uncertain_inputs import (
     Correlations,
     check_distribution,
@@ -27,12 +28,15 @@ from jaxuq.methods.measurement.known_noise import ChiSquared
 from jaxuq.methods.measurement.method import Estimate, TrainingRows
 from jaxuq.methods.measurement.parametric import Coefficients, Parametric
 from jaxuq.methods.measurement.registry import REGRESSORS
-from jaxuq.methods.measurement.standardise import fit_standardised
+from jaxuq.methods.measurement.standardise import Fitted, fit_standardised
+from jaxuq.tables.copies import find_pasted_rows
 
 logger = logging.getLogger(__name__)
 
 _DRAWS = 1024
 _BLOCK_ROWS = 64
+# More would make a curve's model larger, and its ranges no better.
+_MOST_LEFT_OUT_ROWS = 10_000
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
@@ -46,7 +50,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
             chooses from the table's size.
         calibration: The share of rows held out for conformal ranges. None is 0.2, or 0 for
             a table of fewer than 45 rows, where a fifth would give no 90% range. It is also 0
-            for `fisher` and `deming` with known uncertainties.
+            for `fisher` and `deming`, whose ranges come from leaving out each row in turn.
         seed: Decides every random choice.
         settings: The method's own settings, by name.
 
@@ -78,17 +82,16 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
         """
         known = KnownUncertainties(target_uncertainty, feature_uncertainty)
         fit_in_place([self], [(X, y)], known=known)
-        self._tell_of_held_rows()
         return self
 
     def calibrate(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Replace the calibration rows with a fresh random sample."""
+        """Replace the calibration rows with a fresh random sample. Training rows are refused."""
         x, y = self._checked(X, y, reset=False, multi_output=True, y_numeric=True)
         if np.size(y) != len(x) * len(self._fitted):
             raise InputError(
                 f"The model has {len(self._fitted)} target(s), and y has another count."
             )
-        warn_of_trained_rows(self._trained_rows, np.column_stack([x, y]))
+        refuse_trained_rows(self._trained_rows, x, y)
         self.calibration_ = CalibrationSet(self._predict(x), y)
         return self
 
@@ -243,27 +246,40 @@ def fit_in_place(
     method, options = models[0]._method(), models[0]._options(checkpoint, resume)
     known = known or KnownUncertainties()
     known.check_method(models[0].method, method, models[0].settings)
-    share = models[0].calibration
-    if share is None and known.target is not None and isinstance(method, Parametric):
-        share = 0  # The stated uncertainties give the intervals, and every standard counts.
-    tables, held_out = [], []
+    # A curve's coefficients are its result, so every row counts towards them.
+    fits_all = models[0].calibration is None and isinstance(method, Parametric)
+    tables, given = [], []
     for model, (X, y) in zip(models, data, strict=True):
         x, y = model._checked(X, y, reset=True, multi_output=True, y_numeric=True)
         model._flat = y.ndim == 1
         y = np.asarray(y, float).reshape(len(x), -1)
         of_y, of_x = known.of_cells(x, y)
-        rows, _, held = model._split(np.column_stack([x, y]), share)
+        rows, _, held = model._split(np.column_stack([x, y]), 0 if fits_all else model.calibration)
         for index, target in enumerate(y.T):
             of_target = None if of_y is None else of_y[:, index]
             tables.append(TrainingRows(x, target, 0, of_target, of_x).take(rows))
-        held_out.append((x[held], y[held]))
+        given.append((x, y, held))
     fitted = iter(fit_standardised(method, tables, options))
-    for model, (x, y) in zip(models, held_out, strict=True):
+    for model, (x, y, held) in zip(models, given, strict=True):
         model._fitted = [next(fitted) for _ in y.T]
-        model.calibration_ = CalibrationSet(model._predict(x), y) if len(x) else None
+        if len(held):
+            model.calibration_ = CalibrationSet(model._predict(x[held]), y[held])
+        elif fits_all and len(x) >= CALIBRATED_FROM_ROWS and not known.is_given:
+            model.calibration_ = _leave_one_out(model._fitted, x, y, options.seed)
         for index in range(y.shape[1]):
             if scatter := model.chi_squared(index):
                 warn_of_scatter(scatter, f"target {index + 1}" if y.shape[1] > 1 else "the target")
+
+
+def _leave_one_out(curves: list[Fitted], x: np.ndarray, y: np.ndarray, seed: int) -> CalibrationSet:
+    """Rows as the curves would predict them, had they not seen that row or a pasted copy."""
+    rows, copies = np.unique(find_pasted_rows(np.column_stack([x, y])), return_counts=True)
+    parts = [
+        _prediction(cast(Parametric, curve.method).left_out(curve.state, x, target, rows, copies))
+        for curve, target in zip(curves, y.T, strict=True)
+    ]
+    some = np.random.default_rng(seed).permutation(len(rows))[:_MOST_LEFT_OUT_ROWS]
+    return CalibrationSet(stack_targets(parts).rows(some), y[rows[some]])
 
 
 def _prediction(estimate: Estimate, from_inputs: np.ndarray | None = None) -> Prediction:

@@ -1,7 +1,6 @@
 """What `Regressor` and `Classifier` share: parameters, input checks, saving and loading."""
 
 import logging
-import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from os import PathLike
@@ -14,9 +13,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxuq.core import InputError, StoredModel, check_number, open_model, read_settings, save_model
+from jaxuq.measurement.known_rows import remember_rows
 from jaxuq.methods.calibration import CalibrationSet
 from jaxuq.methods.measurement.method import FitOptions, Method
-from jaxuq.methods.measurement.parametric import Parametric
 from jaxuq.methods.measurement.standardise import Fitted
 from jaxuq.methods.registry import Registry
 from jaxuq.tables.columns import Columns
@@ -29,8 +28,6 @@ logger = logging.getLogger(__name__)
 # A fifth of these is 9 rows, the fewest that give a 90% range.
 CALIBRATED_FROM_ROWS = 45
 _MOST, _MOST_MEMBERS = 2**31 - 1, 4096
-# Enough to know the training table again, and few enough to keep a model small.
-_REMEMBERED_ROWS = 500
 
 
 class TabularEstimator(BaseEstimator):
@@ -41,7 +38,6 @@ class TabularEstimator(BaseEstimator):
     # `[(least, most), feature]` of the rows given to `fit`. Early models did not record it.
     feature_range_: np.ndarray | None
     training_rows_: int
-    _given_rows: int
     columns_: Columns | None
     calibration_: CalibrationSet | None
 
@@ -118,7 +114,7 @@ class TabularEstimator(BaseEstimator):
         model.columns_ = Columns(**described["columns"]) if described["columns"] else None
         model.n_features_in_ = described["features"]
         model.training_rows_ = described["training_rows"]
-        span = described.get("feature_range")
+        span = described["feature_range"]
         model.feature_range_ = None if span is None else np.array(span)
         if described["feature_names"]:
             model.feature_names_in_ = np.array(described["feature_names"], object)
@@ -159,27 +155,12 @@ class TabularEstimator(BaseEstimator):
             raise InputError(
                 f"Fitting needs 2 training rows, and got {len(split.train)} sample(s)."
             )
-        self.training_rows_, self._given_rows = len(split.train), rows
+        self.training_rows_ = len(split.train)
         x = values[:, : self.n_features_in_]
         self.feature_range_ = np.array([x.min(0), x.max(0)])
         self.columns_ = self.calibration_ = None
-        self._trained_rows = _remember_rows(values, split.train)
+        self._trained_rows = remember_rows(values, split.train)
         return split._replace(calibration=_without_copies(values, split.calibration))
-
-    def _tell_of_held_rows(self) -> None:
-        """For `fit`. The command line has its own words."""
-        if self.calibration is not None or not (held := self._given_rows - self.training_rows_):
-            return
-        message = (
-            f"{self.method} was fitted to {self.training_rows_:,} rows. Another "
-            f"{held:,} are held out to calibrate its ranges. Give calibration=0 to fit to all, or "
-            "calibration=0.2 to keep this."
-        )
-        if isinstance(self._fitted[0].method, Parametric):
-            # Its coefficients will differ from those of any other program.
-            warnings.warn(message, stacklevel=3)
-        else:
-            logger.info(message)
 
     def _checked(self, X: Any, y: Any = "no_validation", *, reset: bool, **options: Any) -> Any:
         if not reset:
@@ -214,26 +195,3 @@ def _without_copies(values: np.ndarray, held: np.ndarray) -> np.ndarray:
             f"{len(held):,} rows held out can calibrate. Remove the copies to use them all."
         )
     return kept
-
-
-def _remember_rows(values: np.ndarray, train: np.ndarray) -> TrainedRows:
-    texts, questions = _as_answers(values)
-    learnt = np.isin(np.arange(len(texts)), train)
-    return TrainedRows.of(texts, questions, None, learnt, np.ones(len(texts), bool))
-
-
-def warn_of_trained_rows(trained: TrainedRows | None, values: np.ndarray) -> None:
-    """Only a warning, since a curve with few coefficients gains little on its own rows."""
-    try:
-        if trained is not None:
-            trained.check(*_as_answers(values), None)
-    except InputError:
-        logger.warning(
-            "The model was trained on these rows, and fits them better than new ones. Its ranges "
-            "will be too narrow. Calibrate on a fresh sample."
-        )
-
-
-def _as_answers(values: np.ndarray) -> tuple[list[str], np.ndarray]:
-    texts = [row.tobytes().hex() for row in values[:_REMEMBERED_ROWS]]
-    return texts, np.full(len(texts), "")

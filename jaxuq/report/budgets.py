@@ -26,7 +26,7 @@ def training_summary(model: Regressor | Classifier, rows: int) -> str:
         lines[0] += f" Another {held:,} calibrate it; --calibration 0 fits to all."
     if isinstance(model, Classifier):
         return "\n".join([*lines, printable(f"Classes: {', '.join(model.classes_)}.")])
-    if not held:
+    if not held and model.calibration_ is None:
         lines[0] += " None is held out, so there will be no conformal ranges."
     for index, target in enumerate(map(printable, model.columns_.targets)):
         if issubclass(kind, Parametric):

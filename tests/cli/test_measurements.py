@@ -43,10 +43,25 @@ def test_a_ten_point_line_with_its_budget(train, cli):
     assert float(first[-1]) == pytest.approx(out["volts_expanded"][0], rel=1e-3)
 
 
+def test_a_long_table_is_fitted_whole_and_has_ranges(train, cli):
+    load, noise = np.random.default_rng(0).normal(size=(2, 60))
+    pd.DataFrame({"load": load, "volts": load + noise}).to_csv("data.csv", index=False)
+    printed = train("fisher").out
+    assert printed.startswith("Fitted fisher to 60 rows.\n")
+    assert f"{stats.linregress(load, load + noise).slope:.10g}" in printed
+    cli("predict", "model", "data.csv", "--out", "out.csv")
+    out = pd.read_csv("out.csv")
+    assert 54 <= out["volts"].between(out["volts_low"], out["volts_high"]).sum() < 60
+
+
 def test_calibrate_gives_a_line_its_ranges(train, cli):
     train("deming")
-    assert cli("calibrate", "model", "data.csv", "--out", "second").status == 0
-    cli("predict", "second", "data.csv", "--out", "out.csv")
+    refused = cli("calibrate", "model", "data.csv", "--out", "second")
+    assert (refused.status, "10 of these 10 rows" in refused.err) == (2, True)
+    assert not Path("second").exists()
+    pd.DataFrame({"load": LOAD, "volts": VOLTS + 0.1 * np.sin(LOAD)}).to_csv("new.csv", index=False)
+    assert cli("calibrate", "model", "new.csv", "--out", "second").status == 0
+    cli("predict", "second", "new.csv", "--out", "out.csv")
     out = pd.read_csv("out.csv")
     assert out["volts"].between(out["volts_low"] - 1e-9, out["volts_high"] + 1e-9).all()
 

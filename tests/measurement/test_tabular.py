@@ -5,8 +5,6 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from jaxuq import Classifier, InputError, Regressor
 
-pytestmark = pytest.mark.filterwarnings("ignore:fisher was fitted to")
-
 X = np.random.default_rng(0).normal(size=(60, 2))
 Y = np.sin(X[:, 0]) + X[:, 1] + np.random.default_rng(1).normal(0, 0.1, 60)
 # The checks compile it anew for each number of features.
@@ -36,7 +34,8 @@ def test_conformal_ranges_cover_under_a_wrong_model():
     for seed in range(150):
         x = generator.uniform(0, 3, (200, 1))
         y = np.exp(x[:, 0]) + x[:, 0] * generator.standard_t(2, 200)
-        found = Regressor("fisher", seed=seed).fit(x[:95], y[:95]).predict_distribution(x[95:])
+        model = Regressor("fisher", calibration=0.2, seed=seed).fit(x[:95], y[:95])
+        found = model.predict_distribution(x[95:])
         covered.append((found.low <= y[95:]) & (y[95:] <= found.high))
     # 19 calibration rows give exactly 18 / 20.
     assert np.mean(covered) == pytest.approx(0.9, abs=0.02)
@@ -96,7 +95,7 @@ def test_a_missing_value_is_named():
         Regressor("fisher").fit(frame, Y)
 
 
-def test_pasted_rows_and_training_rows_are_no_evidence(tmp_path, caplog):
+def test_pasted_rows_are_no_evidence(caplog):
     x = np.random.default_rng(0).normal(size=(300, 1))
     y = x[:, 0] ** 2
     twice = Regressor("fisher", calibration=0.5).fit(np.tile(x[:100], (2, 1)), np.tile(y[:100], 2))
@@ -104,13 +103,6 @@ def test_pasted_rows_and_training_rows_are_no_evidence(tmp_path, caplog):
     # A record is held out whole one time in four.
     assert 15 < len(held) == len(set(held)) < 35
     assert "pasted" in caplog.text
-
-    caplog.clear()
-    Regressor("fisher").fit(x[:200], y[:200]).save(tmp_path / "model")
-    model = Regressor.load(tmp_path / "model").calibrate(x[200:], y[200:])
-    assert not caplog.text
-    model.calibrate(x[:200], y[:200])
-    assert "trained on these rows" in caplog.text
 
 
 def test_an_absurd_ensemble_is_refused():

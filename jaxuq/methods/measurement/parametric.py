@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from jaxuq.core import InputError
+from jaxuq.core import InputError, check_number
 from jaxuq.methods.formulas import derivative
 from jaxuq.methods.measurement.known_noise import noise_at
 from jaxuq.methods.measurement.method import Estimate, Method, State
@@ -31,6 +31,7 @@ class Coefficients(NamedTuple):
 
     def intervals(self, coverage: float = 0.95) -> np.ndarray:
         """Student's t interval of each coefficient, as `[coefficient, (low, high)]`."""
+        coverage = check_number("`coverage`", coverage, 0.0, 1.0, strict=True)
         factor = stdtrit(self.degrees_of_freedom, (1 + coverage) / 2)
         return self.values[:, None] + np.outer(factor * self.standard_uncertainties, [-1, 1])
 
@@ -58,6 +59,23 @@ class Parametric(Method):
         mean, gradient = self.curve(state, x)
         epistemic = ((gradient @ state["root"]) ** 2).sum(1)
         return Estimate(mean, noise_at(state, x, mean, state["noise"]), epistemic)
+
+    def left_out(
+        self, state: State, x: np.ndarray, y: np.ndarray, rows: np.ndarray, copies: np.ndarray
+    ) -> Estimate:
+        """Each of the training `rows`, as predicted by a fit without it and its other `copies`.
+
+        It follows from the leverages, exactly for a polynomial and to first order for the rest.
+        """
+        (mean, noise, epistemic), freedom = self.predict(state, x), state["freedom"]
+        leverage = copies * np.square(np.linalg.qr(self.curve(state, x)[1])[0][rows]).sum(1)
+        # The other rows say nothing of one that alone decides a coefficient.
+        rest = np.where(leverage < 1 - 1e-9, 1 - leverage, np.nan)
+        residuals, squares = (y - mean)[rows], np.square(y - mean).sum() or 1.0
+        scatter = (1 - copies * residuals**2 / rest / squares).clip(min=0)
+        scatter *= freedom / np.maximum(freedom - copies, 1)
+        parts = scatter * noise[rows], scatter * epistemic[rows] / rest
+        return Estimate(y[rows] - residuals / rest, *parts)
 
     def coefficients(self, state: State, features: list[str]) -> Coefficients:
         degree = (len(state["values"]) - 1) // len(features)

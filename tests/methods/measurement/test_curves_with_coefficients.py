@@ -198,10 +198,57 @@ def test_a_callable_finds_a_narrow_peak_far_from_zero():
     np.testing.assert_allclose(function.values - [1e9, 0], formula.values - [1e9, 0], rtol=1e-5)
 
 
-@pytest.mark.parametrize("method", ["fisher", "deming"])
-def test_python_says_when_rows_are_held_out_unasked(method, recwarn):
+@pytest.mark.parametrize("rows", [4, 44, 45, 300, 12_000])
+def test_the_coefficients_are_those_of_all_rows_at_any_size(rows):
+    x = np.linspace(1, 10, rows)
+    y = 3 * np.exp(-x / 4) + np.random.default_rng(rows).normal(0, 0.02, rows)
+    line, peer = fitted("fisher", x, y), stats.linregress(x, y)
+    np.testing.assert_allclose(line.coefficients().values, [peer.intercept, peer.slope])
+    assert line.coefficients().standard_uncertainties[1] == pytest.approx(peer.stderr)
+    assert (line.predict_distribution([[2.0]]).low is None) == (rows < 45)
+    decay = fitted("fisher", x, y, function="a * exp(-x / tau)", initial={"a": 1, "tau": 1})
+    values, _ = optimize.curve_fit(lambda x, a, tau: a * np.exp(-x / tau), x, y)
+    np.testing.assert_allclose(decay.coefficients().values, values, rtol=1e-6)
+    across, up = np.linalg.eigh(np.cov(x, y))[1][:, -1]
+    assert fitted("deming", x, y).coefficients().values[1] == pytest.approx(up / across)
+
+
+def test_rows_are_held_out_of_a_curve_when_asked():
     x = np.arange(50.0)[:, None]
-    Regressor(method, calibration=0.2).fit(x, np.sqrt(x))
-    assert not recwarn
-    with pytest.warns(UserWarning, match="40 rows. Another 10 .* calibration=0"):
-        Regressor(method).fit(x, np.sqrt(x))
+    assert Regressor("fisher", calibration=0.2).fit(x, np.sqrt(x)).training_rows_ == 40
+
+
+@pytest.mark.parametrize("times", [1, 2])
+def test_a_curve_is_calibrated_by_fits_without_each_row_and_its_copies(times):
+    x, y = np.random.default_rng(0).normal(size=(2, 45))
+    held = fitted("fisher", np.tile(x, times), np.tile(y, times), degree=3).calibration_
+    assert len(held) == 45
+    for row in range(0, 45, 9):
+        others = (np.tile(np.delete(values, row), times) for values in (x, y))
+        expected = fitted("fisher", *others, degree=3).predict_distribution([[x[row]]])
+        found = held.prediction.rows(held.targets[:, 0] == y[row])
+        np.testing.assert_allclose(found.mean[0], expected.mean)
+        np.testing.assert_allclose(found.variance[0], expected.variance)
+
+
+@pytest.mark.parametrize(
+    ("method", "features", "settings"),
+    [
+        ("fisher", 20, {}),
+        ("fisher", 1, {"function": "a * exp(x / b)", "initial": {"a": 1, "b": 1}}),
+        ("deming", 1, {}),
+    ],
+)
+def test_a_curves_ranges_cover_with_heavy_tails_and_a_wrong_law(method, features, settings):
+    generator, covered = np.random.default_rng(0), []
+    for _ in range(100):
+        x = generator.uniform(0, 3, (249, features))
+        y = np.exp(x[:, 0]) + 1 + x[:, 0] * generator.standard_t(3, 249) / 2
+        found = fitted(method, x[:49], y[:49], **settings).predict_distribution(x[49:])
+        covered.append((found.low <= y[49:]) & (y[49:] <= found.high))
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.015)
+
+
+def test_a_coverage_in_percent_is_refused():
+    with pytest.raises(InputError, match="`coverage`"):
+        fitted("fisher").coefficients().intervals(95)
