@@ -44,6 +44,9 @@ def start(
     confidence: Annotated[float, Option(metavar="C", help="How sure the promise is.")] = 0.9,
     markers: Annotated[int, Option(metavar="N", help="Share each round among N people.")] = 1,
     student: Annotated[str | None, Option(metavar="COL", help="Add up scores by this.")] = None,
+    attempt: Annotated[
+        str | None, Option(metavar="first|last|best", help="Which of a student's attempts counts.")
+    ] = None,
     pass_mark: Annotated[
         float | None, Option(metavar="TOTAL", help="The lowest total that passes.")
     ] = None,
@@ -53,6 +56,9 @@ def start(
     ] = None,
     ignore_scores: Annotated[
         bool, Option("--ignore-scores", help="Set aside the scores that the table has already.")
+    ] = False,
+    zeros_are_marks: Annotated[
+        bool, Option("--zeros-are-marks", help="A person gave the zeros that the table has.")
     ] = False,
     no_model: Annotated[
         bool, Option("--no-model", help="Do not train a model for next time at the end.")
@@ -77,11 +83,13 @@ def start(
         per=per,
         reference=reference,
         student=student,
+        attempt=attempt,
         pass_mark=pass_mark,
         markers=markers,
         seed=seed,
         encoder=encoder,
         ignore_scores=ignore_scores,
+        zeros_are_marks=zeros_are_marks,
         save_model=not no_model,
         encoding=encoding,
         sheet=sheet,
@@ -94,7 +102,7 @@ def advance(
     folder: ExamFolder,
     queues: Annotated[
         list[Path] | None,
-        Argument(metavar="[FILLED_QUEUE]...", help="Workbooks that were saved somewhere else."),
+        Argument(metavar="[FILLED_QUEUE]...", help="Queues that were saved somewhere else."),
     ] = None,
     correct: Annotated[
         bool, Option("--correct", help="The named files' marks overrule all earlier ones.")

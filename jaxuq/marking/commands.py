@@ -1,6 +1,5 @@
 """`start`, `advance` and `status`, and a rehearsal with known scores in the marker's place."""
 
-import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -12,22 +11,15 @@ import numpy as np
 from jaxuq.core import InputError, atomic_folder, check_writable
 from jaxuq.marking.audit_plan import asking, first_round, next_round, plan_audit
 from jaxuq.marking.exam import Exam, Request
-from jaxuq.marking.folder import Folder, Ledger
+from jaxuq.marking.folder import FINAL, Folder, Ledger
 from jaxuq.marking.learner import Estimates, Learner, estimate_scores, exam_vectors, group_answers
 from jaxuq.marking.results import write_final, write_model, write_page, write_students
 from jaxuq.marking.rounds import PASSES, Round
-from jaxuq.marking.state import (
-    State,
-    Status,
-    describe,
-    open_workbooks,
-    read_workbooks,
-    write_workbooks,
-)
+from jaxuq.marking.state import State, Status, describe, open_workbooks, write_workbooks
 from jaxuq.marking.students import add_up, could_change_a_pass
 from jaxuq.scoring import presets
 from jaxuq.scoring.review.predictions import KEY, Key
-from jaxuq.scoring.review.queue_file import read_queue
+from jaxuq.scoring.review.queue_file import numbered, read_queue
 from jaxuq.tables.tables import read_table
 from jaxuq.tables.wording import counted
 from jaxuq.tables.writing import write_table
@@ -37,43 +29,18 @@ def start(
     data: str | PathLike[str],
     out: str | PathLike[str],
     *,
-    text: str,
-    target: str,
     scale: str | Sequence[str],
-    max_error_rate: float,
-    confidence: float = 0.9,
-    per: str | None = None,
-    reference: str | None = None,
-    student: str | None = None,
-    pass_mark: float | None = None,
-    markers: int = 1,
-    seed: int | None = None,
-    encoder: str | PathLike[str] | None = None,
-    ignore_scores: bool = False,
-    save_model: bool = True,
+    zeros_are_marks: bool = False,
     encoding: str = "utf-8",
     sheet: str | None = None,
+    **options: Any,
 ) -> Status:
     """Make the folder `out` for the table `data`, with the first workbook in it.
 
     The arguments are the options of `jaxuq mark start`, and `scale` is one scale or several.
+    `text`, `target` and `max_error_rate` are needed too. `Request` has them all.
     """
-    request = Request(
-        text=text,
-        target=target.strip(),
-        scales=[scale] if isinstance(scale, str) else list(scale),
-        max_error_rate=max_error_rate,
-        confidence=confidence,
-        per=per,
-        reference=reference,
-        student=student,
-        pass_mark=pass_mark,
-        markers=markers,
-        seed=secrets.randbits(32) if seed is None else seed,
-        encoder=None if encoder is None else str(encoder),
-        ignore_scores=ignore_scores,
-        save_model=save_model,
-    )
+    request = Request(scales=[scale] if isinstance(scale, str) else list(scale), **options)
     out = Path(out)
     if out.is_dir() and any(out.iterdir()):
         raise InputError(
@@ -81,10 +48,11 @@ def start(
             "next`, or choose another `out`."
         )
     check_writable(out, overwrite=False, folder=True)
-    table = read_table(data, encoding=encoding, sheet=sheet, columns=request.named, answers=[text])
+    named, answers = request.named, [request.text]
+    table = read_table(data, encoding=encoding, sheet=sheet, columns=named, answers=answers)
     exam = Exam(request, table)
-    exam.check()
-    name = request.encoder or presets.default_encoder(exam.texts)
+    exam.check(zeros_are_marks)
+    name = str(request.encoder or presets.default_encoder(exam.texts))
     if Path(name).is_dir():  # The last round may be run from anywhere.
         name = str(Path(name).resolve())
     vectors = exam_vectors(name, exam.texts, exam.references)
@@ -99,7 +67,8 @@ def status(folder: str | PathLike[str]) -> Status:
     state = State(Folder(Path(folder)))
     if state.is_done:
         return describe(state, [])
-    return describe(state, open_workbooks(state, read_workbooks(state.folder))[0])
+    workbooks = {path: read_queue(state.folder.exam.run, path) for path in state.folder.workbooks()}
+    return describe(state, open_workbooks(state, workbooks)[0])
 
 
 def advance(
@@ -112,7 +81,7 @@ def advance(
     encoding: str = "utf-8",
     sheet: str | None = None,
 ) -> Status:
-    """Take in the marks of the folder's workbooks and of `queues`. Then ask for more, or finish.
+    """Take in the marks of the folder's queues and of `queues`. Then ask for more, or finish.
 
     The arguments are the options of `jaxuq mark next`.
     """
@@ -128,8 +97,9 @@ def advance(
             Path(path): read_queue(exam.run, Path(path), encoding=encoding, sheet=sheet)
             for path in queues
         }
-        workbooks, ledger = read_workbooks(opened), Ledger(opened)
-        corrected = sum(ledger.add(*file, corrects=False) for file in workbooks.items())
+        saved = {path: read_queue(exam.run, path, encoding=encoding) for path in opened.queues()}
+        ledger = Ledger(opened)
+        corrected = sum(ledger.add(*file, corrects=False) for file in saved.items())
         corrected += sum(ledger.add(*file, corrects=correct) for file in named.items())
         remarks = [f"Took in {counted(corrected, 'correction')}."] if corrected else []
         remarks += _move_on(State(opened), skip_blanks, passes_first)
@@ -137,7 +107,7 @@ def advance(
         state = State(opened)
         if state.is_done:
             return describe(state, [], remarks)
-        paths, missing = open_workbooks(state, workbooks)
+        paths, missing = open_workbooks(state, saved)
         return describe(state, paths + write_workbooks(state, missing), remarks)
 
 
@@ -149,7 +119,7 @@ def _move_on(state: State, skip_blanks: bool, passes_first: bool) -> list[str]:
         return []
     if state.is_waiting and not finished:
         if not skip_blanks:
-            return ["This round has answers without a mark. --skip-blanks counts them as wrong."]
+            return ["Some answers have no mark. --skip-blanks counts them as wrong."]
         if progress.allowed_in_pool < 0:
             return ["Too many answers are blank: counted as wrong, they alone pass the limit."]
 
@@ -163,6 +133,9 @@ def _move_on(state: State, skip_blanks: bool, passes_first: bool) -> list[str]:
     if done and state.is_done:
         return remarks
     if done:
+        if (final := folder.path / FINAL).exists():  # Someone may have typed scores into it.
+            kept = next(p for p in numbered(final.with_stem("final-earlier")) if not p.exists())
+            remarks.append(f"The earlier {FINAL} is now {final.rename(kept)}.")
         write_final(state, estimates)
         write_page(state, estimates, students)
         try:

@@ -1,25 +1,28 @@
 """The answers of one exam and what was asked of their marking. Neither ever changes."""
 
 import math
+import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from os import PathLike
 
 import numpy as np
 
-from jaxuq.core import InputError, Scale, check_number, refusal
+from jaxuq.core import InputError, Scale, WordScale, check_choice, check_number, refusal
 from jaxuq.scoring.review.marking import Marking
 from jaxuq.scoring.review.predictions import Predictions
 from jaxuq.scoring.review.queue import MAX_MARKERS
 from jaxuq.tables.columns import Columns
-from jaxuq.tables.formats.workbook import MAX_CELL_CHARACTERS
+from jaxuq.tables.header import name_key
 from jaxuq.tables.markup import without_markup
 from jaxuq.tables.run_record import RunRecord
 from jaxuq.tables.scores import given_scale, parse_scales, question_column, resolve_scales
 from jaxuq.tables.tables import Table
 
 _ADDED_ENDINGS = ("final", "source", "marks", "how", "p_error", "pred")
+_QUESTION_COLUMN = re.compile(r"(question|item|prompt|task|essay_?set)_?(id|no|number|name|text)?")
 
 
 @dataclass
@@ -30,16 +33,17 @@ class Request:
     target: str
     scales: Sequence[str]
     max_error_rate: float
-    confidence: float
-    per: str | None
-    reference: str | None
-    student: str | None
-    pass_mark: float | None
-    markers: int
-    seed: int
-    encoder: str | None
-    ignore_scores: bool
-    save_model: bool
+    confidence: float = 0.9
+    per: str | None = None
+    reference: str | None = None
+    student: str | None = None
+    attempt: str | None = None
+    pass_mark: float | None = None
+    markers: int = 1
+    seed: int | None = None
+    encoder: str | PathLike[str] | None = None
+    ignore_scores: bool = False
+    save_model: bool = True
     run: str = field(default_factory=lambda: secrets.token_hex(4))
 
     def __post_init__(self) -> None:
@@ -47,11 +51,16 @@ class Request:
         self.max_error_rate = check_number("`max_error_rate`", rate, 0.0, 1.0, strict=True)
         self.confidence = check_number("`confidence`", self.confidence, 0.0, 1.0, strict=True)
         self.markers = check_number("`markers`", self.markers, 1, MAX_MARKERS)
-        self.seed = check_number("`seed`", self.seed, 0, 2**32 - 1)
+        seed = secrets.randbits(32) if self.seed is None else self.seed
+        self.seed = check_number("`seed`", seed, 0, 2**32 - 1)
         if pass_mark is not None:
             self.pass_mark = check_number("`pass_mark`", pass_mark, -1e15, 1e15, strict=True)
-            if not self.student:
-                raise InputError("`pass_mark` needs `student`, to add scores up by.")
+        if self.attempt is not None:
+            check_choice("`attempt`", self.attempt, ("first", "last", "best"))
+        if (self.attempt or pass_mark is not None) and not self.student:
+            name = "attempt" if self.attempt else "pass_mark"
+            raise InputError(f"`{name}` needs `student`, to add scores up by.")
+        self.target = self.target.strip()
         if not self.target:
             raise refusal("`target`", self.target, "a name for the column of scores")
 
@@ -72,8 +81,8 @@ class Exam:
     request: Request
     table: Table
 
-    def check(self) -> None:
-        """Refuse now whatever would stop a later round."""
+    def check(self, zeros_are_marks: bool) -> None:
+        """Refuse now whatever would stop a later round, or can be read in two ways."""
         request, table = self.request, self.table
         if not any(text.strip() for text in self.texts):
             raise InputError(f"{table.source} has no answers in {request.text!r}. Check `text`.")
@@ -87,12 +96,69 @@ class Exam:
             if column:
                 for row in np.flatnonzero(table.labels(column) == "").tolist():
                     raise table.fault(row, column, f"names no {kind}")
-        for name in self.run.shown:
-            for row, text in enumerate(table.texts(name)):
-                if len(text) > MAX_CELL_CHARACTERS:
-                    limit = f"{MAX_CELL_CHARACTERS:,} characters"
-                    raise table.fault(row, name, f"is over a workbook's limit of {limit}")
-        self.marking()  # Reads the table's own scores.
+        if not request.per:
+            self._check_one_question()
+        if request.student and not request.attempt:
+            self._check_one_attempt(request.student)
+        own_marks = self.marking().outcome().human[self.first_rows, 0]
+        if not zeros_are_marks:
+            self._check_zeros(own_marks)
+
+    def _check_one_question(self) -> None:
+        """An answer would get one mark for all the questions, and markers would not see which."""
+        table = self.table.without([self.table.name(name) for name in self.request.named])
+        for name in filter(lambda name: _QUESTION_COLUMN.fullmatch(name_key(name)), table.header):
+            pairs = zip(self._asked, map(str.strip, table.texts(name)), strict=True)
+            if len(set(pairs)) > len(set(self._asked)):
+                raise InputError(
+                    f"The column {name!r} of {table.source} names several questions. Give "
+                    f"`per={name!r}` to mark each by itself, or rename the column if they are one."
+                )
+
+    def _check_one_attempt(self, student: str) -> None:
+        for rows in (rows for of_student in self.student_rows.values() for rows in of_student):
+            if len(rows) > 1:
+                first, advice = self.table.where(rows[0]), ""
+                if not self.request.per:
+                    advice = (
+                        ". If the rows are to different questions, name their column with `per`"
+                    )
+                raise self.table.fault(
+                    rows[1],
+                    student,
+                    f"has answered already, in {first}. Say which attempt counts: "
+                    f"`attempt='first'`, `attempt='last'` or `attempt='best'`{advice}",
+                )
+
+    def _check_zeros(self, own_marks: np.ndarray) -> None:
+        """Canvas, for one, writes 0 for an answer that nobody has marked."""
+        for question, scale in self.scales.items():
+            marks = own_marks[(self.questions == question) & list(map(bool, self.texts))]
+            is_full = not (isinstance(scale, WordScale) or np.isnan(marks).any())
+            if is_full and 2 * (marks == 0).sum() > len(marks):
+                which = f" to question {question!r}" if question else ""
+                raise InputError(
+                    f"Every answer{which} in {self.table.source} has a score in "
+                    f"{self.request.target!r} already, and most are 0. If those zeros stand for no "
+                    "mark, empty them, or set the column aside with `ignore_scores=True`. If a "
+                    "person gave them, give `zeros_are_marks=True`."
+                )
+
+    @cached_property
+    def _asked(self) -> list[str]:
+        """What tells each row's question: its name, or else its reference answer."""
+        if self.request.reference and not self.request.per:
+            return self.table.texts(self.request.reference)
+        return self.run.questions.tolist()
+
+    @cached_property
+    def student_rows(self) -> dict[str, list[list[int]]]:
+        """By student, the rows for each question: one an attempt."""
+        assert self.request.student
+        found: dict[str, dict[str, list[int]]] = {}
+        for row, name in enumerate(self.table.labels(self.request.student).tolist()):
+            found.setdefault(name, {}).setdefault(self._asked[row], []).append(row)
+        return {name: list(by_question.values()) for name, by_question in found.items()}
 
     @cached_property
     def run(self) -> Predictions:

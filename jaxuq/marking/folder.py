@@ -5,6 +5,7 @@ So a kill leaves an earlier state, from which the same marks lead to the same ne
 
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,23 +14,34 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 from filelock import FileLock
 
 from jaxuq.core import InputError, atomic_file
 from jaxuq.marking.exam import Exam, Request
-from jaxuq.marking.rounds import Round
+from jaxuq.marking.rounds import AUDIT, PASSES, REST, TEACH, Round
 from jaxuq.scoring.review.marking import Marking
 from jaxuq.scoring.review.marks import Mark, standing
 from jaxuq.scoring.review.queue_file import FilledQueue
+from jaxuq.scoring.review.stored import has_type
 from jaxuq.tables.cells import cell_text
+from jaxuq.tables.formats.opened_file import FORMATS
 from jaxuq.tables.tables import Table
 
 FORMAT_VERSION = 1
 FINAL, REPORT, STUDENTS, MODEL = "final.csv", "report.html", "students.csv", "model"
 _RECORDS = "records"
+# Also "Copy of round-1", but not the hidden files that a spreadsheet keeps beside an open one.
+_QUEUE_NAME = re.compile(r"round-|[^.~].*round-\d", re.IGNORECASE)
+_TABLE = {"source": str, "header": list[str], "cells": list[list[str]], "lines": list[int]}
+_TABLE |= {"place": str, "file_marks": list[str], "semicolons": bool}
+_ROUND = {"asked": list[int], "scores": list[int], "risks": list[float], "stakes": list[float]}
+_ROUND |= {"pools": list[float], "likely_later": int | None, "fixed_scores": list[int] | None}
+# A mark is a row, a score, and the names of the marks that it settles. No score withdraws it.
+_MARKS = {"file": str, "marks": list[tuple[int, float | None, list[str]]]}
+_MARKS |= {"notes": list[tuple[int, str, str]]}
+_RESULTS = {"done": bool, "has_model": bool, "has_students": bool, "students_in_doubt": int | None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +52,10 @@ class Folder:
 
     def create(self, exam: Exam, vectors: dict[str, np.ndarray]) -> None:
         table = exam.table
-        stored = {
+        stored = {name: getattr(table, name) for name in _TABLE} | {
             "source": Path(table.source).name,
-            "header": table.header,
             "cells": [list(map(cell_text, column)) for column in table.cells],
-            "lines": table.lines,
-            "place": table.place,
             "file_marks": sorted(table.file_marks),
-            "semicolons": table.semicolons,
             "byte_order_mark": table.byte_order_mark,
         }
         content = {"format_version": FORMAT_VERSION, "request": asdict(exam.request)}
@@ -58,14 +66,29 @@ class Folder:
     def exam(self) -> Exam:
         if not (self.path / _RECORDS / "exam.json").is_file():
             raise InputError(f"{self.path} is not a folder that `jaxuq mark start` made.")
-        with self._reading("exam.json") as path:
-            content = json.loads(path.read_bytes())
+        with self._record("exam.json", {"format_version": int}) as content:
             if content["format_version"] <= FORMAT_VERSION:
-                stored = content["table"]
+                stored, request = content["table"], Request(**content["request"])
+                _require(has_type(stored, _TABLE) and has_type(request, Request))
+                _require(asdict(request) == {"attempt": None} | content["request"])  # No default.
                 stored["file_marks"] = frozenset(stored["file_marks"])
                 table = Table(**stored, types=["string"] * len(stored["header"]))
-                return Exam(Request(**content["request"]), table)
+                _require([*map(len, table.cells)] == [len(table)] * len(table.header))
+                exam = Exam(request, table)
+                _require(all(map(table.find, request.named)) and exam.marking())
+                return exam
         raise InputError(f"{self.path} was written by a newer jaxuq. Upgrade to go on.")
+
+    def workbooks(self) -> list[Path]:
+        return sorted(self.path.glob("round-*.xlsx"))
+
+    def queues(self) -> list[Path]:
+        """In any format, and of earlier rounds too, where a marker may have corrected something."""
+        paths = sorted(path for path in self.path.iterdir() if _QUEUE_NAME.match(path.name))
+        for path in paths:
+            if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
+                raise InputError(f"{path} cannot be read. Put a .xlsx or .csv copy in its place.")
+        return [path for path in paths if path.suffix.lower() in (*FORMATS, ".xlsm")]
 
     def lock(self) -> FileLock:
         """The system lets go of it when its holder dies, so it is never stale."""
@@ -73,11 +96,20 @@ class Folder:
 
     def vectors(self) -> dict[str, np.ndarray]:
         with self._reading("vectors.npz") as path, np.load(path) as stored:
-            return dict(stored)
+            names = ["answers", "references"] if self.exam.references else ["answers"]
+            vectors = {name: stored[name] for name in names}
+            _require(all(own.shape[:-1] == self.exam.weights.shape for own in vectors.values()))
+            return vectors
 
-    def entries(self, kind: str) -> list[dict[str, Any]]:
-        """The records of "marks" or of "round", oldest first."""
-        return [self._read(f"{kind}-{n}.json") for n in range(1, self._count(kind) + 1)]
+    def marks(self) -> Iterator[dict[str, Any]]:
+        """The records of marks, oldest first."""
+        run, rows = self.exam.run, range(len(self.exam.table))
+        for number in range(1, self._count("marks") + 1):
+            with self._record(f"marks-{number}.json", _MARKS) as entry:
+                _require(all(row in rows for row, *_ in entry["marks"] + entry["notes"]))
+                given = ((run.scale(row, 0), score) for row, score, _ in entry["marks"])
+                _require(all(score is None or (on and on.holds(score)) for on, score in given))
+            yield entry
 
     def add(self, kind: str, entry: dict[str, Any]) -> None:
         self._write(f"{kind}-{self._count(kind) + 1}.json", entry)
@@ -85,10 +117,16 @@ class Folder:
     def rounds(self) -> tuple[list[Round], np.ndarray | None]:
         """With the machine's scores, if an audit has fixed them."""
         rounds, fixed = [], None
-        for entry in self.entries("round"):
-            entry |= {name: np.array(v) for name, v in entry.items() if isinstance(v, list)}
-            fixed = entry.pop("fixed_scores")
-            rounds.append(Round(**entry))
+        for number in range(1, self._count("round") + 1):
+            with self._record(f"round-{number}.json", _ROUND) as entry:
+                _require(all(0 <= answer < len(self.exam.weights) for answer in entry["asked"]))
+                entry |= {name: np.array(v) for name, v in entry.items() if isinstance(v, list)}
+                fixed, past = entry.pop("fixed_scores"), Round(**entry)
+                _require(past.kind in (TEACH, AUDIT, REST, PASSES))
+                _require(len(past.asked) == len(past.scores) == len(past.risks) > 0)
+                _require(len(past.asked) >= len(past.stakes) == len(past.pools))
+                _require(fixed is None or len(self.exam.points(fixed)))
+            rounds.append(past)
         return rounds, fixed
 
     def add_round(self, new: Round, fixed_scores: np.ndarray | None) -> None:
@@ -96,8 +134,10 @@ class Folder:
 
     def results(self) -> dict[str, Any] | None:
         """What `note_results` was told, unless marks or rounds have been added since."""
-        name = self._results_name
-        return self._read(name) if (self.path / _RECORDS / name).exists() else None
+        if not (self.path / _RECORDS / self._results_name).exists():
+            return None
+        with self._record(self._results_name, _RESULTS) as results:
+            return results
 
     def note_results(self, **results: Any) -> None:
         self._write(self._results_name, results, overwrite=True)
@@ -115,36 +155,46 @@ class Folder:
         with atomic_file(self.path / _RECORDS / name, overwrite=overwrite) as draft:
             draft.write_text(json.dumps(content, default=lambda array: array.tolist()))
 
-    def _read(self, name: str) -> Any:
+    @contextmanager
+    def _record(self, name: str, types: dict[str, Any]) -> Iterator[dict[str, Any]]:
         with self._reading(name) as path:
-            return json.loads(path.read_bytes())
+            _require(has_type(content := json.loads(path.read_bytes()), types))
+            yield content
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Path]:
+        """Whatever goes wrong in the block, it is the record that is at fault."""
         path = self.path / _RECORDS / name
         try:
             yield path
-        except (FileNotFoundError, BadZipFile, EOFError, ValueError, KeyError, TypeError):
+        except (PermissionError, MemoryError):
+            raise
+        except Exception:
             raise InputError(f"{path} is missing or damaged. Restore it from a copy.") from None
+
+
+def _require(holds: object) -> None:
+    if not holds:
+        raise ValueError
 
 
 class Ledger:
     """Every mark that has come back, with the file that it came in. Entries are only added.
 
-    A changed mark in the same file is a correction. From another file, it is a conflict.
+    A changed mark in the same file is a correction, and an emptied one is withdrawn. A changed mark
+    from another file is a conflict.
     """
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._marks: dict[int, list[tuple[str, Mark]]] = defaultdict(list)  # by row
         self._notes: set[tuple[int, str, str]] = set()
-        for entry in folder.entries("marks"):
-            for row, score, settles in entry["marks"]:
-                self._marks[row].append((entry["file"], Mark(score, frozenset(settles))))
-            self._notes |= set(map(tuple, entry["notes"]))
+        self.withdrawn: list[int] = []  # rows
+        for entry in folder.marks():
+            self._take_in(entry)
 
     def add(self, path: Path, queue: FilledQueue, *, corrects: bool) -> int:
-        """Record what is new in a queue. Returns how many earlier marks it corrects.
+        """Record what is new in a queue. Returns how many earlier marks it corrects or withdraws.
 
         With `corrects`, its marks overrule those of other files too.
         """
@@ -154,20 +204,24 @@ class Ledger:
         for key, score in zip(queue.keys, queue.scores[:, 0].tolist(), strict=True):
             if not math.isnan(score) and (scale := run.scale(key.row, 0)):
                 filled[key.row].add(Mark(float(scale.snap(score)), key.settles))
-        new, corrected = [], 0
+        new: list[tuple[int, float | None, list[str]]] = []
+        for key in queue.keys:
+            own = [mark for source, mark in self._marks[key.row] if source == file]
+            # A line that asks to settle the file's own mark has not held that mark.
+            if key.row not in filled and own and key.settles <= own[-1].settles:
+                new.append((key.row, None, []))
+        corrected = len(new)
         for row, marks in filled.items():
             for mark in marks:
                 if (entered := self._entered(file, row, mark, marks, corrects)) is not None:
                     corrected += entered != mark
-                    new.append((row, entered))
+                    new.append((row, entered.score, sorted(entered.settles)))
         notes = sorted(set(queue.notes) - self._notes)
         if new or notes:
-            entry = {"file": file, "time": datetime.now(UTC).isoformat(timespec="seconds")}
-            lines = [(row, mark.score, sorted(mark.settles)) for row, mark in new]
-            self._folder.add("marks", entry | {"marks": lines, "notes": notes})
-            self._notes.update(notes)
-            for row, mark in new:
-                self._marks[row].append((file, mark))
+            time = datetime.now(UTC).isoformat(timespec="seconds")
+            entry = {"file": file, "time": time, "marks": new, "notes": notes}
+            self._folder.add("marks", entry)
+            self._take_in(entry)
         return corrected
 
     def marking(self, scores: np.ndarray | None = None) -> Marking:
@@ -179,6 +233,16 @@ class Ledger:
         for note in self._notes:
             marking.add_note(*note)
         return marking
+
+    def _take_in(self, entry: dict[str, Any]) -> None:
+        file = entry["file"]
+        for row, score, settles in entry["marks"]:
+            if score is None:
+                self._marks[row] = [given for given in self._marks[row] if given[0] != file]
+                self.withdrawn.append(row)
+            else:
+                self._marks[row].append((file, Mark(score, frozenset(settles))))
+        self._notes |= set(map(tuple, entry["notes"]))
 
     def _entered(
         self, file: str, row: int, mark: Mark, beside: set[Mark], corrects: bool

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxuq.core import atomic_file
-from jaxuq.marking.folder import FINAL, MODEL, REPORT, STUDENTS, Ledger
+from jaxuq.marking.folder import FINAL, MODEL, REPORT, STUDENTS
 from jaxuq.marking.learner import Estimates
 from jaxuq.marking.rounds import AUDIT, PASSES, REST, TEACH, UNMARKED, Progress
 from jaxuq.marking.state import State, claim
@@ -46,7 +46,7 @@ def _how_scored(state: State) -> list[str]:
 
 def write_final(state: State, estimates: Estimates) -> None:
     folder, exam = state.folder, state.folder.exam
-    marking = Ledger(folder).marking(estimates.scores)
+    marking = state.ledger.marking(estimates.scores)
     answer, target = exam.run.answer, exam.request.target
     risks = np.where(state.progress.marks == UNMARKED, estimates.risks.round(4), np.nan)
     how = _how_scored(state)
@@ -70,6 +70,7 @@ def write_students(state: State, estimates: Estimates) -> Students | None:
         columns |= {"passes": students.passes, "p_wrong_side": students.wrong_side.round(4)}
     name = "student" if exam.request.student.casefold() in columns else exam.request.student
     table = Table.from_columns({name: students.names} | columns)
+    table = replace(table, byte_order_mark=exam.table.byte_order_mark)
     write_table(state.folder.path / STUDENTS, table, overwrite=True, for_excel=True)
     return students
 

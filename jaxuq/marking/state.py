@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from jaxuq.scoring.review.marking import Outcome
 from jaxuq.scoring.review.marks import differing_text
 from jaxuq.scoring.review.predictions import Key
 from jaxuq.scoring.review.queue import share_out
-from jaxuq.scoring.review.queue_file import FilledQueue, queue_columns, read_queue, write_queue
+from jaxuq.scoring.review.queue_file import FilledQueue, numbered, queue_columns, write_queue
 from jaxuq.tables.added_columns import CONFLICT
 from jaxuq.tables.wording import counted, percent
 
@@ -29,9 +28,13 @@ class State:
     folder: Folder
 
     @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.folder)
+
+    @cached_property
     def outcome(self) -> Outcome:
         """People's marks, by row."""
-        return Ledger(self.folder).marking().outcome()
+        return self.ledger.marking().outcome()
 
     @cached_property
     def progress(self) -> Progress:
@@ -53,17 +56,23 @@ class State:
         return bool(results and results["done"] and (self.folder.path / FINAL).exists())
 
     @property
+    def lacks_withdrawn(self) -> bool:
+        """Whether an answer whose mark was withdrawn has no other yet."""
+        return self.progress.is_blank[self.folder.exam.run.answer[self.ledger.withdrawn]].any()
+
+    @property
     def is_waiting(self) -> bool:
-        """Whether the last round has answers without a mark."""
-        rounds = self.progress.rounds
-        return bool(rounds) and bool((self.progress.marks[rounds[-1].asked] == UNMARKED).any())
+        """Whether the last round has answers without a mark, or a mark was withdrawn."""
+        marks, last = self.progress.marks, self.progress.rounds[-1:]
+        return self.lacks_withdrawn or any(UNMARKED in marks[past.asked] for past in last)
 
     def is_finished(self, skip_blanks: bool = False) -> bool:
         """Whether the promise holds, and nothing that was asked for its own sake is open."""
         progress = self.progress
         if len(self.conflicts) or progress.most_wrong() > progress.allowed:
             return False
-        return skip_blanks or not (self.is_waiting and progress.rounds[-1].kind in (PASSES, REST))
+        is_open = self.is_waiting and progress.rounds[-1].kind in (PASSES, REST)
+        return skip_blanks or not (is_open or self.lacks_withdrawn)
 
     @cached_property
     def open_keys(self) -> set[Key]:
@@ -79,21 +88,13 @@ class State:
         }
 
 
-def read_workbooks(folder: Folder) -> dict[Path, FilledQueue]:
-    """Those of earlier rounds too, where a marker may have corrected something."""
-    paths = sorted(folder.path.glob("round-*.xlsx"))
-    return {path: read_queue(folder.exam.run, path) for path in paths}
-
-
-def open_workbooks(
-    state: State, workbooks: Mapping[Path, FilledQueue]
-) -> tuple[list[Path], set[Key]]:
+def open_workbooks(state: State, queues: Mapping[Path, FilledQueue]) -> tuple[list[Path], set[Key]]:
     """The workbooks in which every line still needs a mark, and the lines that none of them has."""
     paths, missing = [], set(state.open_keys)
-    for path, queue in workbooks.items():
-        if queue.keys and missing.issuperset(queue.keys):
+    for path in state.folder.workbooks():
+        if path in queues and (keys := queues[path].keys) and missing.issuperset(keys):
             paths.append(path)
-            missing.difference_update(queue.keys)
+            missing.difference_update(keys)
     return paths, missing
 
 
@@ -110,15 +111,11 @@ def write_workbooks(state: State, keys: set[Key]) -> list[Path]:
             differing = [differing_text(standing[row], run.scale(row, 0)) for row in share]
             beside = {"marks": [differing]} if any(differing) else {}
             columns = queue_columns(run, lines, np.full((len(lines), 1), np.nan), beside)
-            paths.append(_free_path(state, f"-marker-{marker}" if markers > 1 else ""))
+            stem = f"round-{len(state.progress.rounds)}" + f"-marker-{marker}" * (markers > 1)
+            names = numbered(state.folder.path / f"{stem}.xlsx", "-part-")
+            paths.append(next(path for path in names if not path.exists()))
             write_queue(paths[-1], run, lines, columns, overwrite=False)
     return paths
-
-
-def _free_path(state: State, marker: str) -> Path:
-    stem = f"round-{len(state.progress.rounds)}{marker}"
-    names = (f"{stem}-part-{part}.xlsx" if part > 1 else f"{stem}.xlsx" for part in count(1))
-    return next(path for name in names if not (path := state.folder.path / name).exists())
 
 
 @dataclass(frozen=True)

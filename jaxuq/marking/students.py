@@ -30,23 +30,36 @@ class Students(NamedTuple):
 
 def add_up(exam: Exam, human: np.ndarray, estimates: Estimates) -> Students:
     """`human` is each row's mark or NaN. The errors of one student count as independent."""
-    assert exam.request.student
-    rows_of: dict[str, list[int]] = {}
-    for row, name in enumerate(exam.table.labels(exam.request.student).tolist()):
-        rows_of.setdefault(name, []).append(row)
     pass_mark = (exam.request.pass_mark or 0) - 1e-6
     machine, chances = exam.points(estimates.scores), estimates.corrected_chances()
     totals, answers, wrong_side = [], [], []
-    for rows in rows_of.values():
-        own, certain = exam.run.answer[rows][np.isnan(human[rows])], np.nansum(human[rows])
-        total = certain + machine[own].sum()
-        levels = [exam.scales[question].levels for question in exam.questions[own]]
-        sums, odds = sum_of_scores(levels, chances[own])
-        wrong_side.append(odds[(certain + sums >= pass_mark) != (total >= pass_mark)].sum())
+    for by_question in exam.student_rows.values():
+        attempts, total, fails = _attempts(by_question, exam.request.attempt), -np.inf, 1.0
+        for rows in attempts:
+            own, certain = exam.run.answer[rows][np.isnan(human[rows])], np.nansum(human[rows])
+            levels = [exam.scales[question].levels for question in exam.questions[own]]
+            sums, odds = sum_of_scores(levels, chances[own])
+            total = max(total, certain + machine[own].sum())
+            fails *= odds[certain + sums < pass_mark].sum() / odds.sum()
+        wrong_side.append(fails if total >= pass_mark else 1 - fails)
         totals.append(round(total, 6))
-        answers.append(own)
-    passes = np.array(totals) >= pass_mark
-    return Students(list(rows_of), np.array(totals), answers, passes, np.array(wrong_side))
+        counted = np.unique(attempts)
+        answers.append(exam.run.answer[counted][np.isnan(human[counted])])
+    passes, names = np.array(totals) >= pass_mark, list(exam.student_rows)
+    return Students(names, np.array(totals), answers, passes, np.array(wrong_side))
+
+
+def _attempts(by_question: list[list[int]], attempt: str | None) -> list[list[int]]:
+    """The rows of each attempt that may count. An answer stands until it is given again.
+
+    >>> _attempts([[0, 2], [1]], "best"), _attempts([[0, 2], [1]], "last")
+    ([[0, 1], [2, 1]], [[2, 1]])
+    """
+    if attempt is None:
+        return [sorted(row for rows in by_question for row in rows)]
+    count = max(map(len, by_question))
+    attempts = [[rows[: number + 1][-1] for rows in by_question] for number in range(count)]
+    return {"first": attempts[:1], "last": attempts[-1:], "best": attempts}[attempt]
 
 
 def sum_of_scores(levels: list[np.ndarray], chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """`jaxuq mark` as a marker uses it, and all the ways in which marks might get lost."""
 
+import codecs
 import json
 import re
 import shutil
@@ -17,13 +18,15 @@ from jaxuq import marking
 from jaxuq.core.errors import InputError
 from jaxuq.marking.commands import fill_in, rehearse
 from jaxuq.scoring.review.predictions import Key
+from jaxuq.tables.tables import read_table
 from tests.tiny import answers
 
 TEXTS, SCORES = answers(240, noise=0.05)
 TEXTS, SCORES = [*TEXTS, *["sun <b>"] * 59, ""], [*SCORES, *[1] * 59, 0]
 TABLE = pd.DataFrame({"id": [f"{n:04}" for n in range(300)], "answer": TEXTS})
-TABLE["question"], TABLE["pupil"] = ["a", "b"] * 150, [f"={n // 2}x" for n in range(300)]
+TABLE["part"], TABLE["pupil"] = ["a", "b"] * 150, [f"={n // 2}x" for n in range(300)]
 OPTIONS = {"text": "answer", "target": "score", "scale": "0:3:1", "max_error_rate": 0.1}
+FAULTS = Path(__file__).parents[1] / "inputs" / "faults"
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +43,7 @@ def begin(tmp_path_factory, tiny_encoder):
 @pytest.fixture(scope="module")
 def stages(begin):
     """Copies of one exam's folder: before each round, and at the end."""
-    folder, _ = begin(per="question", student="pupil", pass_mark=3)
+    folder, _ = begin(per="part", student="pupil", pass_mark=3)
     return [
         shutil.copytree(folder, folder.with_name(f"stage-{number}"))
         for number, _ in enumerate(rehearse(folder, "score", SCORES))
@@ -154,6 +157,47 @@ def test_a_correction_is_a_new_entry_and_reaches_the_final_table(at):
         assert final(folder).score_final[row] == scores[row]
     assert final(folder).score_marks[row].count("‖") == 2
     assert all(path.read_bytes() == content for path, content in records.items())
+
+
+@pytest.mark.parametrize("stage", [1, -1])
+def test_an_emptied_mark_is_withdrawn_and_asked_for_again(at, stage):
+    folder = at(stage)
+    before, row = marking.status(folder), min(rows_of(folder / "round-1.xlsx"))
+    if before.done:
+        before.final.write_text("typed by hand")
+    else:
+        fill_in(before.queues[0], "score", SCORES)
+    fill_in(folder / "round-1.xlsx", "score", [*SCORES[:row], None, *SCORES[row + 1 :]])
+    after = marking.advance(folder)
+    assert (after.done, after.round, rows_of(*after.queues)) == (False, before.round, [row])
+    assert after.marked == before.marked + before.open - 1
+    fill_in(after.queues[0], "score", SCORES)  # The same mark counts when it is given again.
+    again = marking.advance(folder)
+    assert (again.done, again.marked, again.conflicts) == (before.done, after.marked + 1, 0)
+    assert not before.done or (folder / "final-earlier.csv").read_text() == "typed by hand"
+
+
+def test_a_deleted_line_withdraws_nothing(at):
+    folder = at(1)
+    before = marking.status(folder)
+    saved(folder / "round-1.xlsx", lines(folder / "round-1.xlsx").iloc[1:])
+    assert marking.advance(folder).marked == before.marked
+
+
+@pytest.mark.parametrize("name", ["round-1.csv", "Copy of Round-1 (2).CSV"])
+def test_a_queue_that_was_saved_beside_the_workbook_is_read(at, name):
+    folder = at(0)
+    table = lines(folder / "round-1.xlsx").assign(by="Zoë")
+    table["score"] = [SCORES[row] for row in rows_of(folder / "round-1.xlsx")]
+    table.to_csv(folder / name, index=False, sep=";", encoding="cp1252")
+    for other in ("~$round-1.xlsx", ".~lock.round-1.xlsx#", "round-1.pdf", "round-1.ods"):
+        (folder / other).write_text("no table")
+    with pytest.raises(InputError, match=r"round-1\.ods cannot be read"):
+        marking.advance(folder, encoding="cp1252")
+    (folder / "round-1.ods").unlink()
+    after = marking.advance(folder, encoding="cp1252")
+    assert (after.round, after.marked) == (2, len(table))
+    assert marking.status(folder).queues == after.queues == [folder / "round-2.xlsx"]
 
 
 @pytest.mark.parametrize("by_flag", [False, True])
@@ -270,16 +314,124 @@ def test_a_damaged_or_newer_folder_says_so(at):
         marking.status(folder)
 
 
+def spoiled(record):
+    """Copies of a record, each with one field missing or wrong."""
+    for name, value in record.items():
+        if name in ("time", "attempt", "byte_order_mark"):  # These may be left out.
+            continue
+        wrong = [{"a": 1}, [[]], 7 if isinstance(value, str) else "7"]
+        if isinstance(value, dict):
+            wrong += spoiled(value)
+        elif isinstance(value, list) and value and name not in ("marks", "scales", "file_marks"):
+            wrong.append(value[1:])
+        yield {other: record[other] for other in record if other != name}
+        yield from (record | {name: other} for other in wrong if other != value)
+
+
+def test_every_damaged_record_is_named(at):
+    folder = at(-1)
+    last = marking.status(folder).round
+    results = next(folder.glob(f"records/results-{last}-{last}.json"))
+    off = {"marks": [[[300, 1, []]], [[-1, 1, []]], [[0, 9, []]]], "kind": ["other"]}
+    for name in ("exam.json", "marks-1.json", f"round-{last}.json", results.name):
+        path = folder / "records" / name
+        record = json.loads(whole := path.read_text())
+        others = [record | {key: v} for key in off.keys() & record.keys() for v in off[key]]
+        for content in ("", whole[:-9], *map(json.dumps, [{}, [], *spoiled(record), *others])):
+            path.write_text(content)
+            with pytest.raises(InputError, match=f"{name} is missing or damaged"):
+                marking.status(folder)
+        path.write_text(whole)
+    results.unlink()
+    np.savez(folder / "records/vectors.npz", answers=np.zeros((3, 32)))
+    with pytest.raises(InputError, match=r"vectors\.npz is missing or damaged"):
+        marking.advance(folder)
+
+
+def test_essays_of_any_length_are_marked(begin):
+    essay = ("sun rises " * 5 + "puddle.\r\n") * 550
+    texts = [essay, "sun \x1b" * 6000, "sun " * 20_000, "=1+1", "'=1", "-3", "@x"]
+    folder, started = begin(pd.DataFrame({"answer": texts}))
+    assert len(essay) == 32_450
+    assert essay.replace("\r", "") in lines(started.queues[0]).answer.tolist()
+    *_, ended = rehearse(folder, "score", [0, 1, 2, 3, 0, 1, 2])
+    table = read_table(ended.final)
+    assert (table.texts("answer"), len(table.header)) == (texts, 6)
+    assert table.numbers("score_final").tolist() == [0, 1, 2, 3, 0, 1, 2]
+
+
+def test_the_results_keep_a_byte_order_mark_and_run_no_formula(tmp_path, tiny_encoder):
+    texts = ["=1+1", "'=1", "-3", "@x"]
+    exam, folder = tmp_path / "exam.csv", tmp_path / "marking"
+    pd.DataFrame({"pupil": texts, "answer": texts}).to_csv(exam, index=False, encoding="utf-8-sig")
+    marking.start(exam, folder, student="pupil", encoder=tiny_encoder, **OPTIONS)
+    assert sorted(lines(folder / "round-1.xlsx").answer) == sorted(texts)
+    *_, ended = rehearse(folder, "score", [0, 1, 2, 3])
+    for path in (ended.final, ended.students):
+        assert path.read_bytes().startswith(codecs.BOM_UTF8)
+        assert pd.read_csv(path).pupil.tolist() == ["'=1+1", "''=1", "-3", "'@x"]
+    assert read_table(ended.final).texts("answer") == texts
+
+
+def test_a_mark_that_is_the_sum_of_the_others_arrives(begin):
+    folder, _ = begin(pd.read_csv(FAULTS / "queue-exam.csv"))
+    list(rehearse(folder, "score", marks := [0, 0, 1, 1, 0, 1, 3]))
+    assert final(folder).score_final.tolist() == marks
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "asked"),
+    [
+        ("attempts", "--per Question --student Name", r"line 4 .*line 2 .*--attempt best"),
+        ("placeholder-zeros", "", "--ignore-scores.*--zeros-are-marks"),
+        ("two-questions", "", "--per Question"),
+        ("two-questions", "--student Email --attempt last", "--per Question"),
+    ],
+)
+def test_start_asks_where_a_table_can_be_read_in_two_ways(cli, tmp_path, name, options, asked):
+    options += " --text Response --target mark --scale 0:3:1 --max-error-rate 0.1"
+    out = tmp_path / "marking"
+    stopped = cli("mark", "start", FAULTS / f"{name}.csv", *options.split(), "--out", out)
+    assert (stopped.status, out.exists()) == (2, False)
+    assert re.search(asked, stopped.err)
+
+
+def test_a_students_rows_need_a_question_whatever_its_column_is_called(begin):
+    with pytest.raises(InputError, match="name their column with `per`"):
+        begin(student="pupil")
+
+
+@pytest.mark.parametrize(("attempt", "total"), [("first", 3), ("last", 2), ("best", 4)])
+def test_only_the_chosen_attempt_counts(begin, attempt, total):
+    table = pd.DataFrame({"pupil": [*"aaaaaabb"], "part": [*"xy" * 4], "answer": [*"stuvwxyz"]})
+    table["score"] = [3, 0, 2, 2, 1, 1, 3, 2]
+    _, ended = begin(table, per="part", student="pupil", attempt=attempt, pass_mark=3)
+    students = pd.read_csv(ended.students)
+    assert students.total.tolist() == [total, 5]
+    assert students.passes.tolist() == [total >= 3, True]
+    assert not students.p_wrong_side.any()
+
+
+def test_zeros_are_marks_where_someone_says_so_or_other_answers_have_none(begin):
+    table = TABLE.iloc[:6].assign(score=[1, 0, 1, 0, 0, 0])  # Part b has zeros only.
+    with pytest.raises(InputError, match="to question 'b'"):
+        begin(table, per="part")
+    assert begin(table, per="part", zeros_are_marks=True)[1].marked == 6
+    assert begin(table, ignore_scores=True)[1].marked == 0
+    assert begin(table.assign(score=[0, 0, 0, 0, 0, None]))[1].marked == 5
+
+
 @pytest.mark.parametrize(
     ("changes", "fault"),
     [
         ({"max_error_rate": 10}, "`max_error_rate` must be a number above 0 and below 1, not 10"),
         ({"pass_mark": 3}, "needs `student`"),
         ({"target": "answer"}, "given twice"),
-        ({"per": "question", "scale": "a=0:3:1"}, "no scale for question 'b'"),
+        ({"per": "part", "scale": "a=0:3:1"}, "no scale for question 'b'"),
         ({"table": TABLE.assign(score_final=1)}, "Rename it"),
         ({"table": TABLE.assign(answer="")}, "no answers"),
-        ({"table": TABLE.replace("sun <b>", "a" * 40_000)}, "line 242.*workbook's limit"),
+        ({"attempt": "last"}, "`attempt` needs `student`"),
+        ({"attempt": "second", "student": "pupil"}, "one of first, last, best"),
     ],
 )
 def test_start_refuses_what_would_stop_a_later_round(begin, changes, fault):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from jaxuq.scoring.review.marks import (
     standing_by_row,
 )
 from jaxuq.scoring.review.predictions import Predictions
+from jaxuq.scoring.review.queue_file import read_queue
 from jaxuq.tables.added_columns import AUDIT, CONFLICT, HUMAN, MACHINE, UNMARKED, score_sources
 from jaxuq.tables.header import name_key
 from jaxuq.tables.run_record import RunRecord
@@ -74,6 +76,19 @@ class Marking:
         notes = self.notes.pop(same, None) or defaultdict(set)
         notes[self.run.answer[row]].update(_entries(text))
         self.notes[min(same, column)] = notes
+
+    def add_queue(self, path: Path, *, encoding: str = "utf-8", sheet: str | None = None) -> None:
+        """Take in its marks, notes and audit."""
+        run = self.run
+        keys, scores, notes = read_queue(run, path, encoding=encoding, sheet=sheet)
+        for line, item in np.argwhere(~np.isnan(scores)).tolist():
+            self.add_mark(keys[line].row, item, Mark(scores[line, item], keys[line].settles))
+        for note in notes:
+            self.add_note(*note)
+        self.ignores_scores |= any(key.ignores_scores for key in keys)
+        self.audited[run.audit_order[: max((key.audit for key in keys), default=0)]] = True
+        # A key need not give the audit's size. A queue's accepted rows are audited in any case.
+        self.audited[[key.row for key in keys if not (key.settles or run.review[key.row])]] = True
 
     def add_table_scores(self) -> None:
         """Count the scores in the targets' own columns, unless they are set aside."""
@@ -162,7 +177,10 @@ class Marking:
             marks -= {mark for mark in marks if mark.in_table}
 
     def _take_in_final_scores(self, item: int, final: np.ndarray, source: np.ndarray) -> None:
-        """A final score that the marks and the machine do not explain is a person's."""
+        """A final score that the marks and the machine do not explain is a person's.
+
+        One that was emptied is withdrawn, also from the identical answers that share it.
+        """
         run = self.run
         standing = standing_by_row(self.given[item], run.answer)
         for row in np.flatnonzero(~np.isnan(final)).tolist():
@@ -175,6 +193,10 @@ class Marking:
             decides = source[row] == CONFLICT or bool(self.given[item].get(row))
             settles = frozenset(mark.name for mark in standing[row] if decides)
             self.add_mark(row, item, Mark(score, settles))
+        shared = list(zip(run.answer, standing_by_row(self.given[item], run.answer), strict=True))
+        emptied = {shared[row] for row in np.flatnonzero(np.isnan(final) & (source == HUMAN))}
+        for row in [row for row in self.given[item] if shared[row] in emptied]:
+            del self.given[item][row]
 
 
 def _entries(text: str) -> list[str]:

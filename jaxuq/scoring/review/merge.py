@@ -3,7 +3,6 @@
 import math
 import shlex
 from collections.abc import Sequence
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +11,12 @@ from scipy.special import betaincinv
 from jaxuq.core import InputError
 from jaxuq.scoring.review.error_sides import count_sides
 from jaxuq.scoring.review.marking import Marking, Outcome
-from jaxuq.scoring.review.marks import Mark, differing_text
+from jaxuq.scoring.review.marks import differing_text
 from jaxuq.scoring.review.predictions import KEY, Key, Predictions
-from jaxuq.scoring.review.queue_file import queue_columns, read_queue, write_queue
+from jaxuq.scoring.review.queue_file import numbered, queue_columns, write_queue
+from jaxuq.scoring.review.replacing import check_marks_are_kept, is_filled_queue
 from jaxuq.tables.added_columns import CONFLICT, HUMAN, MACHINE, UNMARKED
-from jaxuq.tables.run_record import read_run_record, write_run_record
+from jaxuq.tables.run_record import write_run_record
 from jaxuq.tables.tables import read_table
 from jaxuq.tables.wording import counted, listed, percent
 from jaxuq.tables.writing import check_table_path, write_table
@@ -44,16 +44,18 @@ def merge_queues(
     run = Predictions.read(predictions)
     marking = Marking(run, ignore_scores=ignore_scores)
     for queue in queues:
-        _take_in_queue(marking, queue, encoding=encoding, sheet=sheet)
+        marking.add_queue(queue, encoding=encoding, sheet=sheet)
     marking.add_table_scores()
     outcome = marking.outcome()
     table, record = marking.merged(outcome, overwrite=overwrite)
-    replaces = out.exists() and out.resolve() != predictions.resolve()
-    corrections = _compare_with_earlier_merge(marking, out) if replaces else []
+    in_place = out.resolve() == predictions.resolve()
+    corrected = [] if in_place else check_marks_are_kept(out, marking, corrects=True)
 
     write_table(out, table, overwrite=overwrite)
     write_run_record(out, record)
-    lines = _counts(marking, outcome, out) + corrections
+    lines = _counts(marking, outcome, out)
+    if corrected:
+        lines.append(f"New marks replaced those in line {listed(corrected, most=30)} of {out}.")
     if (outcome.source == CONFLICT).any():
         path, count = _write_conflicts(marking, outcome, out)
         command = f"jaxuq review merge {shlex.join(map(str, [out, path, '--out', out]))}"
@@ -64,49 +66,6 @@ def merge_queues(
     if marking.audited.any():
         lines.append(_audit_summary(run, outcome.human, marking.audited))
     return "\n".join(lines)
-
-
-def _take_in_queue(marking: Marking, path: Path, *, encoding: str, sheet: str | None) -> None:
-    """Add a queue's marks, notes and audit to `marking`."""
-    run = marking.run
-    keys, scores, notes = read_queue(run, path, encoding=encoding, sheet=sheet)
-    for line, item in np.argwhere(~np.isnan(scores)).tolist():
-        marking.add_mark(keys[line].row, item, Mark(scores[line, item], keys[line].settles))
-    for note in notes:
-        marking.add_note(*note)
-
-    marking.ignores_scores |= any(key.ignores_scores for key in keys)
-    marking.audited[run.audit_order[: max((key.audit for key in keys), default=0)]] = True
-    # A key need not give the audit's size. The accepted rows in a queue are audited in any case.
-    marking.audited[[key.row for key in keys if not (key.settles or run.review[key.row])]] = True
-
-
-def _compare_with_earlier_merge(marking: Marking, out: Path) -> list[str]:
-    """`out` may hold marks from queues that were not given this time.
-
-    Dropping one is refused. A mark that has changed is taken for a correction, and reported.
-    """
-    try:
-        record = read_run_record(out)
-        if record is None or record.run != marking.run.record.run:
-            return []
-        earlier = Marking(Predictions.read(out))
-    except InputError:
-        return []  # It is not a table that this merge could have gone on from.
-    table, dropped, changed = earlier.run.table, set[int](), set[int]()
-    for before, now in zip(earlier.given, marking.given, strict=True):
-        for row, marks in before.items():
-            if {mark.name for mark in marks} - {mark.name for mark in now.get(row, ())}:
-                is_correction = len(marks) == 1 and now.get(row)
-                (changed if is_correction else dropped).add(table.lines[row])
-    if dropped:
-        raise InputError(
-            f"{out} holds marks that these queues do not, so it was left as it was: see "
-            f"{table.place.format(listed(sorted(dropped)))}that file. To add to them, give {out} "
-            f"in place of {marking.run.table.source}. To do without them, choose another --out."
-        )
-    places = table.place.format(listed(sorted(changed), most=30))
-    return [f"New marks replaced those in {places}the earlier {out}."] if changed else []
 
 
 def _counts(marking: Marking, outcome: Outcome, out: Path) -> list[str]:
@@ -154,7 +113,9 @@ def _write_conflicts(marking: Marking, outcome: Outcome, final: Path) -> tuple[P
     columns = queue_columns(run, keys, empty, {"marks": given})
     for name, notes in marking.note_columns().items():
         columns[name] = [notes[key.row] for key in keys]
-    path = _free_path(final, columns, run.targets)
+    suffix = final.suffix if final.suffix.lower() in (".xlsx", ".tsv") else ".csv"
+    paths = numbered(final.with_name(f"{final.stem}-conflicts{suffix}"))
+    path = next(p for p in paths if not p.exists() or _is_untouched(p, list(columns), run.targets))
     write_queue(path, run, keys, columns, overwrite=True)
     return path, len(keys)
 
@@ -163,22 +124,15 @@ def _has_own_marks(marking: Marking, row: int, items: np.ndarray) -> bool:
     return any(marking.given[item].get(row) for item in np.flatnonzero(items))
 
 
-def _free_path(final: Path, columns: dict[str, list], targets: list[str]) -> Path:
-    """Nobody named this file, so it replaces only an earlier one in which nobody has decided."""
-    suffix = final.suffix if final.suffix.lower() in (".xlsx", ".tsv") else ".csv"
-    endings = (f"-{number}" if number > 1 else "" for number in count(1))
-    paths = (final.with_name(f"{final.stem}-conflicts{ending}{suffix}") for ending in endings)
-    return next(p for p in paths if not p.exists() or _is_untouched(p, list(columns), targets))
-
-
 def _is_untouched(path: Path, names: list[str], targets: list[str]) -> bool:
+    """Nobody named this file, so it replaces only an earlier one in which nobody has decided."""
     try:
+        check_table_path(path, overwrite=True)
         table = read_table(path, columns=[KEY, *targets])
-        keys = [Key.parse(text) for text in table.texts(KEY)]
-        filled = any(text.strip() for target in targets for text in table.texts(target))
     except InputError:
         return False
-    return not filled and set(table.header) <= set(names) and all(k and k.settles for k in keys)
+    are_conflicts = all(key and key.settles for key in map(Key.parse, table.texts(KEY)))
+    return are_conflicts and set(table.header) <= set(names) and not is_filled_queue(table, targets)
 
 
 def _audit_summary(run: Predictions, human: np.ndarray, audited: np.ndarray) -> str:

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from jaxuq.core import InputError, Scale
+from jaxuq.scoring.review.stored import has_type
 from jaxuq.tables.added_columns import HUMAN, MACHINE, NO_PROMISE, score_sources
 from jaxuq.tables.run_record import RunRecord, read_run_record, record_path
 from jaxuq.tables.scores import ScaleOf, question_column, read_scores, scales_saved
@@ -106,7 +107,9 @@ class Predictions:
                 f"{missing} does not exist. `jaxuq predict` writes a table and its "
                 ".jaxuq.json file; move or rename them together."
             )
-        columns = record.columns
+        columns, items = record.columns, {len(scales) for scales in record.scales.values()}
+        if not has_type(record, RunRecord) or items - {len(columns.targets)} or not columns.targets:
+            raise InputError(f"{record_path(path)} is damaged. Restore it from a copy.")
         if columns.text is None:
             raise InputError(f"{path} comes from a model of numeric features, which has no review.")
         needed = [columns.text, "review"]

@@ -8,6 +8,7 @@ from jaxuq.core import InputError, check_number
 from jaxuq.scoring.review.marking import Marking, Outcome
 from jaxuq.scoring.review.predictions import Predictions
 from jaxuq.scoring.review.queue_file import queue_columns, write_queue
+from jaxuq.scoring.review.replacing import check_marks_are_kept
 from jaxuq.tables.added_columns import AUDIT, CONFLICT, HUMAN, MACHINE, UNMARKED
 from jaxuq.tables.scores import written_scores
 from jaxuq.tables.wording import counted, listed
@@ -44,6 +45,8 @@ def export_queue(
     run = Predictions.read(predictions, encoding=encoding, sheet=sheet)
     marking = Marking(run, ignore_scores=ignore_scores)
     marking.add_table_scores()
+    for path in paths:
+        check_marks_are_kept(path, marking)
     audit = min(audit, len(run.audit_order))
     marking.audited[run.audit_order[:audit]] = True
     outcome = marking.outcome()

@@ -1,15 +1,19 @@
 """The file that markers fill in: writing its columns, and reading it when it comes back."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from rich.cells import cell_len
 
 from jaxuq.core import InputError, Scale, WordScale
 from jaxuq.scoring.review.predictions import FORMAT_VERSION, KEY, Key, Predictions
 from jaxuq.tables.cells import cell_text, readings
+from jaxuq.tables.formats.workbook import MAX_CELL_CHARACTERS
 from jaxuq.tables.header import name_key
 from jaxuq.tables.markup import without_markup
 from jaxuq.tables.scores import score_columns, written_scores
@@ -17,6 +21,11 @@ from jaxuq.tables.tables import Table, read_table
 from jaxuq.tables.writing import write_table
 
 _WRAPPED_IN_HTML = re.compile(r"\s*<(p|div)\b")
+_PART = re.compile(r" \(part \d+\)$")
+# A row is at most 409 points high, which shows this many lines of this many letters in any font.
+_LINES_SHOWN, _LINE_WIDTH = 22, 60
+# What a workbook may have to spell out, in seven characters.
+_SPELLED_OUT = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_x")
 
 
 def queue_columns(
@@ -59,8 +68,39 @@ def write_queue(
         scales = [run.scale(key.row, item) for key in keys]
         levels = {scale: _levels(scale) for scale in set(scales) if scale}
         choices[target] = [levels[scale] if scale else () for scale in scales]
-    table = Table.from_columns(columns)
+    is_workbook = path.suffix.lower() == ".xlsx"
+    table = Table.from_columns(_for_workbook(columns) if is_workbook else columns)
+    table = replace(table, byte_order_mark=run.table.byte_order_mark)
     write_table(path, table, overwrite=overwrite, for_excel=True, choices=choices)
+
+
+def numbered(path: Path, joint: str = "-") -> Iterator[Path]:
+    """The names to try for a file that replaces none: a.csv, a-2.csv, a-3.csv and so on."""
+    yield path
+    yield from (path.with_stem(f"{path.stem}{joint}{number}") for number in count(2))
+
+
+def _for_workbook(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """A text that one cell cannot show stands again in parts, in columns at the end."""
+    fitted = {name: list(cells) for name, cells in columns.items()}
+    for name, cells in columns.items():
+        for line, cell in enumerate(cells):
+            if not isinstance(cell, str):
+                continue
+            text = re.sub("\r\n?", "\n", cell)
+            parts = _parts(text)
+            size = len(text.encode("utf-16-le")) // 2 + 6 * len(_SPELLED_OUT.findall(text))
+            fitted[name][line] = text if size <= MAX_CELL_CHARACTERS else parts[0] + " […]"
+            for number, part in enumerate(filter(str.strip, parts) if parts[1:] else (), 1):
+                fitted.setdefault(f"{name} (part {number})", [""] * len(cells))[line] = part
+    return fitted
+
+
+def _parts(text: str) -> list[str]:
+    """`text` cut between words, where it would fill a cell of the greatest height."""
+    width = _LINE_WIDTH // 2 if cell_len(text) > len(text) else _LINE_WIDTH
+    line = rf".{{,{width}}}(?:\n|\Z)|.{{,{width}}}\s|.{{{width}}}"
+    return re.findall(rf"(?!\Z)(?:{line}){{1,{_LINES_SHOWN}}}", text)
 
 
 def _levels(scale: Scale) -> tuple[Any, ...]:
@@ -106,6 +146,7 @@ def read_queue(
         (key.row, name or "note", text)
         for name, cells in zip(queue.header, queue.cells, strict=True)
         if name_key(name) not in ours
+        and not (_PART.search(name) and queue.find(_PART.sub("", name)))
         for key, text in zip(keys, map(cell_text, cells), strict=True)
         if text.strip()
     ]
@@ -115,7 +156,7 @@ def read_queue(
 def _checked_key(run: Predictions, queue: Table, line: int, text: str) -> Key:
     key, source = Key.parse(text), run.table.source
     if key is None:
-        raise queue.fault(line, KEY, "is not as it was exported")
+        raise queue.fault(line, KEY, "is not as it was exported. Restore it, or delete the line")
     if key.version > FORMAT_VERSION:
         raise queue.fault(line, KEY, "is from a newer jaxuq. Upgrade to merge it")
     if key.run != run.record.run:
@@ -154,7 +195,7 @@ def _check_alignment(queue: Table, name: str, exported: list[str], rows: np.ndar
 
 def _forms(text: str) -> set[str | float]:
     """What is left of a cell, however a spreadsheet saves it."""
-    plain = " ".join(text.strip().lstrip("'").split())
+    plain = "".join(filter(str.isprintable, " ".join(text.strip().lstrip("'").split())))
     # Beyond 15 digits, a float could not tell two ids apart.
     numbers = readings(plain).values() if len(plain) <= 15 else ()
     return {plain.lower() if plain.lower() in ("true", "false") else plain, *numbers}

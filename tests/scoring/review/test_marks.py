@@ -1,7 +1,9 @@
 """No mark is lost between the queues and the final table."""
 
 import csv
+import json
 import shutil
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,8 @@ from jaxuq.core.scale import Scale
 from jaxuq.scoring.review.merge import merge_queues
 from jaxuq.scoring.review.queue import export_queue
 from jaxuq.tables.columns import Columns
-from jaxuq.tables.run_record import RunRecord, write_run_record
+from jaxuq.tables.run_record import RunRecord, record_path, write_run_record
+from jaxuq.tables.tables import read_table
 
 FAULTS = Path(__file__).parents[2] / "inputs" / "faults"
 
@@ -53,7 +56,8 @@ def predicted(folder, answers, *, accepted=(), scale="0:3:1", targets=("score",)
 def marked(source, name, marks, notes=None, **options):
     """Export a queue, and fill in the scores in `marks`, by answer."""
     path = source.with_name(name)
-    export_queue(source, path, overwrite=True, **options)
+    path.unlink(missing_ok=True)
+    export_queue(source, path, **options)
     rows = [row | {"score": marks.get(row["answer"], "")} | (notes or {}) for row in read(path)]
     return write(path, rows) if rows else path
 
@@ -89,7 +93,9 @@ def test_a_corrected_queue_replaces_its_earlier_merge_and_says_so(tmp_path):
     scored = predicted(tmp_path, ["Q a", "Q b"])
     final = merged(scored, marked(scored, "queue.csv", {"a": 1, "b": 1}))
     corrected = marked(scored, "queue.csv", {"a": 1, "b": 2})
-    assert "replaced those in line 3 " in merge_queues(scored, [corrected], final, overwrite=True)
+    assert "replaced those in line 3 of " in merge_queues(
+        scored, [corrected], final, overwrite=True
+    )
     assert finals(final) == [("human", "1"), ("human", "2")]
 
 
@@ -183,6 +189,91 @@ def test_a_final_score_that_someone_typed_in_is_kept(tmp_path):
     for row in rows[:3]:
         row["score_final"] = 3
     assert finals(merged(write(final, rows), queue)) == [("human", "3")] * 3 + [("machine", "0")]
+
+
+def test_a_final_score_that_someone_emptied_is_withdrawn(tmp_path):
+    scored = predicted(tmp_path, ["Q a", "Q a", "Q b", "Q b", "Q c"])
+    rows = read(final := merged(scored, marked(scored, "queue.csv", {"a": 1, "b": 2, "c": 3})))
+    rows[0]["score_final"] = rows[3]["score_final"] = ""
+    rest = marked(write(final, rows), "rest.csv", {"a": 0})
+    assert [row["answer"] for row in read(rest)] == ["a", "b"]
+    expected = [("human", "0")] * 2 + [("unmarked", "")] * 2 + [("human", "3")]
+    assert finals(merged(final, rest)) == expected
+
+
+def test_overwrite_loses_no_marks(tmp_path):
+    scored = predicted(tmp_path, ["Q a", "Q b"])
+    queue, blank = marked(scored, "queue-2.csv", {"a": 1}), marked(scored, "blank.csv", {})
+    final = merged(scored, queue)
+    (other := tmp_path / "other").mkdir()
+    rerun = predicted(other, ["Q c", "Q d"], targets=["style"])
+    older = tmp_path / "older.csv"
+    older.write_text(queue.read_text().replace(",a,", ",é,"), "cp1252")
+    alone = shutil.copy(final, tmp_path / "alone.csv")
+    for path in (queue, final, older, alone):
+        before = path.read_bytes()
+        for source in (scored, rerun):
+            with pytest.raises(InputError, match=r"marks.*left as it was"):
+                export_queue(source, path, overwrite=True)
+        with pytest.raises(InputError, match=r"marks.*left as it was"):
+            merge_queues(scored, [blank], path, overwrite=True)
+        assert path.read_bytes() == before
+    with pytest.raises(InputError, match="merge it first"):
+        export_queue(scored, tmp_path / "queue.csv", markers=2, overwrite=True)
+    assert not (tmp_path / "queue-1.csv").exists()
+
+    export_queue(rerun, blank, overwrite=True)
+    export_queue(final, queue, overwrite=True)  # Its mark is in the final table.
+    assert [row["answer"] for row in read(blank) + read(queue)] == ["c", "d", "b"]
+
+
+def test_a_damaged_record_is_named(tmp_path):
+    scored = predicted(tmp_path, ["Q a"])
+    record = json.loads(record_path(scored).read_text())
+    wrong = [{"run": 7}, {"marker_columns": None}, {"scales": {"Q": []}}, {"merged": "no"}]
+    wrong += [{"columns": record["columns"] | c} for c in ({"targets": "score"}, {"text": 1})]
+    wrong += [{"promise": {"statement": "", "max_error_rate": "low"}}]
+    for content in [{}, *(record | change for change in wrong)]:
+        record_path(scored).write_text(json.dumps(content))
+        with pytest.raises(InputError, match=r"jaxuq\.json is damaged"):
+            export_queue(scored, tmp_path / "queue.csv")
+
+
+def test_every_mark_arrives_whatever_the_marks_and_answers_are(tmp_path):
+    random = np.random.default_rng(0)
+    words = ["Total", "mean", "Points Possible", "Overall average", "Max", "answer", "score", "3"]
+    for turn in range(40):
+        answers = random.permutation(words)[: random.integers(3, 9)].tolist()
+        marks = random.integers(0, 3, len(answers))
+        marks[-1] = marks[:-1].sum() if turn % 2 else marks[:-1].mean()
+        marks = np.roll(marks, turn % 4 // 2).tolist()
+        (folder := tmp_path / str(turn)).mkdir()
+        scored = predicted(folder, [f"{a.replace(' ', '_')} {a}" for a in answers], scale="0:14:1")
+        queue = marked(scored, "queue.csv", dict(zip(answers, marks, strict=True)))
+        assert finals(merged(scored, queue)) == [("human", str(mark)) for mark in marks]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["the water rises " * 900, "sun\r\n" * 100, "結露" * 900, "x" * 40_000, "😀" * 20_000],
+    ids=["words", "lines", "wide", "over the limit", "two units each"],
+)
+def test_a_workbook_shows_all_of_a_long_answer(tmp_path, text):
+    scored, path = predicted(tmp_path, ["Q short", f"Q {text}"]), tmp_path / "queue.xlsx"
+    export_queue(scored, path)
+    book = openpyxl.load_workbook(path)
+    whole, score, _, *parts = book.active[3][3:]
+    assert len(whole.value.encode("utf-16-le")) <= 2 * 32_767
+    assert "".join(part.value for part in parts) == text.replace("\r", "")
+    for part in parts:  # Excel's highest row, of 409 points, has room for 27 lines.
+        width = book.active.column_dimensions[part.column_letter].width
+        letters = int(width if text.isascii() else width / 2)
+        assert sum(len(textwrap.wrap(line, letters)) for line in part.value.split("\n")) <= 27
+    score.value = 2
+    book.save(path)
+    final = read_table(merged(scored, path))
+    assert (final.texts("answer")[1], final.texts("score_final")) == (text, ["", "2.0"])
+    assert final.header[-1] == "score_marks"
 
 
 def test_a_row_stays_open_until_each_item_is_marked(tmp_path):
