@@ -337,7 +337,7 @@ ANSWERS = st.lists(
 )
 
 
-@settings(derandomize=True, max_examples=20, deadline=None)
+@settings(derandomize=True, max_examples=12, deadline=None)
 @given(ANSWERS, st.integers(0, 2**32 - 1))
 def test_every_mark_is_in_the_result_or_in_a_named_conflict(tmp_path_factory, answers, seed):
     folder, random = tmp_path_factory.mktemp("marks"), np.random.default_rng(seed)

@@ -1,5 +1,6 @@
 """From `predict` through the markers' queue to final scores, with a scorer of known output."""
 
+import codecs
 import csv
 import re
 import shutil
@@ -38,7 +39,7 @@ class LookupScorer:
         self.scales_ = {"": [Scale(0, 3)]}
 
     def predict_distribution(self, texts, questions, references, coverage, precision):
-        numbers = [int(text.split()[-1]) % ROWS for text in texts]
+        numbers = [int(re.search(r"\d*$", text)[0] or 0) % ROWS for text in texts]
         return self.calibration_.with_ranges(self.known.rows(numbers), coverage)
 
 
@@ -154,6 +155,26 @@ def test_a_sorted_half_filled_queue_saved_by_excel_merges(scorer, predictions, q
     assert "{:.1%} to {:.1%}".format(*binomtest(wrong, 10).proportion_ci(0.9)) in summary
     assert "promised 10%" in summary
     assert f"Still unmarked: line {skipped + 2} of" in summary
+
+
+def test_formulas_are_guarded_in_every_file_and_come_back_as_typed(scorer, tmp_path):
+    typed = {"=1+1": "'=1+1", "'=1+1": "''=1+1", "'=1": "''=1", "-3": "-3", "@x": "'@x"}
+    data = write(tmp_path / "new.csv", [{"answer": text} for text in typed], "utf-8-sig")
+    scored, queue, final = (tmp_path / f"{name}.csv" for name in ("scored", "queue", "final"))
+    score_file(scorer, data, scored, Policy(review_share=1))
+    export_queue(scored, queue)
+    filled = [
+        write(tmp_path / f"{mark}.csv", [r | {"score": mark, "by": "+B"} for r in read(queue)])
+        for mark in (1, 2)
+    ]
+    merge_queues(scored, filled, final)
+    for path in (queue, final, conflicts := tmp_path / "final-conflicts.csv"):
+        assert path.read_bytes().startswith(codecs.BOM_UTF8)
+        assert sorted(row["answer"] for row in read(path)) == sorted(typed.values())
+    write(conflicts, [row | {"score": 3} for row in read(conflicts)])
+    merge_queues(final, [conflicts], final, overwrite=True)
+    assert [(row["score_final"], row["by"]) for row in read(final)] == [("3.0", "'+B")] * 5
+    assert read_table(final).texts("answer") == list(typed)
 
 
 def test_a_workbook_keeps_text_as_text_and_merges(predictions, tmp_path):
