@@ -80,7 +80,7 @@ def changed(row):
 
 def test_the_final_table_has_every_row_and_keeps_the_promise(stages):
     table, ended = final(stages[-1]), marking.status(stages[-1])
-    assert table[TABLE.columns].equals(TABLE)
+    assert table[TABLE.columns].equals(TABLE.assign(pupil="'" + TABLE.pupil))
     by_person, wrong = table.score_source == "human", table.score_final != SCORES
     assert set(table.score_source) == {"human", "machine"}
     assert not wrong[by_person].any()
