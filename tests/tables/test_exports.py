@@ -247,6 +247,15 @@ def test_a_huge_label_and_deep_json_get_a_message(tmp_path):
         ("vector<int> v;<br>if (a<b && c>d)", "vector<int> v;\nif (a<b && c>d)"),
         ("a <p> tag opens  a paragraph ", "a <p> tag opens  a paragraph "),
         ("R&D, x<y", "R&D, x<y"),
+        ("p = &current;<br>List<S> s", "p = &current;\nList<S> s"),
+        ("p = &sum;<BR />a<b and c>d, the <p> tag", "p = &sum;\na<b and c>d, the <p> tag"),
+        ("caf&eacute;<br>2 &times; 3", "café\n2 × 3"),
+        (
+            "<p>f(&current, &copy)<br>Map<A> m, <s>List<S></s></p>",
+            "f(&current, &copy)\nMap<A> m, List<S>",
+        ),
+        ("<P>x = &pi;r<SUP>2</SUP></P><ul><li>a<li>b</ul>", "x = πr^2\na\nb"),
+        ("<p>p = &amp;current;<br>List&lt;S&gt; s</p>", "p = &current;\nList<S> s"),
     ],
 )
 def test_markup_goes_and_what_students_typed_stays(exported, seen):
