@@ -72,7 +72,8 @@ def evaluate(
         per=per,
         text=text,
         subgroups=subgroup or [],
-        scales=parse_scales(scale or []),
+        scales={} if scale == ["none"] else parse_scales(scale or []),
+        measured=scale == ["none"],
         encoding=encoding,
         sheet=sheet,
     )

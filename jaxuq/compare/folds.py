@@ -14,6 +14,7 @@ from jaxuq.core import InputError, Scale
 from jaxuq.scoring.answer_tables import human_scores, marked_originals
 from jaxuq.tables.copies import find_pasted_rows
 from jaxuq.tables.scores import parse_scales, question_column, resolve_scales, scales_given
+from jaxuq.tables.strays import check_targets
 from jaxuq.tables.tables import Table, read_table
 
 logger = logging.getLogger(__name__)
@@ -60,6 +61,7 @@ def _read_file(
         given_scales = parse_scales(comparison.scale)
         scale_of = [scales_given(given_scales, target) for target in columns.targets]
         truth = human_scores(table, columns.targets, questions, scale_of)
+        check_targets(table, columns.targets, truth, questions, scale_of)
     else:
         truth = np.column_stack([table.numbers(name) for name in columns.targets])
     if np.isnan(truth).all():

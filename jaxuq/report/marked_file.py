@@ -23,12 +23,14 @@ from jaxuq.tables.scores import (
     scales_given,
     scales_saved,
 )
+from jaxuq.tables.strays import check_strays, stray_scores
 from jaxuq.tables.tables import Table, read_table
 
 logger = logging.getLogger(__name__)
 
 # Values that would need a finer scale than this are measurements, unless a scale is given.
 MAX_INFERRED_LEVELS = 101
+_LEAST_DISPUTES = 5
 _ANSWER_NAMES = ("answer", "text", "response", "essay", "EssayText")
 # Takes a column's name, and whether people gave its scores.
 _ReadScores = Callable[[str, bool], np.ndarray]
@@ -79,12 +81,13 @@ def read_marked_file(
     text: str | None = None,
     subgroups: Sequence[str] = (),
     scales: Mapping[str, Scale] | None = None,
+    measured: bool = False,
     encoding: str = "utf-8",
     sheet: str | None = None,
 ) -> MarkedFile:
     """The output of `predict`, or with `prediction`, anyone's scores in that column.
 
-    With `raters`, the table needs no predictions.
+    With `raters`, the table needs no predictions. `measured` values have no scale.
     """
     targets = list(dict.fromkeys(targets))
     if len(targets) > 1 and prediction:
@@ -125,19 +128,23 @@ def read_marked_file(
         wholes.append(replace(_with_raters(table, whole, others, read), review=review))
     given = _given_scales(wholes, questions, scales) if scales else None
 
-    items = []
+    items, measured = [], measured or bool(record and not record.scales)
     for index, whole in enumerate(wholes):
         has_rows = (whole.judged if predicted else ~np.isnan(whole.truth)).any()
+        inferred = {}
         for question in sorted(set(questions.tolist()), key=natural_order):
             item = replace(whole.take(questions == question), question=question if per else None)
             if len(targets) > 1 and np.isnan([item.truth, item.score]).all() and has_rows:
                 continue  # This question does not have this target.
             if given:
                 item = _on_scale(item, given[question][index])
-            elif not item.classes and not (record and not record.scales):
-                scale = _recorded_scale(item, record, per) or _shown_scale([item, whole], ours)
+            elif not (item.classes or measured):
+                scale = _recorded_scale(item, record, per)
+                if not scale and (scale := _shown_scale([item, whole], ours)):
+                    inferred[question] = _on_levels(item, ours)
                 item = _on_scale(item, scale)
             items.append(item)
+        _check_inferred(table, whole, prediction, questions, inferred)
     groups = {table.name(name): table.labels(name) for name in subgroups}
     risk = _optional(table, "review_risk") if ours else None
     return MarkedFile(
@@ -302,11 +309,14 @@ def _with_raters(table: Table, item: Item, names: Sequence[str], read: _ReadScor
         return item
     raters = np.stack([read(name, True) for name in others], axis=1)
     both = ~np.isnan(item.truth + raters.sum(axis=1))
-    derived = (np.allclose(item.truth[both], f(raters[both], axis=1)) for f in (np.sum, np.mean))
-    if len(others) > 1 and both.any() and any(derived):
-        logger.warning(
-            f"{item.target!r} is the raters' sum or mean, but counts as a rater of its own, which "
-            f"overstates their agreement. For those figures give --target {others[0]!r}."
+    # Where raters agree, the target is their mean in any case, and in a few rows by chance.
+    if (np.ptp(raters[both], axis=1) > 0).sum() >= _LEAST_DISPUTES and any(
+        np.allclose(item.truth[both], join(raters[both], axis=1)) for join in (np.sum, np.mean)
+    ):
+        raise InputError(
+            f"{item.target!r} is the raters' sum or mean, and as a rater of its own it would "
+            f"overstate their agreement. Give `target={others[0]!r}` to compare the raters, or no "
+            f"`rater` to compare the predictions with {item.target!r}."
         )
     return replace(item, raters=raters, rater_names=(item.target, *others))
 
@@ -338,23 +348,47 @@ def _recorded_scale(item: Item, record: RunRecord | None, per: str | None) -> Sc
     return scale if scale and scale.holds(_human_scores(item)).all() else None
 
 
+def _on_levels(item: Item, ours: bool) -> np.ndarray:
+    """`[row, rater]`, with the machine last. Its unrounded scores show no levels, and are NaN."""
+    machine = item.score[~np.isnan(item.score)]
+    halves = (_human_scores(item) % 1).any() and not (machine % 0.5).any()
+    is_rounded = ours or halves or not (machine % 1).any()
+    return np.column_stack([item.ratings, np.where(is_rounded, item.score, np.nan)])
+
+
 def _shown_scale(candidates: list[Item], ours: bool) -> Scale | None:
     """The scale of the first candidate whose scores differ; None if they are measurements."""
     for item in candidates:
-        seen, machine = _human_scores(item), item.score[~np.isnan(item.score)]
-        # Unrounded machine scores say nothing about the levels that there are.
-        halves = (seen % 1).any() and not (machine % 0.5).any()
-        if ours or halves or not (machine % 1).any():
-            seen = np.append(seen, machine)
-        if len(np.unique(seen)) > 1:
-            try:
-                scale = Scale.infer(seen)
-            except InputError:
-                return None
-            is_score = item.p_error is not None or scale.count <= MAX_INFERRED_LEVELS
-            return scale if is_score else None
+        scores = _on_levels(item, ours)
+        seen, truth = scores[~np.isnan(scores)], item.truth[~np.isnan(item.truth)]
+        if len(np.unique(seen)) < 2:
+            continue
+        # A code such as -999 must not make scores pass for measurements.
+        usual = scores[~np.isnan(scores) & ~stray_scores(scores)]
+        like_scores = not (usual % 0.5).any() or len(np.unique(truth)) < len(truth)
+        try:
+            scale = Scale.infer(usual if like_scores and len(np.unique(usual)) > 1 else seen)
+        except InputError:
+            return None
+        return scale if item.p_error is not None or scale.count <= MAX_INFERRED_LEVELS else None
     only = seen[0] if seen.size else 0.0
     return Scale(only - 1, only + 1)
+
+
+def _check_inferred(
+    table: Table,
+    whole: Item,
+    prediction: str | None,
+    questions: np.ndarray,
+    inferred: dict[str, np.ndarray],
+) -> None:
+    """`inferred` has the scores from which each question's scale was inferred, where it was."""
+    names = [*(whole.rater_names or [whole.target]), prediction or f"{whole.target}_pred"]
+    scores = np.full((len(table), len(names)), np.nan)
+    for question, own in inferred.items():
+        scores[questions == question] = own
+    advice = " For measurements, give `scale='none'`."
+    check_strays(table, names, scores, questions, lambda question: question not in inferred, advice)
 
 
 def _on_scale(item: Item, scale: Scale | None) -> Item:

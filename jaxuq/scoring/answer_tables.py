@@ -32,6 +32,7 @@ from jaxuq.tables.scores import (
     scales_saved,
     written_scores,
 )
+from jaxuq.tables.strays import check_targets
 from jaxuq.tables.tables import Table
 from jaxuq.tables.wording import counted
 
@@ -52,13 +53,15 @@ def train_on_texts(
         given["scale"] = _scale_options(given["scale"])
     scales = [scales_given(given.get("scale", {}), target) for target in columns.targets]
     inputs, picked = _marked_answers(table.without(list(map(table.name, raters))), columns, scales)
+    questions, scores = question_column(table, columns.per), inputs["scores"]
     if raters:
         check_rater_count(len(raters), len(scales))
         of_raters = scales * (len(raters) // len(scales))
-        questions = question_column(table, columns.per)
         inputs["raters"] = human_scores(table, raters, questions, of_raters)
+        scores = np.hstack([scores, inputs["raters"]])
+    check_targets(table, [*columns.targets, *raters], scores, questions, scales)
     if len(table) and not any(without_markup(text).strip() for text in inputs["texts"]):
-        raise InputError(f"Every answer in {table.source} is empty. Check --text.")
+        raise InputError(f"Every answer in {table.source} is empty. Check `text`.")
     scored = ~np.isnan(inputs["scores"]).all(axis=1)
     if columns.per is not None:
         for row in np.flatnonzero((inputs["questions"] == "") & scored).tolist():

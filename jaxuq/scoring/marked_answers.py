@@ -14,6 +14,8 @@ from jaxuq.scoring.raters import read_raters
 from jaxuq.tables.copies import find_originals
 from jaxuq.tables.scores import ScaleOf
 from jaxuq.tables.splits import Records
+from jaxuq.tables.strays import check_targets
+from jaxuq.tables.tables import Table
 from jaxuq.tables.trained_rows import TrainedRows
 
 logger = logging.getLogger(__name__)
@@ -50,6 +52,13 @@ class MarkedAnswers:
         further = read_raters(raters, answers.questions, targets, scale_of)
         students = None if students is None else read_strings("students", students, len(answers))
         return cls(answers, targets, values, students, only_trains, further)
+
+    def check_strays(self, given: Sequence[ScaleOf]) -> None:
+        """Refuse scores that would spoil a scale which is not `given`."""
+        rows = Table([], [], [], list(range(1, len(self.scores) + 1)), "the scores")
+        names = list(self.targets) * (1 + self.raters.shape[2])
+        scores = np.hstack([self.scores, *np.moveaxis(self.raters, -1, 0)])
+        check_targets(rows, names, scores, self.answers.questions, given)
 
     def take(self, rows: np.ndarray) -> "MarkedAnswers":
         students = None if self.students is None else self.students[rows]

@@ -141,6 +141,7 @@ class Scorer(RegressorMixin, BaseEstimator):
             raise InputError(
                 f"Training needs at least {LEAST_ROWS} scored answers, not {scored.sum()}."
             )
+        marked.check_strays(scale_of)
         known = np.isin(answers.questions, answers.questions[scored])
         scored |= known & np.isfinite(marked.raters).any(axis=(1, 2))
         marked = marked.take(scored)

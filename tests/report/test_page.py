@@ -7,13 +7,13 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from jaxuq.report.evaluation import evaluate_marked
 from jaxuq.report.marked_file import read_marked_file
 from jaxuq.report.page import decide, write_page
-from jaxuq.tables.tables import Table, read_table
-from jaxuq.tables.writing import write_table
+from jaxuq.tables.tables import read_table
 
 LIVE_TEXT = read_table(Path(__file__).parents[1] / "inputs" / "live-text.csv").texts("answer")
 FLAGS = (
@@ -40,7 +40,7 @@ onload = () => document.body.textContent = JSON.stringify(Array.from(window, fra
 
 
 def marked_file(path, columns, targets, **options):
-    write_table(path, Table.from_columns(columns), overwrite=False)
+    pd.DataFrame(columns).to_csv(path, index=False)
     return read_marked_file(path, targets, **options)
 
 

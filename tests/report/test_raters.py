@@ -6,13 +6,13 @@ import re
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.metrics import cohen_kappa_score
 
 from jaxuq.report.raters import Disagreement
-from jaxuq.tables.tables import Table, read_table
-from jaxuq.tables.writing import write_table
+from jaxuq.tables.tables import read_table
 
 THREE = ("--target", "a", "--rater", "b", "--rater", "c")
 
@@ -23,7 +23,7 @@ def run(cli, tmp_path):
 
     def outputs(columns, *options):
         path, page = tmp_path / "marks.csv", tmp_path / "page.html"
-        write_table(path, Table.from_columns(columns), overwrite=True)
+        pd.DataFrame(columns).to_csv(path, index=False)
         text = cli("evaluate", path, *options, "--html", page, "--overwrite")
         assert text.status == 0, text.err
         report = cli("evaluate", path, *options, "--json", "--overwrite").out
@@ -101,7 +101,7 @@ def test_disputes_are_listed_widest_first_and_as_typed(run, tmp_path):
     assert list(map(html.unescape, quotes)) == [answers[2], answers[1], answers[4]]
     table = read_table(out)
     assert table.header == [*columns, "disputed_line", "a_gap"]
-    assert (table.texts("disputed_line"), table.texts("said")[1]) == (["4", "3", "6"], "'=1+1")
+    assert (table.texts("disputed_line"), table.texts("said")[1]) == (["4", "3", "6"], "=1+1")
 
 
 def test_with_several_targets_markers_differ_if_they_do_on_any(run):
@@ -153,3 +153,10 @@ def test_mistakes_get_one_message(cli, tmp_path, monkeypatch, options, message):
     outcome = cli("evaluate", "marks.csv", "--target", "a", *options)
     assert (outcome.status, len(list(tmp_path.iterdir()))) == (2, 1)
     assert message in outcome.err
+
+
+@pytest.mark.parametrize("join", [np.add, lambda b, c: (b + c) / 2])
+def test_a_target_that_is_made_from_the_raters_is_no_rater(cli, marks, tmp_path, join):
+    pd.DataFrame(marks | {"a": join(marks["b"], marks["c"])}).to_csv(tmp_path / "t.csv")
+    outcome = cli("evaluate", tmp_path / "t.csv", *THREE)
+    assert (outcome.status, "--target b " in outcome.err) == (2, True)

@@ -4,11 +4,12 @@ import html
 import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from jaxuq.report.explanation_page import bars
 from jaxuq.scoring.explanation.record import ExplainedScore
-from jaxuq.tables.tables import Table, read_table
+from jaxuq.tables.tables import read_table
 from jaxuq.tables.writing import write_table
 
 LIVE_TEXT = read_table(Path(__file__).parents[2] / "inputs" / "live-text.csv").texts("answer")
@@ -16,7 +17,7 @@ SUN = "the sun dries the puddle up and it goes away"
 
 
 def save(name, **columns):
-    write_table(name, Table.from_columns(columns), overwrite=True)
+    pd.DataFrame(columns).to_csv(name, index=False)
 
 
 @pytest.fixture
@@ -64,7 +65,7 @@ def test_users_text_stays_text(run):
     assert not re.search(r"<script|<x |src=|url\(", page)
     quotes = re.findall("<blockquote[^>]*>(.*)</blockquote>", page)
     assert {html.unescape(re.sub("</?mark.*?>", "", quote)) for quote in quotes} >= set(texts)
-    cells = [cell for column in read_table("out.csv").cells for cell in column]
+    cells = pd.read_csv("out.csv", dtype=str, keep_default_na=False).to_numpy().ravel()
     assert not [cell for cell in cells if cell.startswith(("=", "@"))]
 
 
