@@ -25,6 +25,25 @@ from jaxuq.scoring.settings import Settings
 from jaxuq.text import TextEnsemble
 
 
+class Duration(NamedTuple):
+    """`cpu_seconds` count all threads. Other programs hardly change them, unlike `seconds`."""
+
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+
+    def plus(self, other: "Duration") -> "Duration":
+        return Duration(self.seconds + other.seconds, self.cpu_seconds + other.cpu_seconds)
+
+    def split_among(self, parts: int) -> "Duration":
+        return Duration(self.seconds / parts, self.cpu_seconds / parts)
+
+
+class Training(NamedTuple):
+    groups: list[TrainedMembers]
+    members: int
+    took: Duration
+
+
 class Job(NamedTuple):
     entry: Entry
     number: int
@@ -136,19 +155,6 @@ def _texts(data: FoldedData, rows: np.ndarray) -> dict[str, Any]:
     return {"texts": data.inputs[rows].tolist(), "references": references}
 
 
-class Duration(NamedTuple):
-    """`cpu_seconds` count all threads. Other programs hardly change them, unlike `seconds`."""
-
-    seconds: float = 0.0
-    cpu_seconds: float = 0.0
-
-    def plus(self, other: "Duration") -> "Duration":
-        return Duration(self.seconds + other.seconds, self.cpu_seconds + other.cpu_seconds)
-
-    def split_among(self, parts: int) -> "Duration":
-        return Duration(self.seconds / parts, self.cpu_seconds / parts)
-
-
 class Stopwatch:
     """It starts when it is made."""
 
@@ -157,12 +163,6 @@ class Stopwatch:
 
     def read(self) -> Duration:
         return Duration(time.perf_counter() - self._clock, time.process_time() - self._processor)
-
-
-class Training(NamedTuple):
-    groups: list[TrainedMembers]
-    members: int
-    took: Duration
 
 
 class SharingScorer(Scorer):
