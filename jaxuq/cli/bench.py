@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from jaxuq.cli.options import Overwrite
-from jaxuq.core import InputError, check_writable
+from jaxuq.core import InputError
 
 logger = logging.getLogger(__name__)
 _THIS_RUN = "this run"
@@ -123,12 +123,14 @@ def _went_wrong(sweep: dict[str, Any]) -> bool:
 def _check_outputs(
     out: Path | None, html: Path | None, against: list[Path], overwrite: bool
 ) -> None:
+    from jaxuq.tables.replacing import check_output_path
+
     taken = {path.resolve(): "--against" for path in against}
     for flag, path in (("--out", out), ("--html", html)):
         if path is not None:
             if path.resolve() in taken:
                 raise InputError(f"{flag} and {taken[path.resolve()]} both name {path}.")
-            check_writable(path, overwrite=overwrite)
+            check_output_path(path, overwrite=overwrite)
             taken[path.resolve()] = flag
 
 

@@ -45,11 +45,12 @@ def evaluate(
     overwrite: Overwrite = False,
 ) -> None:
     """Compare predictions with human scores or measured values, and raters with each other."""
-    from jaxuq.core import InputError, check_writable
+    from jaxuq.core import InputError
     from jaxuq.report.evaluation import evaluate_marked
     from jaxuq.report.marked_file import read_marked_file
     from jaxuq.report.raters import disputed_table
     from jaxuq.report.text import attack_text, evaluation_text
+    from jaxuq.tables.replacing import check_output_path
     from jaxuq.tables.scores import parse_scales
     from jaxuq.tables.writing import check_table_path, write_table
 
@@ -57,7 +58,7 @@ def evaluate(
         if path and path.resolve() == file.resolve():
             raise InputError(f"{flag} would replace {file} itself. Name another file.")
     if html:
-        check_writable(html, overwrite=overwrite)
+        check_output_path(html, overwrite=overwrite)
     if disputed:
         if not rater:
             raise InputError("--disputed lists where raters differ, so it needs a --rater.")

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from jaxuq.cli.options import Encoding, Overwrite, Sheet
-from jaxuq.core import InputError, check_writable
+from jaxuq.core import InputError
 
 _PAGES = (".html", ".htm")
 
@@ -76,6 +76,7 @@ def explain(
 
 def _check_output(out: Path, inputs: list[Path], *, overwrite: bool) -> None:
     from jaxuq.tables.formats.opened_file import FORMATS
+    from jaxuq.tables.replacing import check_output_path
 
     if out.suffix.lower() not in (*_PAGES, *FORMATS):
         raise InputError(
@@ -84,4 +85,4 @@ def _check_output(out: Path, inputs: list[Path], *, overwrite: bool) -> None:
     for path in inputs:
         if out.resolve() == path.resolve():
             raise InputError(f"--out would replace {path} itself. Name another file.")
-    check_writable(out, overwrite=overwrite)
+    check_output_path(out, overwrite=overwrite)

@@ -182,7 +182,7 @@ def fill_in(queue: Path, target: str, scores: Sequence[Any]) -> None:
     table = read_table(queue, columns=[KEY, target])
     marks = [scores[key.row] for key in filter(None, map(Key.parse, table.texts(KEY)))]
     table = replace(table, inputs=frozenset()).with_columns({target: marks}, overwrite=True)
-    write_table(queue, table, overwrite=True)
+    write_table(queue, table, overwrite=True, keeps_marks=True)
 
 
 def rehearse(folder: Path, target: str, scores: Sequence[Any]) -> Iterator[Status]:

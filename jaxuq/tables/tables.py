@@ -66,10 +66,11 @@ class Table:
     byte_order_mark: bool = False  # Whether a text file of it starts with one.
 
     @classmethod
-    def from_columns(cls, columns: Mapping[str, Any]) -> "Table":
-        """A table of lists or arrays, by name."""
-        count = len(next(iter(columns.values()), ()))
-        return cls([], [], [], list(range(1, count + 1))).with_columns(columns)
+    def from_columns(cls, columns: Mapping[str, Any], made_from: "Table | None" = None) -> "Table":
+        """A table of lists or arrays, by name, with the byte-order mark of any it is made from."""
+        lines = list(range(1, len(next(iter(columns.values()), ())) + 1))
+        marked = made_from is not None and made_from.byte_order_mark
+        return cls([], [], [], lines, byte_order_mark=marked).with_columns(columns)
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -6,17 +6,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from jaxuq.core import InputError, atomic_file, check_writable
+from jaxuq.core import InputError, atomic_file
 from jaxuq.tables.cells import cell_text
 from jaxuq.tables.formats.opened_file import FORMATS, Choices, format_of
+from jaxuq.tables.replacing import check_output_path
 from jaxuq.tables.tables import Table
 
 
-def check_table_path(path: str | Path, *, overwrite: bool) -> None:
+def check_table_path(path: str | Path, *, overwrite: bool, keeps_marks: bool = False) -> None:
     """Refuse, before any long work, a path that a table cannot be written to."""
     if Path(path).suffix.lower() not in FORMATS:
         raise InputError(f"{path} should end in .csv, .tsv, .xlsx, .jsonl or .parquet.")
-    check_writable(path, overwrite=overwrite)
+    check_output_path(Path(path), overwrite=overwrite, keeps_marks=keeps_marks)
 
 
 def write_table(
@@ -24,6 +25,7 @@ def write_table(
     table: Table,
     *,
     overwrite: bool,
+    keeps_marks: bool = False,
     for_excel: bool = False,
     choices: Choices | None = None,
 ) -> None:
@@ -34,16 +36,23 @@ def write_table(
     """
     texts = (cell_text(cell) for column in [table.header, *table.cells] for cell in column)
     marked = table.byte_order_mark or (for_excel and not all(map(str.isascii, texts)))
-    with table_writer(path, overwrite=overwrite, marked=marked, choices=choices) as write:
+    with table_writer(
+        path, overwrite=overwrite, keeps_marks=keeps_marks, marked=marked, choices=choices
+    ) as write:
         write(table)
 
 
 @contextmanager
 def table_writer(
-    path: str | Path, *, overwrite: bool, marked: bool = False, choices: Choices | None = None
+    path: str | Path,
+    *,
+    overwrite: bool,
+    keeps_marks: bool = False,
+    marked: bool = False,
+    choices: Choices | None = None,
 ) -> Iterator[Callable[[Table], None]]:
     """Yield a function that appends a table's rows. The file appears when the block ends well."""
-    check_table_path(path, overwrite=overwrite)
+    check_table_path(path, overwrite=overwrite, keeps_marks=keeps_marks)
     path = Path(path)
     kind = FORMATS[path.suffix.lower()]
     options: dict[str, Any] = {"delimited": {"marked": marked}, "workbook": {"choices": choices}}

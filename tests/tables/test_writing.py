@@ -192,3 +192,53 @@ def test_streaming_does_not_hold_the_file(tmp_path, suffix):
         tracemalloc.stop()
     assert peak < sum(map(len, answers)) / 2
     assert read_table(out).texts("answer") == answers
+
+
+@pytest.mark.parametrize("state", ["visible", "hidden"])
+def test_a_workbooks_other_sheets_are_never_replaced(tmp_path, state):
+    path, table, book = tmp_path / "t.xlsx", Table.from_columns({"a": [0.5]}), openpyxl.Workbook()
+    book.active["A1"] = "answer"
+    book.create_sheet("Rubric").sheet_state = state
+    book.save(path)
+    for _ in range(2):  # Neither an empty sheet nor a form's own list is a loss.
+        write_table(path, table, overwrite=True, choices={"a": [(0.5, 1.5)]})
+    book["Rubric"]["B7"] = "two ideas"
+    book.save(path)
+    with pytest.raises(InputError, match="'Sheet', 'Rubric'"):
+        write_table(path, table, overwrite=True, keeps_marks=True)
+    assert openpyxl.load_workbook(path)["Rubric"]["B7"].value == "two ideas"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize(
+    "content",
+    ["review_key;answer;Score;score_scale\njq1;é;0;0 to 3", "review_key,answer,mark\njq1,é,2"],
+)
+def test_a_filled_queue_is_never_replaced_however_it_was_saved(tmp_path, encoding, content):
+    (path := tmp_path / "queue.csv").write_text(content, encoding)
+    with pytest.raises(InputError, match="marks"):
+        write_table(path, Table.from_columns({"a": [1]}), overwrite=True)
+    assert path.read_text(encoding) == content
+
+
+@pytest.mark.parametrize("name", ["queue.xlsx", "queue.csv", "merged.csv"])
+def test_no_command_writes_over_marks(cli, tmp_path, name):
+    out = Path(shutil.copy(SAVED / "review" / name, tmp_path))
+    for command in (
+        ("predict", "model", LIVE_TEXT, "--out"),
+        ("explain", "model", LIVE_TEXT, "--out"),
+        ("evaluate", LIVE_TEXT, "--target", "score", "--html"),
+        ("evaluate", LIVE_TEXT, "--target", "score", "--rater", "id", "--disputed"),
+    ):
+        assert "holds people's marks" in cli(*command, out, "--overwrite").err
+    assert out.read_bytes() == (SAVED / "review" / name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["review_key,score,score_scale\njq1, ,0 to 3", "a_final,a_source\n1,machine", "", '"'],
+)
+def test_a_file_with_no_marks_is_replaced(tmp_path, content):
+    (tmp_path / "t.csv").write_text(content)
+    write_table(tmp_path / "t.csv", Table.from_columns({"a": [1]}), overwrite=True)
+    assert (tmp_path / "t.csv").read_text() == "a\n1\n"

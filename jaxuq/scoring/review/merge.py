@@ -40,7 +40,7 @@ def merge_queues(
     for queue in queues:
         if out.resolve() == queue.resolve():
             raise InputError(f"The final scores cannot replace {queue}, a marker's work.")
-    check_table_path(out, overwrite=overwrite)
+    check_table_path(out, overwrite=overwrite, keeps_marks=True)
     run = Predictions.read(predictions)
     marking = Marking(run, ignore_scores=ignore_scores)
     for queue in queues:
@@ -51,7 +51,7 @@ def merge_queues(
     in_place = out.resolve() == predictions.resolve()
     corrected = [] if in_place else check_marks_are_kept(out, marking, corrects=True)
 
-    write_table(out, table, overwrite=overwrite)
+    write_table(out, table, overwrite=overwrite, keeps_marks=True)
     write_run_record(out, record)
     lines = _counts(marking, outcome, out)
     if corrected:

@@ -40,7 +40,7 @@ def export_queue(
     for path in paths:
         if path.resolve() == predictions.resolve():
             raise InputError(f"The queue cannot replace {predictions}, which the merge needs.")
-        check_table_path(path, overwrite=overwrite)
+        check_table_path(path, overwrite=overwrite, keeps_marks=True)
 
     run = Predictions.read(predictions, encoding=encoding, sheet=sheet)
     marking = Marking(run, ignore_scores=ignore_scores)

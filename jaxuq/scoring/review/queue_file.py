@@ -69,9 +69,9 @@ def write_queue(
         levels = {scale: _levels(scale) for scale in set(scales) if scale}
         choices[target] = [levels[scale] if scale else () for scale in scales]
     is_workbook = path.suffix.lower() == ".xlsx"
-    table = Table.from_columns(_for_workbook(columns) if is_workbook else columns)
+    table = Table.from_columns(_for_workbook(columns) if is_workbook else columns, run.table)
     table = replace(table, byte_order_mark=run.table.byte_order_mark)
-    write_table(path, table, overwrite=overwrite, for_excel=True, choices=choices)
+    write_table(path, table, overwrite=overwrite, keeps_marks=True, for_excel=True, choices=choices)
 
 
 def numbered(path: Path, joint: str = "-") -> Iterator[Path]:

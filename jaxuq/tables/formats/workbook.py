@@ -46,13 +46,13 @@ MAX_UNPACKED_BYTES = 2**30
 MAX_EMPTY_CELLS = 20_000_000
 MAX_CELL_CHARACTERS = 32_767  # Excel's own limit.
 
-# XML cannot hold control characters, so a workbook spells them _x001B_. openpyxl leaves that to us.
 _TO_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 _WIDEST_COLUMN = 70
 _WRAPPED = Alignment(wrap_text=True, vertical="top")
 # Excel's limit for a list that is written out in the rule itself.
 _LONGEST_LIST = 255
 _LISTS = "Choices"
+_LOCKED = b"\xd0\xcf\x11\xe0"  # How the container of a workbook with a password starts.
 
 
 def sheet_cells(reader: ExcelReader, title: str, path: Path) -> Cells:
@@ -144,7 +144,11 @@ def _holds_something(row: dict[int, Any]) -> bool:
 
 
 def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]) -> OpenedFile:
-    cells = _read_sheet(path, sheet, columns)
+    with _opened(path) as reader:
+        title = _choose_sheet(reader.wb, path, sheet, columns)
+        cells = sheet_cells(reader, title, path)
+    if not cells:
+        raise InputError(f"The sheet {title!r} of {path} is empty.")
     _remove_strays(cells, path)
     first = list(islice(cells.items(), SEARCHED_ROWS))
     start = find_header(_laid_out([row for _, row in first], path), columns)
@@ -157,7 +161,8 @@ def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]
     return OpenedFile(names, types, lambda: numbered, "row {} of ", byte_order_mark=not is_ascii)
 
 
-def _read_sheet(path: Path, sheet: str | None, columns: Sequence[str]) -> Cells:
+@contextmanager
+def _opened(path: Path) -> Iterator[ExcelReader]:
     try:
         reader = ExcelReader(path, read_only=True)
         # The warnings are about styles and validation rules, which play no part here.
@@ -165,15 +170,27 @@ def _read_sheet(path: Path, sheet: str | None, columns: Sequence[str]) -> Cells:
             if sum(part.file_size for part in reader.archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise InputError(f"{path} unpacks to over 1 GiB, the limit. Save it as CSV.")
             reader.read()
-            title = _choose_sheet(reader.wb, path, sheet, columns)
-            cells = sheet_cells(reader, title, path)
+            yield reader
     except InputError:
         raise
     except Exception:  # openpyxl lets through whatever its ZIP and XML parsers raise.
         raise InputError(f"{path} is damaged, has a password, or is not a workbook.") from None
-    if not cells:
-        raise InputError(f"The sheet {title!r} of {path} is empty.")
-    return cells
+
+
+def filled_sheets(path: Path) -> list[str]:
+    """The titles of the sheets that hold anything, other than a form's hidden lists."""
+    with path.open("rb") as file:
+        if file.read(len(_LOCKED)) == _LOCKED:
+            raise InputError(
+                f"{path} has a password, and may hold other sheets. Name another file."
+            )
+    if not zipfile.is_zipfile(path):
+        return []
+    with _opened(path) as reader:
+        filled = [page for page in reader.wb.worksheets if any(filled_rows(page))]
+        lists = {page.title for page in filled if page.sheet_state == "hidden"}
+        titles = [page.title for page in (*filled, *reader.wb.chartsheets)]
+    return [t for t in titles if not (t in lists and re.fullmatch(rf"{_LISTS}\d+", t))]
 
 
 def _remove_strays(cells: Cells, path: Path) -> None:
