@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from os import PathLike
 
 import numpy as np
@@ -116,19 +117,13 @@ class Exam:
                 )
 
     def _check_one_attempt(self, student: str) -> None:
-        for rows in (rows for of_student in self.student_rows.values() for rows in of_student):
-            if len(rows) > 1:
-                first, advice = self.table.where(rows[0]), ""
-                if not self.request.per:
-                    advice = (
-                        ". If the rows are to different questions, name their column with `per`"
-                    )
-                raise self.table.fault(
-                    rows[1],
-                    student,
-                    f"has answered already, in {first}. Say which attempt counts: "
-                    f"`attempt='first'`, `attempt='last'` or `attempt='best'`{advice}",
-                )
+        advice = "Say which attempt counts: `attempt='first'`, `attempt='last'` or `attempt='best'`"
+        if not self.request.per:
+            advice += ". If the rows are to different questions, name their column with `per`"
+        for first, *later in chain.from_iterable(self.student_rows.values()):
+            if later:
+                fault = f"has answered already, in {self.table.where(first)}. {advice}"
+                raise self.table.fault(later[0], student, fault)
 
     def _check_zeros(self, own_marks: np.ndarray) -> None:
         """Canvas, for one, writes 0 for an answer that nobody has marked."""

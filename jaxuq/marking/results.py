@@ -56,8 +56,7 @@ def write_final(state: State, estimates: Estimates) -> None:
         f"marker_{n}" if name_key(n) in map(name_key, added) else n: cells
         for n, cells in marking.note_columns().items()
     }
-    final = exam.table.with_columns(added | notes)
-    write_table(folder.path / FINAL, final, overwrite=True, keeps_marks=True)
+    write_table(folder.path / FINAL, exam.table.with_columns(added | notes), overwrite=False)
 
 
 def write_students(state: State, estimates: Estimates) -> Students | None:
@@ -71,7 +70,6 @@ def write_students(state: State, estimates: Estimates) -> Students | None:
         columns |= {"passes": students.passes, "p_wrong_side": students.wrong_side.round(4)}
     name = "student" if exam.request.student.casefold() in columns else exam.request.student
     table = Table.from_columns({name: students.names} | columns, made_from=exam.table)
-    table = replace(table, byte_order_mark=exam.table.byte_order_mark)
     write_table(state.folder.path / STUDENTS, table, overwrite=True, for_excel=True)
     return students
 

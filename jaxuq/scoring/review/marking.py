@@ -21,9 +21,10 @@ from jaxuq.scoring.review.predictions import Predictions
 from jaxuq.scoring.review.queue_file import read_queue
 from jaxuq.tables.added_columns import AUDIT, CONFLICT, HUMAN, MACHINE, UNMARKED, score_sources
 from jaxuq.tables.header import name_key
-from jaxuq.tables.run_record import RunRecord
+from jaxuq.tables.run_record import RunRecord, record_path
 from jaxuq.tables.scores import written_scores
 from jaxuq.tables.tables import Table
+from jaxuq.tables.writing import check_table_path
 
 
 class Outcome(NamedTuple):
@@ -119,6 +120,36 @@ class Marking:
             "",
         )
         return Outcome(standing, human, np.where(marked, human, accepted), source)
+
+    def check_replaces(self, path: Path, *, corrects: bool = False) -> list[int]:
+        """Refuse to replace a filled queue or a final table, unless all its marks are here too.
+
+        With `corrects`, a row's one mark in this run's final table may change. Returns such lines.
+        """
+        run, is_final = self.run, record_path(path).exists()
+        try:
+            old = Marking(Predictions.read(path) if is_final else run)
+            if not is_final:
+                old.add_queue(path)
+        except InputError:  # There are no marks to compare, so it must hold none.
+            check_table_path(path, overwrite=True)
+            return []
+        same_rows = (old.run.texts, old.run.targets) == (run.texts, run.targets)
+        corrects = corrects and is_final and old.run.record.run == run.record.run
+        corrected = set()
+        for item, given in enumerate(old.given):
+            for row, marks in given.items():
+                now = self.given[item].get(row, ()) if same_rows else ()
+                if {mark.name for mark in marks} <= {mark.name for mark in now}:
+                    continue
+                if not (corrects and len(marks) == 1 and now):
+                    advice = f"give it in place of {run.table.source}" if is_final else "merge it"
+                    raise InputError(
+                        f"{path} holds marks that would be lost, so it was left as it was. Choose "
+                        f"another `out` or, to go on from its marks, {advice}."
+                    )
+                corrected.add(old.run.table.lines[row])
+        return sorted(corrected)
 
     def note_columns(self) -> dict[str, list[str]]:
         """Identical answers share their notes, as they share their marks."""

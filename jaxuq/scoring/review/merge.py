@@ -13,8 +13,7 @@ from jaxuq.scoring.review.error_sides import count_sides
 from jaxuq.scoring.review.marking import Marking, Outcome
 from jaxuq.scoring.review.marks import differing_text
 from jaxuq.scoring.review.predictions import KEY, Key, Predictions
-from jaxuq.scoring.review.queue_file import numbered, queue_columns, write_queue
-from jaxuq.scoring.review.replacing import check_marks_are_kept, is_filled_queue
+from jaxuq.scoring.review.queue_file import PART, numbered, queue_columns, write_queue
 from jaxuq.tables.added_columns import CONFLICT, HUMAN, MACHINE, UNMARKED
 from jaxuq.tables.run_record import write_run_record
 from jaxuq.tables.tables import read_table
@@ -49,7 +48,7 @@ def merge_queues(
     outcome = marking.outcome()
     table, record = marking.merged(outcome, overwrite=overwrite)
     in_place = out.resolve() == predictions.resolve()
-    corrected = [] if in_place else check_marks_are_kept(out, marking, corrects=True)
+    corrected = [] if in_place else marking.check_replaces(out, corrects=True)
 
     write_table(out, table, overwrite=overwrite, keeps_marks=True)
     write_run_record(out, record)
@@ -115,7 +114,7 @@ def _write_conflicts(marking: Marking, outcome: Outcome, final: Path) -> tuple[P
         columns[name] = [notes[key.row] for key in keys]
     suffix = final.suffix if final.suffix.lower() in (".xlsx", ".tsv") else ".csv"
     paths = numbered(final.with_name(f"{final.stem}-conflicts{suffix}"))
-    path = next(p for p in paths if not p.exists() or _is_untouched(p, list(columns), run.targets))
+    path = next(p for p in paths if not p.exists() or _is_untouched(p, set(columns)))
     write_queue(path, run, keys, columns, overwrite=True)
     return path, len(keys)
 
@@ -124,15 +123,15 @@ def _has_own_marks(marking: Marking, row: int, items: np.ndarray) -> bool:
     return any(marking.given[item].get(row) for item in np.flatnonzero(items))
 
 
-def _is_untouched(path: Path, names: list[str], targets: list[str]) -> bool:
+def _is_untouched(path: Path, names: set[str]) -> bool:
     """Nobody named this file, so it replaces only an earlier one in which nobody has decided."""
     try:
         check_table_path(path, overwrite=True)
-        table = read_table(path, columns=[KEY, *targets])
+        table = read_table(path, columns=[KEY])
     except InputError:
         return False
     are_conflicts = all(key and key.settles for key in map(Key.parse, table.texts(KEY)))
-    return are_conflicts and set(table.header) <= set(names) and not is_filled_queue(table, targets)
+    return are_conflicts and {PART.sub("", name) for name in table.header} <= names
 
 
 def _audit_summary(run: Predictions, human: np.ndarray, audited: np.ndarray) -> str:

@@ -8,7 +8,6 @@ from jaxuq.core import InputError, check_number
 from jaxuq.scoring.review.marking import Marking, Outcome
 from jaxuq.scoring.review.predictions import Predictions
 from jaxuq.scoring.review.queue_file import queue_columns, write_queue
-from jaxuq.scoring.review.replacing import check_marks_are_kept
 from jaxuq.tables.added_columns import AUDIT, CONFLICT, HUMAN, MACHINE, UNMARKED
 from jaxuq.tables.scores import written_scores
 from jaxuq.tables.wording import counted, listed
@@ -46,7 +45,7 @@ def export_queue(
     marking = Marking(run, ignore_scores=ignore_scores)
     marking.add_table_scores()
     for path in paths:
-        check_marks_are_kept(path, marking)
+        marking.check_replaces(path)
     audit = min(audit, len(run.audit_order))
     marking.audited[run.audit_order[:audit]] = True
     outcome = marking.outcome()

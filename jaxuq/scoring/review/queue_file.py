@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +20,7 @@ from jaxuq.tables.tables import Table, read_table
 from jaxuq.tables.writing import write_table
 
 _WRAPPED_IN_HTML = re.compile(r"\s*<(p|div)\b")
-_PART = re.compile(r" \(part \d+\)$")
+PART = re.compile(r" \(part \d+\)$")
 # A row is at most 409 points high, which shows this many lines of this many letters in any font.
 _LINES_SHOWN, _LINE_WIDTH = 22, 60
 # What a workbook may have to spell out, in seven characters.
@@ -70,7 +69,6 @@ def write_queue(
         choices[target] = [levels[scale] if scale else () for scale in scales]
     is_workbook = path.suffix.lower() == ".xlsx"
     table = Table.from_columns(_for_workbook(columns) if is_workbook else columns, run.table)
-    table = replace(table, byte_order_mark=run.table.byte_order_mark)
     write_table(path, table, overwrite=overwrite, keeps_marks=True, for_excel=True, choices=choices)
 
 
@@ -145,8 +143,7 @@ def read_queue(
     notes = [
         (key.row, name or "note", text)
         for name, cells in zip(queue.header, queue.cells, strict=True)
-        if name_key(name) not in ours
-        and not (_PART.search(name) and queue.find(_PART.sub("", name)))
+        if name_key(name) not in ours and not (PART.search(name) and queue.find(PART.sub("", name)))
         for key, text in zip(keys, map(cell_text, cells), strict=True)
         if text.strip()
     ]

@@ -213,12 +213,12 @@ def test_overwrite_loses_no_marks(tmp_path):
     for path in (queue, final, older, alone):
         before = path.read_bytes()
         for source in (scored, rerun):
-            with pytest.raises(InputError, match=r"marks.*left as it was"):
+            with pytest.raises(InputError, match=r"holds .*marks"):
                 export_queue(source, path, overwrite=True)
-        with pytest.raises(InputError, match=r"marks.*left as it was"):
+        with pytest.raises(InputError, match=r"holds .*marks"):
             merge_queues(scored, [blank], path, overwrite=True)
         assert path.read_bytes() == before
-    with pytest.raises(InputError, match="merge it first"):
+    with pytest.raises(InputError, match="merge it"):
         export_queue(scored, tmp_path / "queue.csv", markers=2, overwrite=True)
     assert not (tmp_path / "queue-1.csv").exists()
 
