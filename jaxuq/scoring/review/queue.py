@@ -49,6 +49,11 @@ def export_queue(
     audit = min(audit, len(run.audit_order))
     marking.audited[run.audit_order[:audit]] = True
     outcome = marking.outcome()
+    if marking.scores_in_table() and (outcome.human == 0).all():
+        raise InputError(
+            f"Every row of {predictions} has the score 0 already, so nothing is left to mark. "
+            "If that stands for no mark, as Canvas's 0 does, give `ignore_scores=True`."
+        )
     is_open = np.isin(outcome.source, [UNMARKED, MACHINE]).any(axis=1)
     is_open &= run.review | marking.audited
     rows = _one_row_an_answer(run, is_open)

@@ -112,6 +112,13 @@ def test_scores_in_the_table_win_unless_they_are_set_aside(tmp_path):
     assert [row["id"] for row in read(marked(final, "rest.csv", {}))] == ["s1"]
 
 
+def test_a_column_of_zeros_is_not_taken_for_marks(tmp_path):
+    scored = predicted(tmp_path, ["Q a", "Q b"], score=["0.0", "0.0"])
+    with pytest.raises(InputError, match="ignore_scores"):
+        export_queue(scored, tmp_path / "queue.csv")
+    assert len(read(marked(scored, "queue.csv", {}, ignore_scores=True))) == 2
+
+
 @pytest.mark.parametrize("kept", [["id", "answer"], ["id"], ["answer"]])
 def test_keys_that_were_sorted_apart_are_refused(tmp_path, kept):
     names = ["review_key", *kept, "score"]
