@@ -42,7 +42,7 @@ def main() -> None:
             settings = {"function": formula, "initial": initial}
             results.append({"set": path.stem, "start": start})
             try:
-                fit = Regressor("fisher", calibration=0, settings=settings).fit(x, y).coefficients()
+                fit = Regressor("fisher", settings=settings).fit(x, y).coefficients()
             except InputError as error:
                 results[-1]["refused"] = str(error)
                 continue

@@ -42,6 +42,10 @@ class ExactGP(Method):
     noise_variance: float | None = positive(None)
 
     def fit(self, x: np.ndarray, y: np.ndarray, seed: int) -> State:
+        distinct = np.sort(np.unique(np.c_[x, y], axis=0, return_index=True)[1])
+        # Repeats that never differ are copies, which would pass for proof that there is no noise.
+        if self.noise_variance is None and len(np.unique(x, axis=0)) == len(distinct):
+            x, y = x[distinct], y[distinct]
         return self.fit_relative(x, y, np.ones(len(x)), seed)
 
     def fit_weighted(self, rows: TrainingRows, seed: int) -> State:
