@@ -48,7 +48,8 @@ def error_rate_threshold(
     allowed = _errors_allowed(accepted, max_error_rate, confidence)
     start = _best_start(p_error[order], accepted, allowed)
     passed = np.cumsum(wrong[order])[accepted - 1] <= allowed
-    return _last_passed(thresholds[start:], passed[start:])
+    run = int(np.argmin(np.append(passed[start:], False)))
+    return float(thresholds[start + run - 1]) if run else -math.inf
 
 
 def rmse_threshold(
@@ -170,11 +171,6 @@ def _best_start(sorted_p_error: np.ndarray, accepted: np.ndarray, allowed: np.nd
     gain = (np.append(0, accepted)[next_failure] * passed).mean(axis=0)
     # A model too timid to pass any rehearsal may still have a good record, so try halfway.
     return int(np.argmax(gain if gain.any() else allowed >= allowed[-1] / 2))
-
-
-def _last_passed(thresholds: np.ndarray, passed: np.ndarray) -> float:
-    run = int(np.argmin(np.append(passed, False)))
-    return float(thresholds[run - 1]) if run else -math.inf
 
 
 def _bet_wins(losses: np.ndarray, limit: float, confidence: float) -> bool:

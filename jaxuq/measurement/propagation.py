@@ -116,7 +116,8 @@ def propagate(
         return np.broadcast_to(value, np.broadcast_shapes(*map(np.shape, at.values())))
 
     with np.errstate(all="ignore"):
-        value = _finite(measure(inputs))
+        value = measure(inputs)
+        value = np.where(np.isfinite(value), value, np.nan)
         slopes = _sensitivities(measure, inputs, uncertainties, analytic=not callable(formula))
         slopes = {name: np.where(np.isnan(value), np.nan, slope) for name, slope in slopes.items()}
         parts = {n: np.where(u > 0, u * slopes[n], 0 * value) for n, u in uncertainties.items()}
@@ -265,7 +266,3 @@ def _compare(
             place = where(int(rows.argmax())) + (f" and {count - 1:,} more" if count > 1 else "")
             logger.warning(message.format(place))
     return defined & ~(same_moments & same_ends)
-
-
-def _finite(values: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(values), values, np.nan)

@@ -88,9 +88,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
         """Replace the calibration rows with a fresh random sample. Training rows are refused."""
         x, y = self._checked(X, y, reset=False, multi_output=True, y_numeric=True)
         if np.size(y) != len(x) * len(self._fitted):
-            raise InputError(
-                f"The model has {len(self._fitted)} target(s), and y has another count."
-            )
+            raise InputError(f"y needs a column for each of {len(self._fitted)} target(s).")
         refuse_trained_rows(self._trained_rows, x, y)
         self.calibration_ = CalibrationSet(self._predict(x), y)
         return self
@@ -145,7 +143,10 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
 
     def coefficients(self, target: int = 0) -> Coefficients:
         """The coefficients of `fisher` or `deming`, with their covariance."""
-        return self._curve().coefficients(self._fitted[target].state, self._feature_names())
+        check_is_fitted(self)
+        if not isinstance(curve := self._fitted[target].method, Parametric):
+            raise InputError(f"Only fisher and deming fit coefficients, and this is {self.method}.")
+        return curve.coefficients(self._fitted[target].state, self._feature_names())
 
     def chi_squared(self, target: int = 0) -> ChiSquared | None:
         """The scatter about the fit against `target_uncertainty`. None where none was given."""
@@ -202,12 +203,6 @@ class Regressor(MultiOutputMixin, RegressorMixin, TabularEstimator):
             raise InputError("This curve was saved without its standards' range. Train it again.")
         # Any stretch of a straight line will do.
         return state["centre"][0] - state["spread"][0], state["centre"][0] + state["spread"][0]
-
-    def _curve(self) -> Parametric:
-        check_is_fitted(self)
-        if not isinstance(method := self._fitted[0].method, Parametric):
-            raise InputError(f"Only fisher and deming fit coefficients, and this is {self.method}.")
-        return method
 
     def _predict(self, x: np.ndarray) -> Prediction:
         return stack_targets([_prediction(one.predict(x)) for one in self._fitted])

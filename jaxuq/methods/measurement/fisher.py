@@ -69,13 +69,13 @@ class Fisher(Parametric):
         # Dividing by the degrees of freedom, not the rows, gives the textbook intervals.
         noise = squares / freedom
         state["root"] = state["root"] * np.sqrt(noise)
-        self._check(state, x, np.ones(len(x)))
+        self._check_determined(state, x, np.ones(len(x)))
         return state | {"noise": np.array(noise), "freedom": np.array(freedom)}
 
     def fit_weighted(self, rows: TrainingRows, seed: int) -> State:
         assert rows.y_uncertainty is not None
         state, squares, freedom = self._least_squares(rows.x, rows.y, 1 / rows.y_uncertainty)
-        self._check(state, rows.x, 1 / rows.y_uncertainty)
+        self._check_determined(state, rows.x, 1 / rows.y_uncertainty)
         return state | stated_noise(rows.y_uncertainty, squares, freedom)
 
     def curve(self, state: State, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -117,15 +117,27 @@ class Fisher(Parametric):
         state["root"] = _inverse_root(weights[:, None] * gradient, ADVICE if self.initial else "")
         return state, ((weights * (y - mean)) ** 2).sum(), freedom
 
-    def _check(self, state: State, x: np.ndarray, weights: np.ndarray) -> None:
-        if self.initial:
-            _check_determined(
-                lambda values: weights * self._evaluate(values, x),
-                weights[:, None] * self._gradient(state["values"], x),
-                list(self.initial),
-                state["values"],
-                np.linalg.norm(state["root"], axis=1),
-            )
+    def _check_determined(self, state: State, x: np.ndarray, weights: np.ndarray) -> None:
+        """Refuse a covariance that means nothing, as on a plateau or far down an endless valley.
+
+        A coefficient may be smaller than its uncertainty, as an intercept near 0 is, so long as the
+        curve follows it in a straight line over that distance. The covariance assumes as much.
+        """
+        values, (centre, slopes) = state["values"], self.curve(state, x)
+        rounding = 100 * _EPSILON * np.linalg.norm(weights * centre)
+        steps = np.diag(np.linalg.norm(state["root"], axis=1))
+        for name, value, step in zip(self.initial or {}, values, steps, strict=False):
+            if (uncertainty := step.sum()) <= abs(value):
+                continue
+            with np.errstate(all="ignore"):
+                ends = [self._evaluate(values + s, x) - slopes @ s for s in (step, -step)]
+                allowed = 0.5 * np.linalg.norm(weights * (slopes @ step)) + rounding
+                if np.all(np.linalg.norm(weights * (ends - centre), axis=1) <= allowed):
+                    continue
+            found = f"The fit ended at {name} = {value:.4g} with the uncertainty {uncertainty:.3g}"
+            if uncertainty > 10 * abs(value):
+                raise InputError(f"{found}, so its covariance is useless. {ADVICE}")
+            logger.warning(f"{found}, so its covariance is only rough. {ADVICE}")
 
     def _gradient(self, values: np.ndarray, x: np.ndarray) -> np.ndarray:
         def by(index: int, start: float) -> np.ndarray:
@@ -190,33 +202,6 @@ def _search(
         if found.success and left <= 2 * scatter:
             return _simplex(curve, y, values, _inverse_root(gradient(values), ADVICE), scatter)
     raise InputError(f"The fit did not converge. {ADVICE}")
-
-
-def _check_determined(
-    curve: OfCoefficients,
-    slopes: np.ndarray,
-    names: list[str],
-    values: np.ndarray,
-    uncertainties: np.ndarray,
-) -> None:
-    """Refuse a covariance that means nothing, as on a plateau or far down an endless valley.
-
-    A coefficient may be smaller than its uncertainty, as an intercept near 0 is, so long as the
-    curve follows it in a straight line over that distance. The covariance assumes as much.
-    """
-    centre = curve(values)
-    for index in np.flatnonzero(uncertainties > np.abs(values)):
-        step = uncertainties[index] * np.eye(len(values))[index]
-        expected = slopes @ step
-        with np.errstate(all="ignore"):
-            misses = [curve(values + sign * step) - centre - sign * expected for sign in (1, -1)]
-            allowed = 0.5 * np.linalg.norm(expected) + 100 * _EPSILON * np.linalg.norm(centre)
-            if np.all(np.linalg.norm(misses, axis=1) <= allowed):
-                continue
-        found = f"{names[index]} = {values[index]:.4g} with the uncertainty {step[index]:.3g}"
-        if uncertainties[index] > 10 * abs(values[index]):
-            raise InputError(f"The fit ended at {found}, so its covariance is useless. {ADVICE}")
-        logger.warning(f"The fit ended at {found}, so its covariance is only rough. {ADVICE}")
 
 
 def _inverse_root(gradient: np.ndarray, advice: str = "") -> np.ndarray:

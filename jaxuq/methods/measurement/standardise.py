@@ -46,10 +46,8 @@ class Fitted:
 
     def classify(self, x: np.ndarray) -> ClassEstimate:
         parts = [self.method.classify(self.state, block) for block in self._blocks(x)]
-        joined = []
-        for blocks in zip(*parts, strict=True):
-            joined.append(None if blocks[0] is None else np.concatenate(blocks))
-        return ClassEstimate._make(joined)
+        fields = zip(*parts, strict=True)
+        return ClassEstimate._make(None if f[0] is None else np.concatenate(f) for f in fields)
 
     def _blocks(self, x: np.ndarray) -> list[np.ndarray]:
         return _in_blocks((x - self.state["x_centre"]) / self.state["x_spread"])

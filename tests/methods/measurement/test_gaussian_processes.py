@@ -87,6 +87,17 @@ def test_repeated_rows_do_not_hide_the_noise_from_the_sparse_gp():
     assert np.std(model.predict(new) - new[:, 0]) < 0.4
 
 
+def test_rows_entered_twice_count_once_but_repeated_readings_all_count():
+    x, noise = np.random.default_rng(0).normal(size=(2, 30, 1))
+    y = np.sin(x[:, 0]) + 0.3 * noise[:, 0]
+    once, twice = (fitted("gp", np.tile(x, (n, 1)), np.tile(y, n)) for n in (1, 2))
+    np.testing.assert_allclose(
+        twice.predict_distribution(x).variance, once.predict_distribution(x).variance, rtol=1e-4
+    )
+    readings = fitted("gp", np.r_[x, x], np.r_[y, y[:15], y[15:] + 0.1])
+    assert len(readings._fitted[0].state["x"]) == 60
+
+
 def test_a_fast_wiggle_is_not_taken_for_noise():
     x = np.linspace(0, 1, 150)[:, None]
     y = np.sin(60 * x[:, 0]) + np.random.default_rng(0).normal(0, 0.1, 150)
