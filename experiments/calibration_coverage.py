@@ -1,4 +1,4 @@
-"""How often `invert`'s intervals hold the truth, and how often χ² doubts stated uncertainties.
+"""How often a curve's intervals hold the truth, and how often χ² doubts stated uncertainties.
 
 python experiments/calibration_coverage.py --out experiments/results/calibration-coverage.json
 """
@@ -17,6 +17,12 @@ CURVES = {
     "line": (lambda x: 0.5 + 2 * x, {}),
     "quadratic": (lambda x: 0.5 + 2 * x - 0.004 * x**2, {"degree": 2}),
 }
+FITS = {
+    "line": ("fisher", {}),
+    "degree 8": ("fisher", {"degree": 8}),
+    "formula": ("fisher", {"function": "a * exp(x / b)", "initial": {"a": 1, "b": 1}}),
+    "deming": ("deming", {}),
+}
 
 
 def coverage(curve: str, weighted: bool, calibrations: int = 1000) -> list[float]:
@@ -32,6 +38,18 @@ def coverage(curve: str, weighted: bool, calibrations: int = 1000) -> list[float
         misses = np.abs(found.mean - np.tile(SAMPLES, 20))
         held.append((misses <= 1.96 * np.sqrt(found.variance)).reshape(20, -1))
     return np.mean(held, axis=(0, 1)).round(3).tolist()
+
+
+def range_coverage(method: str, settings: dict, rows: int, fits: int = 1000) -> float:
+    """Of the 90% ranges, where the law is none of the curves and the noise has heavy tails."""
+    generator, held = np.random.default_rng(0), []
+    for _ in range(fits):
+        x = generator.uniform(0, 3, rows + 200)
+        y = 1 + np.exp(x) + x * generator.standard_t(3, len(x)) / 2
+        model = Regressor(method, settings=settings).fit(x[:rows, None], y[:rows])
+        found = model.predict_distribution(x[rows:, None])
+        held.append((found.low <= y[rows:]) & (y[rows:] <= found.high))
+    return round(float(np.mean(held)), 3)
 
 
 def doubted(method: str, rows: int, factor: float, fits: int) -> float:
@@ -56,6 +74,8 @@ def main() -> None:
         results[f"coverage, {curve}, {'' if weighted else 'un'}weighted"] = coverage(
             curve, weighted
         )
+    for name, fit in FITS.items():
+        results[f"ranges, {name}"] = {rows: range_coverage(*fit, rows) for rows in (45, 200)}
     for method, fits in (("fisher", 500), ("gp", 100)):
         for rows in (10, 40):
             shares = {str(f): doubted(method, rows, f, fits) for f in (0.5, 1, 2, 5)}
