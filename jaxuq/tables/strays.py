@@ -1,7 +1,7 @@
 """Scores that alone would make an inferred scale much wider or finer: codes, totals and means."""
 
 from collections.abc import Callable, Sequence
-from itertools import filterfalse, pairwise
+from itertools import filterfalse
 
 import numpy as np
 
@@ -72,10 +72,11 @@ def stray_scores(scores: np.ndarray) -> np.ndarray:
 def _far(scores: np.ndarray) -> np.ndarray:
     """The scores beyond a wide gap. Zero is on every scale, so a gap down to it is none."""
     seen = np.union1d(scores[~np.isnan(scores)], [0])
-    for low, high in pairwise(seen):
+    lows, highs = seen[:-1], seen[1:]
+    ranges = np.where(highs <= 0, seen[-1] - highs, lows - seen[0])  # On zero's side of each gap.
+    for gap in np.flatnonzero((ranges > 0) & (highs - lows >= ranges / 2)):
+        low, high = lows[gap], highs[gap]
         others = seen[seen >= high] if high <= 0 else seen[seen <= low]
-        if len(others) < 2 or (wider := (high - low) / np.ptp(others)) < 0.5:
-            continue
         steps = (high - low) / np.diff(others).min()
         if steps < _LEAST_EMPTY_STEPS and np.isclose(steps, round(steps)):
             continue
@@ -83,7 +84,7 @@ def _far(scores: np.ndarray) -> np.ndarray:
         share = (_rows(far) - 1) / _rows(~np.isnan(scores))
         # One score must lie twice the others' range away, and a tenth of the rows four times.
         # Where the others end at zero, less will do for those below.
-        if share < 0.5 and (high == 0 or wider >= max(2, 40 * share)):
+        if share < 0.5 and (high == 0 or high - low >= max(2, 40 * share) * ranges[gap]):
             return far
     return np.zeros(scores.shape, bool)
 
