@@ -55,8 +55,8 @@ def load_backbone(
     design = _checked(Design(trained_layers, lora_rank, pooling, batch_ensemble, with_length))
     source = locate(str(name))
     family, encoder = read_encoder(source)
-    tokenizer = Tokenizer.of_checkpoint(source.folder, source.name)
-    check_vocabulary(source.name, tokenizer.size, encoder)
+    tokenizer = Tokenizer.of_checkpoint(source)
+    check_vocabulary(source, tokenizer.size, encoder)
     return Backbone.of(source.name, source.revision, family, encoder, tokenizer, design)
 
 

@@ -125,11 +125,12 @@ def _bert(config: Mapping[str, Any]) -> BertConfig:
 
 
 def _distilbert(config: Mapping[str, Any]) -> BertConfig:
+    """In transformers, BERT's names for the sizes win over its own."""
     return BertConfig(
         vocabulary=config["vocab_size"],
-        width=config["dim"],
-        layers=config["n_layers"],
-        heads=config["n_heads"],
+        width=config.get("hidden_size") or config["dim"],
+        layers=config.get("num_hidden_layers") or config["n_layers"],
+        heads=config.get("num_attention_heads") or config["n_heads"],
         inner_width=config["hidden_dim"],
         positions=config["max_position_embeddings"],
         token_types=0,

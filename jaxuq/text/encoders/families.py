@@ -4,6 +4,7 @@ from jaxuq.text.encoders import bert, llama, modernbert
 
 FAMILIES = {
     "bert": bert.FAMILY,
+    "bidirectional-llama": llama.FAMILY._replace(config_class=llama.BidirectionalConfig),
     "llama": llama.FAMILY,
     "modernbert": modernbert.FAMILY,
 }

@@ -40,8 +40,14 @@ class LlamaConfig(PreNormConfig):
         turns = plain * self.original_window / (2 * np.pi)
         return plain * np.interp(turns, [self.slow_turns, self.fast_turns], [1 / self.slowing, 1])
 
-    def sees(self, layer: int, behind: Array) -> Array:
-        return behind >= 0
+    def sees(self, layer: int, behind: Array) -> Array | bool:
+        return behind >= 0 if self.causal else True
+
+
+class BidirectionalConfig(LlamaConfig):
+    """A Llama that was trained on as an encoder, whose tokens see those after them too."""
+
+    causal = False
 
 
 class LlamaEmbeddings(nnx.Module):
@@ -61,10 +67,11 @@ def read_config(name: str, config: Mapping[str, Any]) -> LlamaConfig:
         name,
         activation=(activation, ACTIVATIONS),
         rope_type=(kind, ["default", "llama3"]),
-        quantization_config=(config.get("quantization_config"), [None]),
+        partial_rotary_factor=({**config, **rotary}.get("partial_rotary_factor"), [None, 1]),
     )
-    scaling = {ours: rotary[theirs] for ours, theirs in _SCALING.items() if kind == "llama3"}
-    return LlamaConfig(
+    given = {**rotary, **config}
+    scaling = {ours: given[theirs] for ours, theirs in _SCALING.items() if kind == "llama3"}
+    return (BidirectionalConfig if config.get("is_causal") is False else LlamaConfig)(
         vocabulary=config["vocab_size"],
         width=config["hidden_size"],
         layers=config["num_hidden_layers"],

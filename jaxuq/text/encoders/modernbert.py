@@ -61,13 +61,11 @@ def read_config(name: str, config: Mapping[str, Any]) -> ModernBertConfig:
         _LOCAL: {"rope_theta": config.get("local_rope_theta", 10_000.0)},
     }
     activation = config.get("hidden_activation", "gelu")
-    check_options(
-        name,
-        activation=(activation, ACTIVATIONS),
-        rope_scaling=(config.get("rope_scaling"), [None]),
-    )
-    for kind in (_GLOBAL, _LOCAL):
-        check_options(name, rope_type=(rotary[kind].get("rope_type", "default"), ["default"]))
+    check_options(name, activation=(activation, ACTIVATIONS))
+    check_options(name, rope_scaling=(config.get("rope_scaling"), [None]))
+    for scaling in (rotary[_GLOBAL], rotary[_LOCAL]):
+        rope_type = scaling.get("rope_type", scaling.get("type", "default"))
+        check_options(name, rope_type=(rope_type, ["default"]))
     return ModernBertConfig(
         vocabulary=config["vocab_size"],
         width=config["hidden_size"],
@@ -87,7 +85,7 @@ def read_config(name: str, config: Mapping[str, Any]) -> ModernBertConfig:
         attention_output_dropout=config.get("attention_dropout", 0.0),
         inner_dropout=config.get("mlp_dropout", 0.0),
         local_layers=tuple(number for number, kind in enumerate(kinds) if kind == _LOCAL),
-        reach=config.get("local_attention", 128) // 2,
+        reach=config.get("sliding_window") or config.get("local_attention", 128) // 2,
         global_rotary_base=rotary[_GLOBAL]["rope_theta"],
         local_rotary_base=rotary[_LOCAL]["rope_theta"] or rotary[_GLOBAL]["rope_theta"],
     )

@@ -108,4 +108,4 @@ def check_options(name: str, **options: tuple[Any, Container[Any]]) -> None:
     """Each is a value from config.json, and the values that a family computes rightly."""
     for option, (value, known) in options.items():
         if value not in known:
-            raise InputError(f"The encoder {name} has {option} {value!r}, which jaxuq lacks.")
+            raise InputError(f"The encoder {name} has {option} {value!r:.60}, which jaxuq lacks.")

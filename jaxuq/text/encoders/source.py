@@ -4,14 +4,15 @@ import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import huggingface_hub as hub
 from huggingface_hub import errors
 
 from jaxuq.core.errors import InputError
 
-_TOKENIZER_FILES = ["tokenizer*", "vocab.*", "merges.txt", "*_tokens*.json", "s*piece*.model"]
+_SMALL_FILES = ["tokenizer*", "vocab.*", "merges.txt", "*_tokens*.json", "s*piece*.model"]
+_SMALL_FILES += ["sentence_*_config.json", "adapter_config.json"]
 # The forms that a vocabulary takes. A tokenizer needs every file of one of them.
 _VOCABULARIES = [["tokenizer.json"], ["vocab.txt"], ["vocab.json", "merges.txt"], ["*.model"]]
 
@@ -24,18 +25,22 @@ class Source:
     folder: Path
     revision: str | None
 
-    def config(self) -> dict[str, Any]:
+    def settings(self, pattern: str) -> dict[str, Any]:
+        """Those of the JSON file that matches; none if there is no such file."""
         try:
-            return json.loads((self.folder / "config.json").read_text(encoding="utf-8"))
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"The encoder {self.name} has no readable config.json: {error}"
-            ) from None
+            files = sorted(self.folder.glob(pattern))
+            return dict(json.loads(files[0].read_bytes())) if files else {}
+        except (OSError, ValueError, TypeError) as error:
+            self.refuse(f"has no readable {pattern}: {error}")
 
-    def fetch(self, *patterns: str) -> None:
-        """Make sure that the files which match are in `folder`, if the hub has them."""
-        if self.revision is not None:
-            _download(self.name, list(patterns), self.revision)
+    def refuse(self, problem: str) -> NoReturn:
+        raise InputError(f"The encoder {self.name} {problem}.") from None
+
+    def fetch(self, *files: str) -> str | None:
+        """The first of these that `folder` has. If it has none, the hub is asked for them."""
+        if self.revision is not None and not any((self.folder / file).exists() for file in files):
+            _download(self.name, list(files), self.revision)
+        return next((file for file in files if (self.folder / file).exists()), None)
 
 
 def locate(name: str) -> Source:
@@ -45,16 +50,11 @@ def locate(name: str) -> Source:
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise InputError(f"The encoder {name!r} is neither a folder nor a Hugging Face name.")
     cached = hub.try_to_load_from_cache(name, "config.json")
-    if isinstance(cached, str) and _has_tokenizer(Path(cached).parent):
-        folder = Path(cached).parent
-    else:
-        folder = _download(name, _TOKENIZER_FILES, None)
+    if not (isinstance(cached, str) and _has_tokenizer(folder := Path(cached).parent)):
+        folder = _download(name, _SMALL_FILES, None)
         # Last, so that a download which is cut short does not pass for a whole one.
         _download(name, ["config.json"], folder.name)
-    source = Source(name, folder, folder.name)
-    if _lacks_shards(folder):
-        source.fetch("model*.safetensors")
-    return source
+    return Source(name, folder, folder.name)
 
 
 def _has_tokenizer(folder: Path) -> bool:
@@ -63,16 +63,10 @@ def _has_tokenizer(folder: Path) -> bool:
     )
 
 
-def _lacks_shards(folder: Path) -> bool:
-    """Whether only some of the files named like model-00001-of-00003.safetensors are there."""
-    shards = list(folder.glob("model-*-of-*.safetensors"))
-    return any(len(shards) < int(shard.stem.rpartition("-")[2]) for shard in shards)
-
-
 def _download(name: str, patterns: list[str], revision: str | None) -> Path:
     try:
         folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=patterns))
-        if _lacks_shards(folder) or not any(any(folder.glob(pattern)) for pattern in patterns):
+        if not any(any(folder.glob(pattern)) for pattern in patterns):
             # Without a network it hands back what is cached, without a word. This call fails then.
             hub.list_repo_files(name, revision=revision)
         return folder

@@ -10,9 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 import tokenizers
+from tokenizers import normalizers
 
 from jaxuq.core.errors import InputError
 from jaxuq.core.identity import fingerprint
+from jaxuq.text.encoders.source import Source, locate
 from jaxuq.text.windows import Tokenized
 
 # The roles of the tokens that may serve as start, end and unknown, best first. A decoder has no
@@ -41,18 +43,18 @@ class Tokenizer:
     separator: list[int]
 
     @classmethod
-    def of_checkpoint(cls, folder: Path, name: str) -> Self:
+    def of_checkpoint(cls, source: Source) -> Self:
         """From a pretrained checkpoint. transformers settles what its files mean."""
         with tempfile.TemporaryDirectory() as saved:
-            load_transformers_tokenizer(folder, name).save_pretrained(saved)
-            return cls.open(Path(saved), name)
+            load_transformers_tokenizer(source).save_pretrained(saved)
+            return cls.open(Path(saved), source.name)
 
     @classmethod
     def open(cls, folder: Path, name: str) -> Self:
         """From what `save` wrote. Mostly that needs no transformers, whose import takes seconds."""
         files = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
         if "tokenizer.json" not in files:
-            slow = load_transformers_tokenizer(folder, name)
+            slow = load_transformers_tokenizer(Source(name, folder, None))
             special = _special_tokens(slow.special_tokens_map)
             start, end, unknown = slow.convert_tokens_to_ids(special)
             separator = _separator(slow("a", "b")["input_ids"], end)
@@ -64,6 +66,16 @@ class Tokenizer:
         start, end, unknown = map(fast.token_to_id, _special_tokens(settings))
         separator = _separator(fast.encode("a", "b").ids, end)
         return cls(fast, files, fast.get_vocab_size(), start, end, unknown, separator)
+
+    @staticmethod
+    def count(name: str, text: str) -> float:
+        """The tokens of a text, by an encoder's tokenizer.json. Infinite if over 5% are unknown."""
+        backend = tokenizers.Tokenizer.from_file(str(locate(name).folder / "tokenizer.json"))
+        backend.no_truncation()
+        backend.no_padding()
+        ids = backend.encode(text, add_special_tokens=False).ids
+        unknown = sum(backend.id_to_token(token) in ("[UNK]", "<unk>") for token in ids)
+        return np.inf if unknown > len(ids) / 20 else len(ids)
 
     @cached_property
     def digest(self) -> str:
@@ -108,37 +120,46 @@ def read_strings(name: str, values: Any) -> list[str]:
     return strings
 
 
-def load_transformers_tokenizer(folder: Path, name: str) -> Any:
+def load_transformers_tokenizer(source: Source) -> Any:
     import transformers  # takes seconds, so only when it is needed
 
+    load = _tokenizer_class(transformers, source).from_pretrained
     try:
-        tokenizer = _tokenizer_class(transformers, folder).from_pretrained(
-            folder, local_files_only=True, trust_remote_code=False
-        )
+        tokenizer = load(source.folder, local_files_only=True, trust_remote_code=False)
     except ImportError as error:
-        raise InputError(
-            f"The tokenizer of {name} needs a package that is not installed. For Japanese, install "
-            f"jaxuq with its `ja` extra. ({' '.join(str(error).split())})"
-        ) from None
+        source.refuse(
+            "needs a package that is not installed, for its tokenizer. For Japanese, install "
+            f"jaxuq with its `ja` extra ({' '.join(str(error).split())})"
+        )
     except Exception as error:
-        raise InputError(f"The tokenizer of {name} cannot be read: {error!r}") from None
+        source.refuse(f"has a tokenizer that cannot be read: {error!r}")
     has_words = len(tokenizer) > len(tokenizer.all_special_ids)
     if not has_words or None in _special_tokens(tokenizer.special_tokens_map):
-        raise InputError(f"The encoder {name} has no tokenizer files that jaxuq can use.")
+        source.refuse("has no tokenizer files that jaxuq can use")
+    # sentence-transformers keeps this setting in a file of its own. A normalizer is saved whole.
+    if source.settings("sentence_*_config.json").get("do_lower_case"):
+        if tokenizer.is_fast:
+            backend, lower = tokenizer.backend_tokenizer, normalizers.Lowercase()
+            backend.normalizer = normalizers.Sequence([lower, backend.normalizer or lower])
+        elif not getattr(tokenizer, "do_lower_case", False):
+            source.refuse("needs sentence-transformers' do_lower_case in tokenizer_config.json too")
     return tokenizer
 
 
-def _tokenizer_class(transformers: Any, folder: Path) -> Any:
-    """Left to itself, transformers ignores settings for MeCab unless their class is named too."""
-    path = folder / "tokenizer_config.json"
-    settings = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+def _tokenizer_class(transformers: Any, source: Source) -> Any:
+    settings, config = source.settings("tokenizer_config.json"), source.settings("config.json")
+    named = settings.get("tokenizer_class")
+    # Left to itself, transformers ignores settings for MeCab unless their class is named too.
     splits_words = settings.get("word_tokenizer_type", "basic") != "basic"
     splits_pieces = settings.get("subword_tokenizer_type", "wordpiece") != "wordpiece"
-    # A saved model names the class that it was trained with, and keeps it.
-    if (splits_words or splits_pieces) and not settings.get("tokenizer_class"):
+    if (splits_words or splits_pieces) and not named:
         return transformers.BertJapaneseTokenizer
+    # LlamaTokenizer drops the spaces of a vocabulary of bytes, and some versions choose it anyway.
+    llama = "llama" in str(named or config.get("tokenizer_class", config.get("model_type"))).lower()
+    if llama and "ByteLevel" in str(source.settings("tokenizer.json").get("pre_tokenizer")):
+        return transformers.TokenizersBackend
     # AutoTokenizer would choose the same, but imports PyTorch where there is one, for seconds.
-    if settings.get("tokenizer_class") == "BertTokenizer":
+    if (named, config.get("model_type")) == ("BertTokenizer", "bert"):
         return transformers.BertTokenizer
     return transformers.AutoTokenizer
 

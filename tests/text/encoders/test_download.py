@@ -15,7 +15,7 @@ from jaxuq.text.encoders import source
 COMMIT = "a" * 40
 SHARDS = [f"model-0000{number}-of-00002.safetensors" for number in (1, 2)]
 NAMES = ["config.json", "tokenizer_config.json", "vocab.txt", "added_tokens.json", *SHARDS]
-FILES = {name: name.encode() * 10 for name in NAMES}
+FILES = {name: name.encode() * 10 for name in [*NAMES, "sentence_bert_config.json"]}
 # The hub reads its address and cache from the environment once, hence a process of its own.
 CLIENT = f"""
 import os, runpy, time
@@ -26,8 +26,8 @@ time.sleep = lambda seconds: None
 constants.HF_HUB_DOWNLOAD_TIMEOUT = float(os.environ.get("PATIENCE", 10))
 try:
     source = locate("someone/model")
-    if not any(source.folder.glob("model*.safetensors")):
-        source.fetch("model*.safetensors")
+    for shard in {SHARDS}:
+        source.fetch(shard)
 except InputError as error:
     print(error)
 """

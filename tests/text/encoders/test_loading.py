@@ -12,6 +12,7 @@ from safetensors.numpy import load_file, save_file
 from transformers import AutoTokenizer
 
 from jaxuq import InputError, apply_ensemble, init_ensemble, load_encoder, make_train_step
+from jaxuq.text.encoders.source import locate
 from jaxuq.text.encoders.tokenizer import Tokenizer
 from tests.tiny import VOCABULARY, write_encoder
 
@@ -46,7 +47,7 @@ def test_old_names_prefixes_and_extra_tensors_are_understood(folder, tiny_encode
     assert_same_weights(folder, tiny_encoder)
 
 
-def test_a_flax_checkpoint_is_read(folder, tiny_encoder):
+def test_a_flax_checkpoint_is_read_unless_pytorchs_beside_it_differs(folder, tiny_encoder):
     tree = {}
     for name, tensor in load_file(folder / "model.safetensors").items():
         kind = "scale" if "Norm" in name else "embedding" if "embeddings" in name else "kernel"
@@ -55,6 +56,46 @@ def test_a_flax_checkpoint_is_read(folder, tiny_encoder):
     (folder / "flax_model.msgpack").write_bytes(serialization.msgpack_serialize(nested))
     (folder / "model.safetensors").unlink()
     assert_same_weights(folder, tiny_encoder)
+
+    torch = pytest.importorskip("torch", reason="needs PyTorch: make peers")
+    same = {n: torch.tensor(t) for n, t in load_file(tiny_encoder / "model.safetensors").items()}
+    torch.save(same, folder / "pytorch_model.bin")
+    assert_same_weights(folder, tiny_encoder)
+    torch.save({name: 1.01 * t for name, t in same.items()}, folder / "pytorch_model.bin")
+    with pytest.raises(InputError, match=r"pytorch_model\.bin has other weights"):
+        load_encoder(folder)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "named"), [("int8", "I8"), ("uint32", "U32"), ("float8_e4m3fn", "F8_E4M3")]
+)
+def test_quantised_weights_are_refused_though_the_config_is_silent(dtype, named, folder):
+    tensors, name = load_file(folder / "model.safetensors"), "encoder.layer.1.output.dense.weight"
+    save_file(tensors | {name: tensors[name].astype(dtype)}, folder / "model.safetensors")
+    with pytest.raises(InputError, match=f"is quantised: {name} holds {named}"):
+        load_encoder(folder)
+
+
+def test_two_encoders_in_one_file_are_not_mixed(folder):
+    tensors = load_file(folder / "model.safetensors")
+    both = {f"{one}.{name}": t for name, t in tensors.items() for one in ("bert", "teacher_bert")}
+    save_file(both, folder / "model.safetensors")
+    with pytest.raises(InputError, match="repeats the tensor"):
+        load_encoder(folder)
+
+
+def test_sentence_transformers_lower_case_holds_and_is_saved(tmp_path):
+    cased = {"tokenizer_class": "BertTokenizer", "do_lower_case": False}
+    folder = write_encoder(tmp_path / "encoder", [*VOCABULARY, "Sun", "é"], cased)
+    typed, lower = "Sun RISES É", ["sun", "rises", "é"]
+    (folder / "sentence_bert_config.json").write_text('{"do_lower_case": false}')
+    assert load_encoder(folder)[1].tokenize(typed) == ["Sun", "[UNK]", "[UNK]"]
+    (folder / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    tokenizer = load_encoder(folder)[1]
+    assert tokenizer.tokenize(typed) == lower
+    Tokenizer.of_checkpoint(locate(str(folder))).save(tmp_path / "saved")
+    again = Tokenizer.open(tmp_path / "saved", "saved")
+    assert again.ids([typed]) == [tokenizer.convert_tokens_to_ids(lower)]
 
 
 def test_a_missing_tensor_is_named(folder):
@@ -74,6 +115,11 @@ def test_a_missing_tensor_is_named(folder):
         ({"position_embedding_type": "relative_key"}, "relative_key"),
         ({"hidden_act": "swish"}, "swish"),
         ({"intermediate_size": 64}, "has the shape"),
+        ({"is_causal": True}, "is_causal True"),
+        ({"quantization_config": {"quant_method": "torchao"}}, "quantization_config.*torchao"),
+        ({"per_layer_config": {"1": {"hidden_act": "relu"}}}, "per_layer_config"),
+        ({"configuration_files": ["config.5.0.0.json"]}, "configuration_files"),
+        ({"transformers_weights": "best.safetensors"}, "has no best.safetensors"),
     ],
 )
 def test_what_we_would_compute_differently_is_refused(tmp_path, change, message):
@@ -91,6 +137,10 @@ def test_a_tokenizer_larger_than_the_table_is_refused_with_both_sizes(folder):
     ("file", "new_name", "message"),
     [
         ("model.safetensors", "pytorch_model.bin", "is a pickle"),
+        ("model.safetensors", "model_old.safetensors", "has no model.safetensors"),
+        ("model.safetensors", "flax_model.msgpack", "has a faulty flax_model.msgpack"),
+        ("model.safetensors", "model.safetensors.index.json", "no readable model.safetensors.ind"),
+        ("tokenizer_config.json", "adapter_config.json", "merge_and_unload"),
         ("vocab.txt", "gone", "tokenizer"),
         ("config.json", "gone", "no readable config.json"),
     ],
@@ -131,8 +181,11 @@ def test_mecab_keeps_voiced_kana_apart_or_asks_for_its_extra(named, tmp_path, mo
     vocabulary = [*VOCABULARY, "かき", "かぎ", "を", "食べる"]
     settings = {key: value for key, value in MECAB.items() if named or key != "tokenizer_class"}
     folder = write_encoder(tmp_path, vocabulary, settings)
-    ids = Tokenizer.of_checkpoint(folder, "tiny").ids(["かきを食べる", "かぎ"])
+    ids = Tokenizer.of_checkpoint(locate(str(folder))).ids(["かきを食べる", "かぎ"])
     assert [[vocabulary[i] for i in one] for one in ids] == [["かき", "を", "食べる"], ["かぎ"]]
+    (folder / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    with pytest.raises(InputError, match="do_lower_case"):
+        load_encoder(folder)
     monkeypatch.setitem(sys.modules, "fugashi", None)
     with pytest.raises(InputError, match="`ja` extra"):
         load_encoder(folder)

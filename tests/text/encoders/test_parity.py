@@ -1,5 +1,7 @@
 """Our encoder against transformers' in PyTorch."""
 
+import json
+
 import jax
 import numpy as np
 import pytest
@@ -55,7 +57,7 @@ def test_real_checkpoints_give_pytorchs_hidden_states_packed_or_not(name, dtype)
     np.testing.assert_allclose(padded[real], expected[real], atol=1e-4, rtol=0)
     np.testing.assert_allclose(packed[0], expected[real], atol=1e-4, rtol=0)
 
-    ours = Tokenizer.of_checkpoint(locate(name).folder, name)
+    ours = Tokenizer.of_checkpoint(locate(name))
     assert (ours.size, ours.unknown) == (len(tokenizer), tokenizer.unk_token_id)
     framed = ours.tokenize(TEXTS, ["It dries."] * 3).windows(128)
     start, end = tokenizer.bos_token, tokenizer.sep_token or tokenizer.eos_token
@@ -99,3 +101,15 @@ def test_gradients_agree_on_a_tiny_model(kind, tmp_path):
         np.testing.assert_allclose(found, expected, atol=1e-4, rtol=1e-4, err_msg=path)
     assert not theirs
     assert not np.allclose(encoder(ids, key=jax.random.key(0)), encoder(ids))
+
+
+def test_distilberts_sizes_may_have_berts_names(tmp_path):
+    sizes = {"dim": 32, "n_layers": 2, "n_heads": 4, "hidden_dim": 48, "initializer_range": 0.3}
+    config = transformers.DistilBertConfig(vocab_size=len(VOCABULARY), **sizes)
+    torch.manual_seed(0)
+    transformers.AutoModel.from_config(config).save_pretrained(write_encoder(tmp_path))
+    changed = config.to_dict() | {"num_attention_heads": 2, "num_hidden_layers": 1}
+    (tmp_path / "config.json").write_text(json.dumps(changed))
+    ids = np.array([[2, 5, 6, 7, 3]])
+    expected = transformers.AutoModel.from_pretrained(tmp_path)(torch.tensor(ids))[0].detach()
+    np.testing.assert_allclose(run(load_encoder(tmp_path)[0], ids), expected, atol=1e-4)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tokenizers
 from flax import nnx
+from safetensors.numpy import load_file, save_file
 
 from jaxuq import InputError, Scorer, load_encoder, text
 from jaxuq.text.encoders.families import FAMILIES
@@ -24,6 +25,7 @@ VOCABULARY = ["<start>", "<end>", *WORDS]
 # Of Llama's eight rotations, one keeps its speed, one is slowed in part, and six in full.
 LLAMA3 = {"rope_type": "llama3", "factor": 32.0, "original_max_position_embeddings": 32}
 LLAMA3 |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LAYER_TYPES, LINEAR = ("full_attention", "sliding_attention"), {"type": "linear", "factor": 2.0}
 OPTIONS = {
     "llama": {
         "num_key_value_heads": 2,
@@ -111,6 +113,79 @@ def test_packed_states_and_their_gradients_are_pytorchs(kind, folders):
         found = found.T if path.endswith("kernel") else found
         np.testing.assert_allclose(found, family.own_part(path, theirs), 1e-3, 1e-3, err_msg=path)
     assert sum(found.size for found in gradients.values()) == reference.num_parameters()
+
+
+def assert_pytorchs_states(folder, other_than=None):
+    ids = np.random.default_rng(0).integers(0, len(VOCABULARY), (1, 30))
+    found = nnx.jit(lambda encoder: encoder(ids))(load_encoder(folder)[0])
+    with torch.no_grad():
+        np.testing.assert_allclose(found, in_pytorch(folder)(torch.tensor(ids))[0], atol=1e-4)
+        if other_than:
+            assert not np.allclose(found, in_pytorch(other_than)(torch.tensor(ids))[0], atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        ("llama", {"is_causal": False}),
+        ("llama", {"original_max_position_embeddings": 16}),
+        ("modernbert", {"sliding_window": 1, "pad_token_id": 0}),
+    ],
+)
+def test_a_setting_that_changes_pytorchs_states_changes_ours(kind, change, folders, tmp_path):
+    assert_pytorchs_states(with_config(folders[kind], tmp_path, **change), folders[kind])
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "is_read"),
+    [
+        ("model_old.safetensors", {}, False),
+        ("model-00009-of-00009.safetensors", {}, False),
+        ("model.safetensors", {}, True),
+        ("best.safetensors", {"transformers_weights": "best.safetensors"}, True),
+    ],
+)
+def test_of_several_sets_of_weights_pytorchs_is_read(file, change, is_read, folders, tmp_path):
+    copy = with_config(folders["llama"], tmp_path, **change)
+    shards = [load_file(shard) for shard in copy.glob("*.safetensors")]
+    save_file({name: -t for shard in shards for name, t in shard.items()}, copy / file)
+    assert_pytorchs_states(copy, folders["llama"] if is_read else None)
+
+
+def test_a_missing_shard_is_named(folders, tmp_path):
+    shard = min(with_config(folders["llama"], tmp_path).glob("*.safetensors"))
+    shard.unlink()
+    with pytest.raises(InputError, match=f"has no {shard.name}"):
+        load_encoder(tmp_path)
+
+
+def test_a_bidirectional_llama_stays_so_when_it_is_saved(folders, tmp_path):
+    folder = with_config(folders["llama"], tmp_path / "encoder", is_causal=False)
+    backbone, texts = text.load_backbone(folder, 1, pooling="cls"), ["sun rises", "it dries up"]
+    given = (backbone, make_head, loss, texts, {"score": np.float32([0, 1])})
+    ensemble = text.fit(*given, members=1, epochs=1, options=EXACT)
+    text.save(ensemble, tmp_path / "model")
+    loaded = text.load(tmp_path / "model", make_head)
+    assert not loaded.backbone.config.causal
+    np.testing.assert_array_equal(text.apply(loaded, texts), text.apply(ensemble, texts))
+
+
+@pytest.mark.parametrize(
+    ("kind", "named"),
+    [("llama", "LlamaTokenizerFast"), ("llama", None), ("modernbert", "BertTokenizer")],
+)
+def test_a_tokenizer_of_bytes_keeps_its_spaces_under_any_name(kind, named, folders, tmp_path):
+    folder, typed = with_config(folders[kind], tmp_path), "a b  ab"
+    pieces = [*VOCABULARY[:2], "a", "b", "Ġ", "Ġa"]
+    model = tokenizers.models.BPE({piece: n for n, piece in enumerate(pieces)}, [("Ġ", "a")])
+    backend = tokenizers.Tokenizer(model)
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.save(str(folder / "tokenizer.json"))
+    settings = dict(zip(ROLES[kind], pieces, strict=False), tokenizer_class=named)
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    expected = ["a", "Ġ", "b", "Ġ", "Ġa", "b"]
+    assert load_encoder(folder)[1].tokenize(typed) == expected
+    assert text.load_backbone(folder).tokenizer.ids([typed]) == [list(map(pieces.index, expected))]
 
 
 def window_in_pytorch(model, ids, pooling):
@@ -242,6 +317,13 @@ def test_a_config_from_transformers_4_means_the_same(kind, older, folders, tmp_p
         ("llama", {"rope_scaling": {"type": "yarn"}}, "rope_type 'yarn'"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
         ("llama", {"num_key_value_heads": 4}, r"k_proj.weight has the shape"),
+        ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor 0.5"),
+        ("modernbert", {"is_causal": True}, "is_causal True"),
+        (
+            "modernbert",
+            {"rope_parameters": dict.fromkeys(LAYER_TYPES, LINEAR)},
+            "rope_type 'linear'",
+        ),
         ("modernbert", {"hidden_activation": "mish"}, "activation 'mish'"),
         ("modernbert", {"num_hidden_layers": 4}, r"lacks the tensor layers\.3\.attn_norm"),
     ],
