@@ -54,10 +54,10 @@ def test_a_released_checkpoint_resumes_to_the_unbroken_result(name, caplog):
 def test_a_released_checkpoint_keeps_the_default_encoder_of_its_release(monkeypatch, caplog):
     with monkeypatch.context() as on_a_gpu:
         on_a_gpu.setattr(device, "_detect", lambda: device.Device("gpu", "", 16 << 30, True))
-        assert presets.default_encoder(["sun"]) == "FacebookAI/roberta-base"
+        assert presets.default_encoder(["the sun"]) == "FacebookAI/roberta-base"
     released = recipe_at(Path("paper"))
     assert released.encoders == {"FacebookAI/roberta-base": "google-bert/bert-base-uncased"}
-    stand_in = {presets.default_encoder(["sun"]): "encoder"}
+    stand_in = {presets.default_encoder(["the sun"]): "encoder"}
     monkeypatch.setattr(
         scorer_module, "recipe_at", lambda path: replace(recipe_at(path), encoders=stand_in)
     )
