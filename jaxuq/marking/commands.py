@@ -1,5 +1,6 @@
 """`start`, `advance` and `status`, and a rehearsal with known scores in the marker's place."""
 
+import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -30,6 +31,7 @@ def start(
     out: str | PathLike[str],
     *,
     scale: str | Sequence[str],
+    seed: int | None = None,
     zeros_are_marks: bool = False,
     encoding: str = "utf-8",
     sheet: str | None = None,
@@ -40,7 +42,8 @@ def start(
     The arguments are the options of `jaxuq mark start`, and `scale` is one scale or several.
     `text`, `target` and `max_error_rate` are needed too. `Request` has them all.
     """
-    request = Request(scales=[scale] if isinstance(scale, str) else list(scale), **options)
+    scales = [scale] if isinstance(scale, str) else list(scale)
+    request = Request(scales=scales, seed=secrets.randbits(32) if seed is None else seed, **options)
     out = Path(out)
     if out.is_dir() and any(out.iterdir()):
         raise InputError(

@@ -34,6 +34,7 @@ class Request:
     target: str
     scales: Sequence[str]
     max_error_rate: float
+    seed: int
     confidence: float = 0.9
     per: str | None = None
     reference: str | None = None
@@ -41,7 +42,6 @@ class Request:
     attempt: str | None = None
     pass_mark: float | None = None
     markers: int = 1
-    seed: int | None = None
     encoder: str | PathLike[str] | None = None
     ignore_scores: bool = False
     save_model: bool = True
@@ -52,8 +52,7 @@ class Request:
         self.max_error_rate = check_number("`max_error_rate`", rate, 0.0, 1.0, strict=True)
         self.confidence = check_number("`confidence`", self.confidence, 0.0, 1.0, strict=True)
         self.markers = check_number("`markers`", self.markers, 1, MAX_MARKERS)
-        seed = secrets.randbits(32) if self.seed is None else self.seed
-        self.seed = check_number("`seed`", seed, 0, 2**32 - 1)
+        self.seed = check_number("`seed`", self.seed, 0, 2**32 - 1)
         if pass_mark is not None:
             self.pass_mark = check_number("`pass_mark`", pass_mark, -1e15, 1e15, strict=True)
         if self.attempt is not None:

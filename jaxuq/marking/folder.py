@@ -34,10 +34,11 @@ FINAL, REPORT, STUDENTS, MODEL = "final.csv", "report.html", "students.csv", "mo
 _RECORDS = "records"
 # Also "Copy of round-1", but not the hidden files that a spreadsheet keeps beside an open one.
 _QUEUE_NAME = re.compile(r"round-|[^.~].*round-\d", re.IGNORECASE)
-_TABLE = {"source": str, "header": list[str], "cells": list[list[str]], "lines": list[int]}
-_TABLE |= {"place": str, "file_marks": list[str], "semicolons": bool}
-_ROUND = {"asked": list[int], "scores": list[int], "risks": list[float], "stakes": list[float]}
-_ROUND |= {"pools": list[float], "likely_later": int | None, "fixed_scores": list[int] | None}
+_TABLE: dict[str, Any] = {"source": str, "place": str, "semicolons": bool, "lines": list[int]}
+_TABLE |= {"header": list[str], "cells": list[list[str]], "file_marks": list[str]}
+_ROUND: dict[str, Any] = {"asked": list[int], "scores": list[int], "likely_later": int | None}
+_ROUND |= dict.fromkeys(["risks", "stakes", "pools"], list[float])
+_ROUND |= {"fixed_scores": list[int] | None}
 # A mark is a row, a score, and the names of the marks that it settles. No score withdraws it.
 _MARKS = {"file": str, "marks": list[tuple[int, float | None, list[str]]]}
 _MARKS |= {"notes": list[tuple[int, str, str]]}
