@@ -84,7 +84,7 @@ class Exam:
     def check(self, zeros_are_marks: bool) -> None:
         """Refuse now whatever would stop a later round, or can be read in two ways."""
         request, table = self.request, self.table
-        if not any(text.strip() for text in self.texts):
+        if not (len(table) and any(self.texts)):
             raise InputError(f"{table.source} has no answers in {request.text!r}. Check `text`.")
         found = [table.find(name) for name in (*request.named, request.target)]
         if twice := [name for name in found if name and found.count(name) > 1]:

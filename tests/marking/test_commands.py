@@ -430,6 +430,7 @@ def test_zeros_are_marks_where_someone_says_so_or_other_answers_have_none(begin)
         ({"per": "part", "scale": "a=0:3:1"}, "no scale for question 'b'"),
         ({"table": TABLE.assign(score_final=1)}, "Rename it"),
         ({"table": TABLE.assign(answer="")}, "no answers"),
+        ({"table": TABLE.iloc[:0], "per": "part"}, "no answers"),
         ({"attempt": "last"}, "`attempt` needs `student`"),
         ({"attempt": "second", "student": "pupil"}, "one of first, last, best"),
     ],
