@@ -12,10 +12,12 @@ import numpy as np
 import jaxuq
 from jaxuq.core import InputError, check_writable, open_model
 from jaxuq.functional import rows_for_coverage
+from jaxuq.tables.cells import is_missing
 from jaxuq.tables.columns import Columns
 from jaxuq.tables.formats.opened_file import Spool
 from jaxuq.tables.run_record import Promise, RunRecord, record_path, write_run_record
-from jaxuq.tables.tables import Table, open_table
+from jaxuq.tables.tables import Table, TableFile, open_table
+from jaxuq.tables.wording import listed
 from jaxuq.tables.writing import check_table_path, table_writer
 
 logger = logging.getLogger(__name__)
@@ -64,6 +66,8 @@ def predict_file(
     """Write `data` with the maker's columns to `out`, and its run record. Counts the rows."""
     check_output(out, maker.coverage, overwrite=overwrite)
     file = open_table(data, encoding=encoding, sheet=sheet, columns=maker.columns.inputs)
+    if out.exists() and not out.samefile(data):
+        _check_scores_are_kept(file, out, maker.columns)
     kept = [*maker.columns.targets, *maker.further_inputs(file.empty)]
     total = 0
 
@@ -95,6 +99,29 @@ def predict_file(
             done += len(chunk)
     write_run_record(out, _record(maker))
     return total
+
+
+def _check_scores_are_kept(data: TableFile, out: Path, columns: Columns) -> None:
+    """A person may have typed scores into the earlier predictions for these same rows."""
+    try:
+        rows, scores = _tally(open_table(out, columns=columns.inputs), columns)
+    except InputError:
+        return  # It is a table of something else.
+    if scores and (new := _tally(data, columns))[0] == rows and new[1] < scores:
+        raise InputError(
+            f"{out} has values of {listed(columns.targets)} for these rows, which would be lost. "
+            f"Predict from {out} in place of {data.empty.source}, or name another `out`."
+        )
+
+
+def _tally(file: TableFile, columns: Columns) -> tuple[int, int]:
+    """A digest of the inputs, whatever the rows' order, and the number of filled target cells."""
+    digest = filled = 0
+    for chunk in file.chunks(CHUNK_ROWS):
+        digest += sum(map(hash, zip(*map(chunk.texts, columns.inputs), strict=True)))
+        for target in filter(chunk.find, columns.targets):
+            filled += sum(not is_missing(text) for text in chunk.texts(target))
+    return digest, filled
 
 
 def check_output(out: Path, coverage: float, *, overwrite: bool) -> None:

@@ -96,7 +96,8 @@ def test_calibrating_replaces_the_rows_that_a_promise_rests_on(cli, scorer, new,
 
 
 def test_a_numeric_model_gets_ranges_once_it_is_calibrated(cli, line, tmp_path):
-    model, data = line
+    model, data, fresh = line[0], tmp_path / "fresh.csv", pd.read_csv(line[1])
+    fresh.assign(y=fresh.y + np.random.default_rng(1).normal(size=40)).to_csv(data, index=False)
     cli("predict", model, data, "--out", tmp_path / "before.csv")
     cli("calibrate", model, data, "--out", model, "--overwrite")
     cli("predict", model, data, "--out", tmp_path / "after.csv", "--coverage", 0.8)
@@ -104,6 +105,21 @@ def test_a_numeric_model_gets_ranges_once_it_is_calibrated(cli, line, tmp_path):
     assert before.y_low.isna().all()
     assert "review" not in after
     assert after.y.between(after.y_low - 1e-9, after.y_high + 1e-9).sum() == 33  # ceil(41 * 0.8)
+
+
+def test_scores_that_were_typed_into_the_predictions_are_not_overwritten(cli, line, tmp_path):
+    model, known, out = *line, tmp_path / "out.csv"
+    pd.read_csv(known).assign(y="").to_csv(tmp_path / "new.csv", index=False)
+    pd.read_csv(known).assign(y="")[:30].to_csv(tmp_path / "other.csv", index=False)
+
+    def predict(data):
+        return cli("predict", model, data, "--out", out, "--overwrite")
+
+    assert [predict(data).status for data in (known, known, tmp_path / "other.csv")] == [0, 0, 0]
+    predict(tmp_path / "new.csv")
+    pd.read_csv(out).assign(y=[3, *[None] * 39])[::-1].to_csv(out, index=False)
+    assert "would be lost" in predict(tmp_path / "new.csv").err
+    assert pd.read_csv(out).y.sum() == 3
 
 
 def test_a_table_is_parsed_once_and_its_chunks_line_up(cli, line, tmp_path, monkeypatch):

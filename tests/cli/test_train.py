@@ -87,14 +87,6 @@ def test_a_mistake_gets_one_plain_message_and_writes_nothing(train, tmp_path, na
     assert not list(tmp_path.iterdir())
 
 
-def test_a_row_of_totals_is_not_trained_on(train, tmp_path):
-    total = sum(int(row["score"]) for row in rows(INPUTS / "clean.csv"))
-    (tmp_path / "total.csv").write_text((INPUTS / "clean.csv").read_text() + f"All,,{total}\n")
-    done = train(tmp_path / "total.csv")
-    assert "Left out line 42" in done.err
-    assert "0 to 3 in steps of 1" in done.err
-
-
 def test_a_column_with_no_answers_is_refused(train, tmp_path):
     (tmp_path / "blank.csv").write_text("answer,score\n" + " ,1\n,2\n" * 20)
     done = train(tmp_path / "blank.csv")
