@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import psutil
+from etils import epath
 
 from jaxuq.core.device import this_device
 from jaxuq.core.errors import InputError
@@ -41,7 +42,7 @@ class ArrayStore:
             multiprocessing_options=self._processes(),
         )
         self._manager = ocp.CheckpointManager(
-            self._folder, options=options, item_handlers=self._handler(**limits)
+            _literal(self._folder), options=options, item_handlers=self._handler(**limits)
         )
         self._manager.save(position, args=ocp.args.PyTreeSave(arrays), force=True)
         return background
@@ -55,7 +56,7 @@ class ArrayStore:
 
     def shapes(self, folder: Path) -> dict[str, tuple[int, ...]]:
         try:
-            tree = self._reader().metadata(folder.resolve()).item_metadata.tree
+            tree = self._reader().metadata(_literal(folder)).item_metadata.tree
             return {name: tuple(leaf.shape) for name, leaf in tree.items()}
         except Exception as error:
             raise _damaged(folder, error) from None
@@ -72,7 +73,7 @@ class ArrayStore:
         reader = self._reader(restore_concurrent_gb=_in_flight(wanted))
         try:
             some = ocp.args.PyTreeRestore(wanted, restore_args=how, partial_restore=True)
-            return reader.restore(folder.resolve(), some)
+            return reader.restore(_literal(folder), some)
         except jax.errors.JaxRuntimeError:
             raise
         except Exception as error:  # Orbax raises a plain Exception for a file that is cut short
@@ -104,6 +105,17 @@ def _orbax() -> Any:
     import orbax.checkpoint  # takes a second, and most short runs never save
 
     return orbax.checkpoint
+
+
+class _LiteralPath(type(epath.Path())):  # type: ignore[misc]
+    """Orbax's own paths take a folder named `set [9]` for a pattern, and then find no files."""
+
+    def glob(self, pattern: str) -> Any:
+        return map(type(self), Path(self).glob(pattern))
+
+
+def _literal(folder: Path) -> Any:
+    return _LiteralPath(folder.resolve())
 
 
 def _has_room_for_a_copy(arrays: dict[str, jax.Array]) -> bool:
