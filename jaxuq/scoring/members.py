@@ -70,11 +70,12 @@ def _train_or_resume(
     load_finished = partial(plan.model.restore_ensemble, arrays)
     if not agreed(not finished.exists())[0]:
         return load_finished
-    ensemble = _train(plan, number, encoded, running)
-    if len(plan.groups) > 1:
+    # Fitting the method and the defence takes minutes more, and must not cost the members.
+    with running.deferring_signals():
+        ensemble = _train(plan, number, encoded, running)
         running.finish(finished, ensemble.arrays())
-        if jax.process_count() == 1:  # on disk from here on, so that memory stays flat
-            return load_finished
+    if len(plan.groups) > 1 and jax.process_count() == 1:
+        return load_finished  # on disk from here on, so that memory stays flat
     return partial(replace, ensemble)
 
 

@@ -1,13 +1,14 @@
 """Running trained members: on any number of texts, or as a pure function of one batch."""
 
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 
 from jaxuq.core.checks import check_choice, check_number
 from jaxuq.core.errors import InputError
@@ -15,9 +16,11 @@ from jaxuq.text.compute import FLOAT32, PRECISIONS, Compute
 from jaxuq.text.encoding import EncodedAnswers, encode, tokens_only
 from jaxuq.text.ensemble import TextEnsemble
 from jaxuq.text.member import Member
-from jaxuq.text.packing import Batch, fill_rows, in_order, lay_out
+from jaxuq.text.packing import Batch, fill_rows, in_order, lay_out, one_a_row
 from jaxuq.text.planning import reading_shape
-from jaxuq.training.apply import PlacedMembers
+from jaxuq.text.windows import Windows
+from jaxuq.training.apply import PlacedMembers, nan_for_diverged, report_diverged
+from jaxuq.training.arrays import take_members
 from jaxuq.training.batches import bucket
 from jaxuq.training.layout import ROWS
 from jaxuq.training.members import MEMBER_AXIS, turn_dropout_on, typed_key
@@ -37,10 +40,12 @@ def apply(
 ) -> Any:
     """Every member's outputs: the head's tree, of NumPy arrays `[member, text, ...]`.
 
+    Those of a member that diverged are NaN.
+
     Args:
         references: Needed if, and only if, the ensemble was trained with them.
         rows: The numbers of the texts to read; by default all.
-        dropout_seed: Leaves dropout on, in the head too, with masks from this seed.
+        dropout_seed: Leaves dropout on, in the head too, with masks from this seed and each text.
         precision: In float32 a text's result does not depend on the others. bfloat16 is faster
             where the device has it, and rounds.
     """
@@ -80,27 +85,58 @@ def _run(
         texts = encode(
             backbone, texts, references, shape=shape, precision=precision, devices=devices
         )
-    if not ensemble.history.alive.all():
-        warnings.warn(
-            f"Member(s) {np.flatnonzero(~ensemble.history.alive).tolist()} diverged in training. "
-            "Apply ensemble.living() to leave them out.",
-            stacklevel=3,
-        )
     rows = np.arange(len(texts)) if rows is None else np.arange(len(texts))[rows]
     width = backbone.design.pooled_width(backbone.config.width)
-    return read_texts(ensemble.placed, texts, rows, width, compute, seed, last_step)
+    masks = _Masks(seed, ensemble.members, ensemble.masks_by_place)
+    outputs = read_texts(ensemble.placed, texts, rows, width, compute, masks, last_step)
+    report_diverged(outputs, ensemble.history.alive)
+    return nan_for_diverged(outputs, ensemble.history.alive)
 
 
-def _vectors(member: Member, inputs: tuple[Batch, Any], own: Any) -> jax.Array:
-    return member.text_vectors(own[0], inputs[0])
+@dataclass(frozen=True)
+class _Masks:
+    """Where dropout's masks come from. With no seed there are none."""
+
+    seed: int | None = None
+    members: int = 1
+    by_place: bool = False
+
+    def keys(self, windows: Windows, rows: Iterable[Any], batch_number: int) -> np.ndarray | None:
+        """Raw keys: `[member, row, 2]` for rows of these window numbers, or one for the batch."""
+        if self.seed is None:
+            return None
+        if self.by_place:
+            return np.array([[self.seed, batch_number]] * self.members, np.uint32)
+        hashes = [windows.hashes[numbers].sum(dtype=np.uint32) for numbers in rows]
+        own = np.add.outer(np.arange(self.members, dtype=np.uint32), hashes)
+        return np.stack([np.full_like(own, self.seed), own], axis=-1)
 
 
-def _outputs(member: Member, inputs: tuple[Batch, Any], own: Any) -> Any:
-    key = _key(inputs[1])
-    if key is not None:
-        key = jax.random.fold_in(key, own[1])
-        turn_dropout_on(member, key)
-    return member.run_head(_vectors(member, inputs, own), key)
+_NO_MASKS = _Masks()
+
+
+def _with_dropout(function: Callable[..., Any], member: Member, rows: Any, keys: Any) -> Any:
+    """`function(member, rows, key)`. With a key for each row, it reads each as if alone."""
+    if keys is None:
+        return function(member, rows, None)
+
+    def sample(rows: Any, raw_key: jax.Array) -> Any:
+        own, key = nnx.clone(member), jax.random.wrap_key_data(raw_key, impl="threefry2x32")
+        turn_dropout_on(own, key)
+        return function(own, rows, key)
+
+    def sample_alone(row: Any, raw_key: jax.Array) -> Any:
+        return take_members(sample(jax.tree.map(lambda leaf: leaf[None], row), raw_key), 0)
+
+    return sample(rows, keys) if keys.ndim == 1 else jax.vmap(sample_alone)(rows, keys)
+
+
+def _vectors(member: Member, batch: Batch, own: Any) -> jax.Array:
+    return member.text_vectors(own[0], batch)
+
+
+def _outputs(member: Member, batch: Batch, own: Any) -> Any:
+    return _with_dropout(Member.run_head, member, _vectors(member, batch, own), own[1])
 
 
 def read_texts(
@@ -109,46 +145,48 @@ def read_texts(
     rows: np.ndarray,
     width: int,
     compute: Compute = FLOAT32,
-    seed: int | None = None,
+    masks: _Masks = _NO_MASKS,
     last_step: Callable[..., Any] = _outputs,
 ) -> Any:
     """For the texts with the numbers `rows`, whose windows are pooled to this `width`.
 
-    All windows are read first, in batches of one shape. So no text is too long for the memory.
+    All windows are read first, in batches of a bounded size. So no text is too long for the memory.
     """
-    windows = answers.windows
+    windows, samples = answers.windows, masks.seed is not None
     parts: list[Any] = []
-    # Dropout's masks follow the batch's shape, so a sample's shape must not follow the texts.
-    tokens = int(windows.answer_lengths[rows].sum()) if seed is None else None
+    # Masks follow a row's shape, so a sample's shape must not follow the other texts.
+    tokens = None if samples else int(windows.answer_lengths[rows].sum())
     shape = reading_shape(answers.shape, tokens, members.layout, members.count)
+    arrange = one_a_row if samples and not masks.by_place else in_order
     for block in np.split(rows, range(_TEXTS_AT_ONCE, len(rows), _TEXTS_AT_ONCE)):
         distinct = np.unique(block)
         numbers = np.flatnonzero(np.isin(windows.owners, distinct))
         vectors = np.zeros((members.count, len(numbers), width), np.float32)
-        batches = in_order(windows, distinct, shape, members.layout.row_shards)
-        for slots, found in _read_windows(members, answers, batches, compute, seed):
+        batches = arrange(windows, distinct, shape, members.layout.row_shards)
+        for slots, found in _read_windows(members, answers, batches, compute, masks):
             vectors[:, numbers.searchsorted(slots[slots >= 0])] = found[:, slots >= 0]
         started: list[Any] = []
         for texts in _groups(block, windows.counts):
             batch, own = _whole_texts(answers, texts)
             padded = np.zeros((members.count, len(batch.real), width), np.float32)
             padded[:, : len(own)] = vectors[:, numbers.searchsorted(own)]
-            inputs = batch, _seed(seed, len(parts) + len(started))
-            each = padded, np.arange(members.count, dtype=np.int32)
-            started.append((len(texts), members.start(last_step, inputs, each)))
+            of_texts = map(windows.of_answer, np.resize(texts, len(batch.real)))
+            each = padded, masks.keys(windows, of_texts, len(parts) + len(started))
+            started.append((len(texts), members.start(last_step, batch, each)))
         for count, results in started:
             parts.append(jax.tree.map(lambda leaf, n=count: leaf[:, :n], members.finish(results)))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *parts)
 
 
 def _read_windows(
-    members: PlacedMembers, answers: EncodedAnswers, batches: Any, compute: Compute, seed: Any
+    members: PlacedMembers, answers: EncodedAnswers, batches: Any, compute: Compute, masks: _Masks
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each batch, the windows in its slots and their vectors, `[member, row, slot, width]`."""
     running = None
     for number, places in enumerate(batches):
         batch = members.layout.place(answers.batch(places), ROWS)
-        started = members.start(_ReadWindows(compute), (batch, _seed(seed, number)))
+        keys = masks.keys(answers.windows, places.windows, number)
+        started = members.start(_ReadWindows(compute), batch, keys)
         if running:  # one batch behind, so that the device never waits for the host
             yield running[0], members.finish(running[1])
         running = places.windows, started
@@ -191,18 +229,9 @@ def _whole_texts(answers: EncodedAnswers, texts: np.ndarray) -> tuple[Batch, np.
 class _ReadWindows:
     compute: Compute
 
-    def __call__(self, member: Member, inputs: tuple[Batch, Any], _: None) -> jax.Array:
-        if (key := _key(inputs[1])) is not None:
-            turn_dropout_on(member.pooling, key)
-        return member.read_windows(inputs[0], key, self.compute)
-
-
-def _seed(seed: int | None, number: int) -> np.ndarray | None:
-    return None if seed is None else np.array([seed, number], np.uint32)
-
-
-def _key(seed: Any) -> jax.Array | None:
-    return None if seed is None else jax.random.wrap_key_data(seed, impl="threefry2x32")
+    def __call__(self, member: Member, batch: Batch, keys: Any) -> jax.Array:
+        read = partial(Member.read_windows, compute=self.compute)
+        return _with_dropout(read, member, batch, keys)
 
 
 def pack(
@@ -253,7 +282,7 @@ def forward(ensemble: TextEnsemble, batch: Batch, key: jax.Array | None = None) 
         member.lower = ensemble.backbone.lower  # the same for all members, so it runs once
         return member(batch, own_key)
 
-    return ensemble.weights.map(call)
+    return nan_for_diverged(ensemble.weights.map(call), ensemble.history.alive)
 
 
 def input_embeddings(ensemble: TextEnsemble, batch: Batch) -> jax.Array:

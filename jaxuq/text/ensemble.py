@@ -61,6 +61,8 @@ class TextEnsemble:
         graph: The structure of a `Member`.
         shape: Its length is the window that the members learnt to read.
         devices: Where `apply` runs it; None for all of this process's.
+        masks_by_place: Dropout's masks in `apply` follow a text's place, and not its tokens. Only
+            a stored model that was calibrated so has this.
     """
 
     params: Any
@@ -73,6 +75,7 @@ class TextEnsemble:
     shape: BatchShape
     has_references: bool
     devices: Sequence[Any] | None = None
+    masks_by_place: bool = False
 
     def __repr__(self) -> str:
         return f"TextEnsemble({self.members} members of {self.backbone.name})"
@@ -138,9 +141,8 @@ class TextEnsemble:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """All that the backbone's own `arrays` lack."""
-        return named_leaves(
-            to_host({name: getattr(self, name) for name in (*_VARIABLES, "history")})
-        )
+        parts = to_host({name: getattr(self, name) for name in (*_VARIABLES, "history")})
+        return named_leaves(parts) | {"masks_by_place": np.array([self.masks_by_place])}
 
     @classmethod
     def restore(
@@ -154,6 +156,7 @@ class TextEnsemble:
     ) -> Self:
         """From `arrays`, which it empties. `source` names where they came from."""
         history = History(*(arrays.pop(f"history/{name}") for name in History._fields))
+        by_place = bool(arrays.pop("masks_by_place")[0])
         changes = [array for name, array in arrays.items() if name.endswith("/word_changes/value")]
         words = changes[0].shape[-2] if changes else 0
         like = member_shapes(backbone, make_head, len(history.alive), words)
@@ -163,9 +166,8 @@ class TextEnsemble:
         wanted = {name: getattr(like, name) for name in _VARIABLES}
         found = fill_leaves(wanted, arrays, "make_head", source)
         params, buffers, tied, shared = (found[name] for name in _VARIABLES)
-        return cls(
-            params, buffers, tied, shared, backbone, like.graph, history, shape, has_references
-        )
+        structure = backbone, like.graph, history, shape, has_references
+        return cls(params, buffers, tied, shared, *structure, masks_by_place=by_place)
 
     def __getstate__(self) -> dict[str, Any]:
         kept = (field.name for field in dataclasses.fields(self) if field.name != "devices")
@@ -204,7 +206,8 @@ class TextEnsemble:
         bare = dataclasses.replace(self, **empty, backbone=backbone)
         arrays = [np.asarray(leaf) for leaf in jax.tree.leaves((self.history, word_rows))]
         digest = fingerprint(backbone.description(), backbone.tokenizer.digest, *arrays)
-        return _Structure((digest, self.graph, self.shape, self.has_references, self.devices), bare)
+        reading = self.shape, self.has_references, self.devices, self.masks_by_place
+        return _Structure((digest, self.graph, *reading), bare)
 
 
 @dataclass(frozen=True)
@@ -219,6 +222,7 @@ def from_state(state: EnsembleState, backbone: Backbone, encoded: EncodedAnswers
     """The ensemble at the end of a loop of your own, over `backbone.member`s and these texts."""
     check_not_donated(state)
     encoded.check(backbone, None)
+    state = state.for_prediction()
     member = nnx.merge(state.graph, *filter(None, (getattr(state, name) for name in _VARIABLES)))
     found = (member.design, member.encoder.config) if isinstance(member, Member) else None
     if found != (backbone.design, backbone.config):

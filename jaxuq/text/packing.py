@@ -12,6 +12,7 @@ import jax.export
 import numpy as np
 
 from jaxuq.text.windows import Windows
+from jaxuq.training.batches import bucket
 
 _LOOK_AHEAD = 24
 
@@ -154,3 +155,18 @@ def in_order(
     items = (range(w, w + 1) for answer in answers for w in windows.of_answer(answer))
     for packed in fill_rows(items, windows.lengths.tolist(), shape):
         yield lay_out(packed, windows, shape.with_rows_in_multiples(row_multiple))
+
+
+def one_a_row(
+    windows: Windows, answers: np.ndarray, shape: BatchShape, row_multiple: int = 1
+) -> Iterator[Places]:
+    """The same, with each window alone in a row whose length follows from its own."""
+    numbers = np.flatnonzero(np.isin(windows.owners, answers))
+    lengths = np.array(
+        [min(bucket(int(n), least=32), shape.length) for n in windows.lengths[numbers]]
+    )
+    for length in np.unique(lengths).tolist():
+        own = BatchShape(shape.rows * shape.length // length, length, 1)
+        alike, own = numbers[lengths == length], own.with_rows_in_multiples(row_multiple)
+        for start in range(0, len(alike), own.rows):
+            yield lay_out([[number] for number in alike[start : start + own.rows]], windows, own)

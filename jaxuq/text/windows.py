@@ -1,6 +1,7 @@
 """Answers as tokens, cut into windows that the encoder can read."""
 
 import logging
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -116,6 +117,12 @@ class Windows:
     def owners(self) -> np.ndarray:
         """The answer that each window belongs to."""
         return np.repeat(np.arange(len(self)), self.counts)
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        """Of each window's tokens."""
+        each = np.split(self.tokens.astype("<i4"), self.starts[1:-1])
+        return np.array([zlib.crc32(tokens.tobytes()) for tokens in each], np.uint32)
 
     def take(self, answers: np.ndarray) -> "Windows":
         """Those of the answers with these numbers."""

@@ -11,6 +11,7 @@ import numpy as np
 from flax import nnx
 
 from jaxuq.core.device import jit_for_device, this_device
+from jaxuq.core.errors import InputError
 from jaxuq.training.arrays import take_members, to_host
 from jaxuq.training.layout import MEMBERS, Layout
 from jaxuq.training.members import MEMBER_AXIS, Members, key_keywords, turn_dropout_on
@@ -25,7 +26,7 @@ def apply_ensemble(
     Members are in evaluation mode. With a `key` they sample: dropout is on, and each member gets
     a key of its own, for its stored random streams and for a `key` or `rngs` argument if its
     `__call__` names one. Flags, strings and whole numbers among `more` and `keywords` arrive as
-    Python values.
+    Python values. The outputs of a member that diverged are NaN.
 
     >>> import optax
     >>> from jaxuq import init_ensemble
@@ -39,12 +40,35 @@ def apply_ensemble(
     leaves, structure = jax.tree.flatten((more, keywords))
     constants = tuple(None if _is_data(leaf) else leaf for leaf in leaves)
     arrays = [leaf if _is_data(leaf) else None for leaf in leaves]
-    weights = state.replace(opt_state=None, best=None, tied_opt_state=None, best_tied=None)
-    outputs, findings = _apply(structure, constants, weights, inputs, arrays, key)
+    outputs, findings = _apply(structure, constants, state.for_prediction(), inputs, arrays, key)
     # Under the caller's own `jit` nothing can be looked at.
     if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(findings)):
-        _warn(*to_host(findings))
+        _report(outputs, *to_host(findings))
     return outputs
+
+
+def nan_for_diverged(outputs: Any, alive: Any) -> Any:
+    """Their last weights give numbers that look right, and would spoil a mean unseen."""
+    if isinstance(alive, np.ndarray) and alive.all():
+        return outputs
+
+    def blank(leaf: Any) -> Any:
+        if not jnp.issubdtype(leaf.dtype, jnp.inexact):
+            return leaf
+        where = np.where if isinstance(leaf, np.ndarray) else jnp.where
+        return where(alive.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, np.nan).astype(leaf.dtype)
+
+    return jax.tree.map(blank, outputs)
+
+
+def report_diverged(outputs: Any, alive: np.ndarray) -> None:
+    """Say why some outputs are NaN. Whole numbers have no NaN, so they are refused."""
+    if alive.all():
+        return
+    dead = f"Member(s) {np.flatnonzero(~alive).tolist()} diverged in training"
+    if not all(jnp.issubdtype(leaf.dtype, jnp.inexact) for leaf in jax.tree.leaves(outputs)):
+        raise InputError(f"{dead}. Leave them out with living().")
+    warnings.warn(f"{dead}, so their outputs are NaN. Leave them out with living().", stacklevel=4)
 
 
 def _is_data(leaf: Any) -> bool:
@@ -75,7 +99,8 @@ def _apply(
     if state.padding:
         outputs = jax.tree.map(lambda leaf: leaf[: state.members], outputs)
     identical = key is None and state.members > 1 and _members_equal((state.params, outputs))
-    return outputs, (state.alive[: state.members], identical, repeats)
+    alive = state.alive[: state.members]
+    return nan_for_diverged(outputs, alive), (alive, identical, repeats)
 
 
 def _wraps_linen(module: Any) -> bool:
@@ -91,23 +116,17 @@ def _members_equal(tree: Any) -> jax.Array:
     return jnp.array([(leaf.max(0) == leaf.min(0)).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
-def _warn(alive: np.ndarray, identical: np.ndarray, repeats: np.ndarray) -> None:
-    if not alive.all():
-        warnings.warn(
-            f"Member(s) {np.flatnonzero(~alive).tolist()} diverged in training, and their outputs "
-            "will spoil any mean or variance. Apply state.living() to leave them out.",
-            stacklevel=3,
+def _report(outputs: Any, alive: np.ndarray, identical: np.ndarray, repeats: np.ndarray) -> None:
+    if not repeats.all():
+        raise InputError(
+            "A Linen module still draws at random, as with dropout on. Pass its own switch, as in "
+            "apply_ensemble(state, x, train=False), or a key to sample from it."
         )
+    report_diverged(outputs, alive)
     if identical:
         warnings.warn(
             "The members are identical, so the epistemic variance is 0 everywhere. Draw their "
             "weights from the rngs that make_module is given, or train them on different rows.",
-            stacklevel=3,
-        )
-    if not repeats.all():
-        warnings.warn(
-            "A Linen module still draws at random, as with dropout on. Pass its own switch as a "
-            "keyword, such as apply_ensemble(state, x, train=False).",
             stacklevel=3,
         )
 

@@ -8,6 +8,10 @@ import json
 import logging
 import re
 import shutil
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,7 +21,7 @@ import jax
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from jaxuq.core.errors import CheckpointMismatch, InputError
+from jaxuq.core.errors import CheckpointMismatch, InputError, TrainingStopped
 from jaxuq.core.files import atomic_file
 from jaxuq.core.migrations import FORMAT
 from jaxuq.core.migrations import checkpoints as earlier
@@ -25,6 +29,7 @@ from jaxuq.core.migrations.checkpoints import Recipe, recipe_of
 from jaxuq.core.migrations.models import upgraded_members
 from jaxuq.training.array_store import ArrayStore
 from jaxuq.training.arrays import (
+    agreed,
     from_each_process,
     leaf_name,
     named_leaves,
@@ -58,6 +63,7 @@ class Checkpoint:
         at_end: Whether to save the last step too.
         recipe: From `recipe_at`.
         signature: Of the caller's own functions. A folder of others is refused.
+        signal: The number of a signal that waits for the run to be saved, or 0.
     """
 
     path: Path
@@ -66,6 +72,27 @@ class Checkpoint:
     at_end: bool = False
     recipe: Recipe = field(default_factory=Recipe)
     signature: dict[str, Any] | None = None
+    signal: int = field(default=0, init=False)
+
+    @contextmanager
+    def deferring_signals(self) -> Iterator[None]:
+        """Ctrl-C and SIGTERM wait for the block's end. A second Ctrl-C interrupts at once."""
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+        previous = {number: signal.signal(number, self._note_signal) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+            received, self.signal = self.signal, 0
+        if stop := agreed(received)[0]:
+            raise TrainingStopped(stop)
+
+    def _note_signal(self, number: int, frame: Any) -> None:
+        if number == signal.SIGINT and self.signal:
+            raise KeyboardInterrupt
+        self.signal = number
 
     def save(self, state: EnsembleState, losses: jax.Array, position: int) -> None:
         """Start saving the state after `position` steps. `wait` sees it finished."""
@@ -134,12 +161,13 @@ class Checkpoint:
             save_file(arrays, draft, {name: str(note) for name, note in self._notes.items()})
         self.remove()
 
-    def finished(self, file: Path, words: np.ndarray, tokens: int) -> dict[str, np.ndarray]:
-        """What `finish` wrote, for members that trained the `words` of so many `tokens`."""
+    def finished(self, file: Path, words: Any = None, tokens: int = 0) -> dict[str, np.ndarray]:
+        """What `finish` wrote. A text ensemble trained the `words` of so many `tokens`."""
         if (notes := earlier.notes_of(file)) is None:
             raise InputError(f"The checkpoint {file} is damaged.")
         self._check_notes(notes)
-        return upgraded_members(load_file(file), words, tokens)
+        arrays = load_file(file)
+        return arrays if words is None else upgraded_members(arrays, words, tokens)
 
     def remove(self) -> None:
         if self._tends_folder:

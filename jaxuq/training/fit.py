@@ -1,6 +1,5 @@
 """`fit_ensemble`: from any module's state and rows of data to a trained ensemble."""
 
-import logging
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
@@ -27,8 +26,6 @@ from jaxuq.training.loop import (
 from jaxuq.training.state import EnsembleState, check_trainable
 from jaxuq.training.step import Loss, Penalty, TrainSteps, UpdateRule, kept_steps
 from jaxuq.training.tracing import signature_of
-
-logger = logging.getLogger(__name__)
 
 
 def fit_ensemble(
@@ -106,8 +103,6 @@ def fit_ensemble(
             callback=callback,
             label=label,
         )
-        if validation is not None and not callable(validation):
-            _report_unjudged(state)
         state = state.take(range(state.members)) if adds_padding else state
     return state if callers_mesh is None else Layout(mesh=callers_mesh).place(state)
 
@@ -157,13 +152,3 @@ def _checkpoint(
     identity = recipe.identity("module", batches=batches, held_out=held_out, own=own, **settings)
     signature = signature_of([rule.trace(state, source.make(0, 0))], state.weights)
     return Checkpoint(path, identity, at_end=True, recipe=recipe, signature=signature)
-
-
-def _report_unjudged(state: EnsembleState) -> None:
-    alive, best_loss = to_host((state.alive, state.best_loss))
-    if unjudged := (alive & np.isinf(best_loss))[: state.members].sum():
-        logger.warning(
-            "%d member(s) never had a finite validation loss, so no best epoch was chosen for "
-            "them. Look for NaN in validation.",
-            unjudged,
-        )

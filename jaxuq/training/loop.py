@@ -1,11 +1,9 @@
 """The training loop: epochs, validation, progress, signals and checkpoints."""
 
 import logging
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -20,6 +18,7 @@ from jaxuq.training.arrays import agreed, to_host
 from jaxuq.training.batches import BatchSource
 from jaxuq.training.checkpoint import Checkpoint
 from jaxuq.training.layout import MEMBERS, ROWS, Layout
+from jaxuq.training.optimizer import settled_at
 from jaxuq.training.progress import progress_bar
 from jaxuq.training.state import EnsembleState
 from jaxuq.training.step import TrainSteps, UpdateRule
@@ -126,7 +125,7 @@ def train(
         checkpoint.save(state, layout.place(losses.by_position()), position)
 
     with (
-        _deferred_signals(checkpoint is not None) as signals,
+        nullcontext() if checkpoint is None else checkpoint.deferring_signals(),
         progress_bar(label, total, position) as report,
     ):
         while position < total:
@@ -150,7 +149,7 @@ def train(
                     break
             if checkpoint is not None:
                 overdue = time.monotonic() - saved_at > checkpoint.seconds
-                stop, due = agreed(max(signals, default=0), overdue)
+                stop, due = agreed(checkpoint.signal, overdue)
                 if stop or due:
                     save(checkpoint)
                     saved_at, saved_position = time.monotonic(), position
@@ -160,7 +159,7 @@ def train(
         else:
             asked_to_stop()
         if checkpoint is not None:
-            if checkpoint.at_end and position > saved_position:
+            if position > saved_position and agreed(checkpoint.at_end or checkpoint.signal)[0]:
                 save(checkpoint)
             checkpoint.wait()
     _report_deaths(to_host(state.alive)[:members], to_host(state.step))
@@ -187,26 +186,6 @@ def outside_any_mesh() -> Iterator[jax.sharding.Mesh | None]:
             yield callers_mesh
 
 
-@contextmanager
-def _deferred_signals(enabled: bool) -> Iterator[list[int]]:
-    """Collect Ctrl-C and SIGTERM in a list. A second Ctrl-C interrupts at once."""
-    received: list[int] = []
-
-    def note(number: int, frame: Any) -> None:
-        if number == signal.SIGINT and received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    allowed = enabled and threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if allowed else ()
-    previous = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
 def _report_deaths(alive: np.ndarray, steps: np.ndarray) -> None:
     if not alive.any():
         raise InputError(
@@ -216,7 +195,7 @@ def _report_deaths(alive: np.ndarray, steps: np.ndarray) -> None:
     for member in np.flatnonzero(~alive):
         logger.warning(
             "Member %d stopped at step %d, both counted from 0: its loss or gradient was not "
-            "finite. The others are unaffected.",
+            "finite. Its outputs are NaN, and living() leaves it out.",
             member,
             steps[member],
         )
@@ -240,6 +219,9 @@ def mean_loss_on(rows: Any, rule: UpdateRule) -> Validate:
             block = np.arange(start, min(start + _ROWS_AT_ONCE, count))
             batch = jax.tree.map(partial(np.take, indices=block, axis=0), rows)
             total += len(block) * to_host(validation_losses(state, batch))
+        alive, best_loss = to_host((state.alive, state.best_loss))
+        if alive.any() and np.isnan(total).all() and np.isinf(best_loss).all():
+            raise InputError("Every member's loss on validation is NaN. Look for NaN in it.")
         return np.asarray(total) / count
 
     return validate
@@ -250,31 +232,32 @@ def start_best(state: EnsembleState) -> EnsembleState:
         # Naming a device where none was named would compile the step a second time.
         return jax.device_put(leaf, leaf.sharding if leaf.committed else None, may_alias=False)
 
-    best, best_tied = jax.tree.map(copy, ((state.params, state.buffers), state.tied))
+    weights = state.weights
+    best, best_tied = jax.tree.map(copy, ((weights.params, weights.buffers), weights.tied))
     return state.replace(best=best, best_tied=best_tied)
 
 
 def keep_best(state: EnsembleState, losses: jax.Array, patience: int) -> EnsembleState:
     """Note this epoch's `losses`. A member finishes after `patience` epochs with no better one."""
-    current = state.replace(
-        shared=None, opt_state=None, tied_opt_state=None, best=None, best_tied=None
-    )
+    current = state.for_prediction().replace(shared=None)
     changes = _compare((state.best, state.best_tied), current, losses, patience)
     return state.replace(**changes)
 
 
 def with_best(state: EnsembleState) -> EnsembleState:
-    params, buffers = state.best
+    (params, buffers), tied = state.best, state.best_tied
+    state = state.replace(params=params, buffers=buffers, tied=tied, best=None, best_tied=None)
     return state.replace(
-        params=params, buffers=buffers, tied=state.best_tied, best=None, best_tied=None
+        opt_state=settled_at(state.opt_state, params),
+        tied_opt_state=settled_at(state.tied_opt_state, tied),
     )
 
 
 @partial(jax.jit, donate_argnums=0)
 def _compare(kept: Any, state: EnsembleState, losses: jax.Array, patience: int) -> dict[str, Any]:
     best, best_tied = kept
-    # NaN stands for a member with no validation rows, which keeps its latest weights.
-    unjudged = jnp.isnan(losses) & jnp.isinf(state.best_loss) & state.alive
+    # A member with no validation rows, or no finite loss on them yet, keeps its latest weights.
+    unjudged = ~jnp.isfinite(losses) & jnp.isinf(state.best_loss) & state.alive
     better = (losses < state.best_loss) | unjudged
     if state.tied is not None:
         # A member's own weights fit only the tied ones of the same epoch, so all choose together.

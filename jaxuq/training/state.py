@@ -26,6 +26,7 @@ from jaxuq.training.arrays import (
     typed_like,
 )
 from jaxuq.training.members import Members, member_number, member_numbers, take_apart
+from jaxuq.training.optimizer import evaluation_params, is_schedule_free
 
 _KEPT_ONCE = ("shared", "tied", "tied_opt_state", "best_tied")
 _KIND = "ensemble"
@@ -77,12 +78,22 @@ class EnsembleState:
 
     @property
     def weights(self) -> Members:
-        """The variables alone, with any padding."""
-        variables = self.params, self.buffers, self.tied, self.shared
+        """The variables that predict, with any padding."""
+        params, tied = self.params, self.tied
+        if is_schedule_free(self.opt_state):
+            params = jax.vmap(evaluation_params)(self.opt_state, params)
+            tied = evaluation_params(self.tied_opt_state, tied)
+        variables = params, self.buffers, tied, self.shared
         return Members(self.graph, self.alive.shape[0], *variables)
 
     def replace(self, **changes: Any) -> "EnsembleState":
         return dataclasses.replace(self, **changes)
+
+    def for_prediction(self) -> "EnsembleState":
+        """With the `weights` that predict, and nothing that only training needs."""
+        weights = self.weights
+        dropped = dict.fromkeys(("opt_state", "tied_opt_state", "best", "best_tied"))
+        return self.replace(params=weights.params, tied=weights.tied, **dropped)
 
     def member(self, index: int) -> Any:
         """One member, as an ordinary module in evaluation mode. Its `train()` switches back."""
@@ -255,9 +266,13 @@ def save_ensemble(
     state: EnsembleState, folder: str | PathLike[str], *, overwrite: bool = False
 ) -> None:
     """Write the weights and the optimizer's state, whole or not at all. No code is saved."""
-    arrays = named_leaves(to_host(state.take(range(state.members)) if state.padding else state))
+    state = state.take(range(state.members)) if state.padding else state
+    states = {"state": state}
+    if is_schedule_free(state.opt_state):
+        states["prediction"] = state.for_prediction()
+    files = {stem: named_leaves(to_host(each)) for stem, each in states.items()}
     if jax.process_index() == 0:
-        files = {"state": {name: np.asarray(array) for name, array in arrays.items()}}
+        files = jax.tree.map(np.asarray, files)
         save_model(folder, _KIND, {"members": state.members}, files, overwrite=overwrite)
 
 
@@ -270,11 +285,12 @@ def load_ensemble(
     state from the same `init_ensemble` call, and the optimizer's state is loaded too.
     """
     stored = open_model(folder, _KIND)
-    arrays = stored.arrays("state")
     if not isinstance(like, EnsembleState):
         start = partial(init_ensemble, like, None, members=stored.description["members"])
         like = jax.eval_shape(start, jax.random.key(0))
     assert isinstance(like, EnsembleState)
+    averaged = like.opt_state is None and "prediction.safetensors" in stored.description["files"]
+    arrays = stored.arrays("prediction" if averaged else "state")
     if like.opt_state is None:
         optimizers = ("opt_state/", "tied_opt_state/")
         arrays = {name: array for name, array in arrays.items() if not name.startswith(optimizers)}

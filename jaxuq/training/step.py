@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from jaxuq.core.device import jit_for_device, this_device
 from jaxuq.training.layout import ALL_AT_ONCE, MEMBERS, Layout
 from jaxuq.training.members import MEMBER_AXIS, assemble, take_apart
+from jaxuq.training.optimizer import skips_bad_steps
 from jaxuq.training.state import EnsembleState, check_trainable
 from jaxuq.training.tracing import Trace, optimizer_step, trace
 
@@ -59,25 +60,34 @@ class UpdateRule:
         (value, (buffers, aux)), (gradients, tied_gradients) = differentiate(
             member.params, tied_weights
         )
-        norm = optax.tree.norm(gradients) + optax.tree.norm(tied_gradients)
-        wanted &= ~member.finished
-        member = member.replace(alive=member.alive & (jnp.isfinite(value + norm) | ~wanted))
-        moves = member.alive & wanted
+        finite = jnp.isfinite(value + optax.tree.norm(gradients) + optax.tree.norm(tied_gradients))
 
-        def move(member: EnsembleState) -> EnsembleState:
-            params, opt_state = self._descend(
+        def descend(member: EnsembleState) -> tuple[Any, Any]:
+            return self._descend(
                 member.params,
                 member.opt_state,
                 gradients,
                 value,
                 lambda params: objective(params, tied_weights)[0],
             )
+
+        survives = finite
+        if skips_bad_steps(member.opt_state):
+            survives |= jnp.isfinite(optax.tree.norm(descend(member)[0]))
+            buffers = jax.tree.map(partial(jnp.where, finite), buffers, member.buffers)
+        wanted &= ~member.finished
+        member = member.replace(alive=member.alive & (survives | ~wanted))
+        moves = member.alive & wanted
+        teaches = moves & finite
+
+        def move(member: EnsembleState) -> EnsembleState:
+            params, opt_state = descend(member)
             return member.replace(
                 params=params, buffers=buffers, opt_state=opt_state, step=member.step + 1
             )
 
         def move_tied(tied: Any) -> Any:
-            mean = partial(_mean_over_members, moves)
+            mean = partial(_mean_over_members, teaches)
             return self._descend(
                 tied_weights,
                 tied_opt_state,
@@ -87,7 +97,7 @@ class UpdateRule:
             )
 
         if tied_weights is not None:
-            tied = _only_if(jax.lax.psum(moves.astype(int), MEMBER_AXIS) > 0, move_tied, tied)
+            tied = _only_if(jax.lax.psum(teaches.astype(int), MEMBER_AXIS) > 0, move_tied, tied)
         # The whole update is skipped, because even a zero gradient would move Adam.
         return _only_if(moves, move, member), tied, (value.astype(jnp.float32), aux)
 
@@ -102,7 +112,7 @@ class UpdateRule:
             penalty = self.penalty and self.penalty(module)
             return values, penalty, optimizer_step(self.optimizer, params)
 
-        return trace(parts, state.weights, batches)
+        return trace(parts, state.replace(opt_state=None).weights, batches)
 
     def row_losses(self, module: Any, batch: Any, key: jax.Array) -> tuple[jax.Array, Any]:
         result = self.loss(module, batch, key)
@@ -166,7 +176,8 @@ def make_train_step(
     is added to their mean. The optimizer sees one member at a time, so clipping by the global
     norm couples none. To couple them, use the axis "member", as in `lax.pmean(x, "member")`.
     A member whose loss or gradient is not finite keeps its last weights, and `state.alive`
-    turns false for it. The state passed in is donated: use the one returned.
+    turns false for it, unless the optimizer skips that step, as `optax.apply_if_finite` does.
+    The state passed in is donated: use the one returned.
 
     Args:
         has_aux: The loss returns `(values, aux)`, and the step `(state, (losses, aux))`.

@@ -172,6 +172,18 @@ def test_real_signals_and_a_kill_then_resuming_give_the_unbroken_runs_weights(
     assert not state.parent.exists()
 
 
+def test_a_stop_after_the_last_step_keeps_the_members(train, tmp_path, monkeypatch):
+    def stop(*_):
+        raise SystemExit(143)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("jaxuq.scoring.members._fit_method", stop)
+        assert train("clean.csv").status == 143
+    monkeypatch.setattr("jaxuq.text.fit", stop)
+    assert train("clean.csv", "--resume").status == 0
+    assert not (tmp_path / "model.checkpoint").exists()
+
+
 def test_help_loads_no_numerical_library():
     code = "import sys, jaxuq.cli.main; print({'jax', 'numpy', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

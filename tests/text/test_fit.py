@@ -91,13 +91,15 @@ def test_validation_and_checkpoints_compile_nothing_twice(fit, tmp_path, caplog)
     assert compiled.count("_compare") <= 1
 
 
-def test_a_diverged_member_is_named_and_can_be_left_out(fit, caplog):
+def test_a_diverged_member_gives_nan_and_can_be_left_out(fit, caplog):
     targets = {"score": np.r_[1e30, SCORES[1:]].astype(np.float32)}
     found = fit(targets, rows=[np.arange(96) > 0, np.arange(96) < 20])
     assert "Member 1 stopped" in caplog.text
     with pytest.warns(UserWarning, match=r"Member\(s\) \[1\] diverged"):
         both = text.apply(found, NEW)
     np.testing.assert_array_equal(text.apply(found.living(), NEW), both[:1])
+    for outputs in (both, text.forward(found, text.pack(found, NEW))):
+        assert np.isnan(outputs).mean(axis=(1, 2)).tolist() == [0, 1]
 
 
 def test_a_stopped_run_goes_on_to_the_same_weights(fit, ensemble, tmp_path, monkeypatch):
@@ -226,6 +228,14 @@ def test_dropout_samples_follow_their_seed(ensemble):
     first, again, other = (text.apply(ensemble, UNRELATED, dropout_seed=n) for n in (0, 0, 1))
     np.testing.assert_array_equal(first, again)
     assert np.abs(first - other).mean() > 0.01
+
+
+def test_a_dropout_sample_is_the_same_among_any_texts(ensemble):
+    texts = uneven_answers(30)[0]
+    whole = text.apply(ensemble, texts, dropout_seed=3)
+    for some in ([7], np.random.default_rng(0).permutation(30)[:20]):
+        found = text.apply(ensemble, [texts[n] for n in some], dropout_seed=3)
+        np.testing.assert_allclose(found, whole[:, some], atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -151,3 +151,5 @@ def test_samples_turn_a_heads_own_dropout_on(own):
     np.testing.assert_array_equal(text.apply(own, MIXED), plain)
     twins = text.apply(own.take([0, 0]), MIXED, dropout_seed=0)
     assert np.abs(twins[0] - twins[1]).mean() > 0.01
+    backwards = text.apply(own, MIXED[:0:-1], dropout_seed=0)
+    np.testing.assert_allclose(backwards, by_seed[0][:, :0:-1], atol=1e-5)

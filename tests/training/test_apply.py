@@ -30,13 +30,25 @@ def test_a_member_gives_what_the_ensemble_gives_and_a_missing_one_is_refused():
         state.member(99)
 
 
-def test_diverged_members_are_named_and_can_be_left_out():
+def test_a_diverged_member_gives_nan_and_can_be_left_out():
     data = pick(batches(), slice(None), 0)
     data["y"][1] = np.nan
     state, _ = STEP(fresh(), data)
     with pytest.warns(UserWarning, match=r"\[1\] diverged"):
         whole = apply_ensemble(state, X)
     assert_close(apply_ensemble(state.living(), X), whole[np.array([0, 2, 3])])
+    for outputs in (whole, jax.jit(apply_ensemble)(state, X)):
+        assert np.isnan(outputs).mean(axis=1).tolist() == [0, 1, 0, 0]
+
+
+def test_a_diverged_members_whole_numbers_are_refused():
+    class Choice(nnx.Linear):
+        def __call__(self, x):
+            return super().__call__(x).argmax(-1)
+
+    state = init_ensemble(lambda rngs: Choice(3, 2, rngs=rngs), None, KEY, 2)
+    with pytest.raises(InputError, match=r"\[0\] diverged.*living"):
+        apply_ensemble(state.replace(alive=np.array([False, True])), X)
 
 
 def test_identical_members_are_warned_of():
@@ -85,7 +97,7 @@ def test_a_linen_module_trains_its_statistics_and_its_dropout_is_never_left_on_i
     state = init_ensemble(make_module, optimizer, KEY, 2)
     state = fit_ensemble(state, linen_loss, optimizer, rows(256), epochs=20)
     assert np.abs(apply_ensemble(state, X, train=False) - X.sum(1)).mean() < 0.4
-    with pytest.warns(UserWarning, match="train=False"):
+    with pytest.raises(InputError, match="train=False"):
         apply_ensemble(state, X, mutable=["batch_stats"])
 
 

@@ -1,4 +1,5 @@
 import logging
+import signal
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from jaxuq import (
     CheckpointMismatch,
     InputError,
     Tied,
+    TrainingStopped,
     apply_ensemble,
     fit_ensemble,
     init_ensemble,
@@ -166,9 +168,36 @@ def test_a_loss_that_reads_a_changed_variable_is_traced_again():
     assert not np.allclose(still.params["last"]["bias"][...], moved.params["last"]["bias"][...])
 
 
-def test_validation_rows_that_give_no_loss_are_reported(caplog):
-    fit(rows(), epochs=1, validation=rows() | {"y": np.r_[np.nan, np.ones(69)]})
-    assert "4 member(s) never had a finite validation loss" in caplog.text
+def test_validation_rows_that_give_no_loss_are_refused():
+    with pytest.raises(InputError, match="on validation is NaN"):
+        fit(rows(), epochs=1, validation=rows() | {"y": np.r_[np.nan, np.ones(69)]})
+
+
+def test_a_member_with_no_finite_validation_loss_ends_with_its_last_weights():
+    state = fit(SOURCE, epochs=2, validation=lambda _: np.array([np.inf, np.nan] * 2))
+    assert_close(state.params, fit(SOURCE, epochs=2).params, atol=0)
+
+
+@pytest.mark.parametrize("name", ["set [9]", "a*b?", "50%20 #1"])
+def test_a_run_resumes_under_any_folder_name(name, tmp_path, caplog):
+    fit(SOURCE, epochs=1, checkpoint=tmp_path / name / "run")
+    with caplog.at_level(logging.INFO, "jaxuq"):
+        resumed = fit(SOURCE, epochs=2, checkpoint=tmp_path / name / "run")
+    assert "Resuming at step 5" in caplog.text
+    assert_close(resumed.params, fit(SOURCE, epochs=2).params, atol=0)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_a_signal_after_the_last_step_saves_the_run_and_stops(tmp_path, caplog):
+    def signal_at_the_end(progress):
+        if progress.step == progress.total_steps:
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(TrainingStopped):
+        fit(SOURCE, epochs=2, checkpoint=Checkpoint(tmp_path, "id"), callback=signal_at_the_end)
+    with caplog.at_level(logging.INFO, "jaxuq"):
+        fit(SOURCE, epochs=2, checkpoint=Checkpoint(tmp_path, "id"))
+    assert "Resuming at step 10 of 10" in caplog.text
 
 
 def test_a_state_that_training_used_up_is_refused_by_name():

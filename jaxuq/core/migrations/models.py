@@ -53,6 +53,7 @@ def upgraded_members(arrays: Arrays, words: Any = None, tokens: int = 0) -> Arra
     if "history/loss" not in arrays:
         steps = arrays["history/steps"]
         arrays["history/loss"] = np.full((len(steps), steps.max()), np.nan, np.float32)
+        arrays["masks_by_place"] = np.array([True])
     return arrays
 
 

@@ -26,8 +26,8 @@ _LEAST_TESTED = 3
 _SPECIAL_TOKENS = 2
 # The most texts that packing puts in one row of a batch.
 _TEXTS_A_ROW = 24
-# Where dropout stays on: how often an answer is read again, and the deviations that are no chance.
-_REPEATS, _BEYOND_NOISE = 5, 3
+# Where dropout stays on: the standard errors that are no chance.
+_BEYOND_NOISE = 3
 
 Words = dict[str, list[Span]]
 
@@ -88,7 +88,9 @@ def remove_words(
     ]
     means, noise = prediction.mean, np.zeros_like(prediction.mean)
     if model.method.samples_dropout:
-        means, noise = _mean_and_noise(model, answers)
+        assert prediction.epistemic is not None
+        # An effect is the difference of two means over samples, which have masks of their own.
+        noise = _BEYOND_NOISE * np.sqrt(2 * prediction.epistemic / model.settings.dropout_samples)
     return [
         Removals(words[row], tested[row], means[row] - found.mean, found.score, noise[row])
         for row, found in enumerate(_predict_each(model, answers, shortened))
@@ -141,13 +143,6 @@ def _most_unusual_first(found: Prediction) -> np.ndarray:
     assert found.levels is not None
     means = np.nan_to_num(found.mean / (found.levels[..., 1] - found.levels[..., 0]))
     return np.argsort(-np.abs(means - np.median(means, axis=0)).max(axis=1), kind="stable")
-
-
-def _mean_and_noise(model: ScoringModel, answers: Answers) -> tuple[np.ndarray, np.ndarray]:
-    """Each reading draws other dropout masks. The spaces keep the copies from being read as one."""
-    copies = [[text + " " * count for count in range(_REPEATS)] for text in answers.texts]
-    means = np.array([found.mean for found in _predict_each(model, answers, copies)])
-    return means.mean(axis=1), _BEYOND_NOISE * means.std(axis=1, ddof=1)
 
 
 def _predict_each(
