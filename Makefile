@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# Without bytecode, each process of the tests would compile JAX's and PyTorch's sources anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint peers clean
 
