@@ -161,7 +161,7 @@ class _Training:
         facts = {"method": self.method, "seed": self.options.seed, "members": self.members}
         rounds, recipe = (self.rounds, self.round_steps, ROUND_STEPS), recipe_at(path)
         identity = recipe.identity("table", **facts, rounds=rounds, x=x, y=y)
-        return Checkpoint(path, identity, recipe=recipe)
+        return Checkpoint(path, identity, at_end=True, recipe=recipe)
 
 
 def _stack_tables(tables: list[TrainingRows]) -> tuple[np.ndarray, np.ndarray]:
