@@ -69,6 +69,7 @@ def _train_or_resume(
     arrays = partial(running.finished, finished, plan.words[number], tokens)
     load_finished = partial(plan.model.restore_ensemble, arrays)
     if not agreed(not finished.exists())[0]:
+        logger.info("Resuming with the finished members in %s.", finished)
         return load_finished
     # Fitting the method and the defence takes minutes more, and must not cost the members.
     with running.deferring_signals():

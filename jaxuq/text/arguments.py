@@ -189,9 +189,8 @@ class Trial:
             values, pull_back = jax.vjp(lambda outputs: loss(outputs, targets), self._outputs())
             slopes = jax.tree.leaves(pull_back(jnp.ones_like(values)))
             parts = [part for part in (values, *slopes) if part.dtype != jax.dtypes.float0]
-            return jnp.isfinite(jnp.hstack([part.reshape(len(values), -1) for part in parts])).all(
-                1
-            )
+            by_text = jnp.hstack([part.reshape(len(values), -1) for part in parts])
+            return jnp.isfinite(by_text).all(axis=1)
 
         return jax.vmap(member, axis_name=MEMBER_AXIS, axis_size=2)()[0]
 

@@ -68,7 +68,7 @@ def test_a_released_checkpoint_keeps_the_default_encoder_of_its_release(monkeypa
         for _ in range(2):
             scorer.fit(SAVED["texts"], SAVED["scores"], checkpoint="paper")
             assert not Path("paper/state-0.safetensors").exists()
-    assert caplog.text.count("Resuming at step") == 2
+    assert caplog.text.count("Resuming at step") == caplog.text.count("the finished members") == 1
 
 
 def test_a_released_checkpoint_of_another_run_is_refused():
