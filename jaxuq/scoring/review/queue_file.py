@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from rich.cells import cell_len
 
 from jaxuq.core import InputError, Scale, WordScale
 from jaxuq.scoring.review.predictions import FORMAT_VERSION, KEY, Key, Predictions
 from jaxuq.tables.cells import cell_text, readings
-from jaxuq.tables.formats.workbook import MAX_CELL_CHARACTERS
+from jaxuq.tables.formats.workbook import MAX_CELL_CHARACTERS, MAX_LINES, shown_lines
 from jaxuq.tables.header import name_key
 from jaxuq.tables.markup import without_markup
 from jaxuq.tables.scores import score_columns, written_scores
@@ -21,8 +20,6 @@ from jaxuq.tables.writing import write_table
 
 _WRAPPED_IN_HTML = re.compile(r"\s*<(p|div)\b")
 PART = re.compile(r" \(part \d+\)$")
-# A row is at most 409 points high, which shows this many lines of this many letters in any font.
-_LINES_SHOWN, _LINE_WIDTH = 22, 60
 # What a workbook may have to spell out, in seven characters.
 _SPELLED_OUT = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_x")
 
@@ -86,19 +83,13 @@ def _for_workbook(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
             if not isinstance(cell, str):
                 continue
             text = re.sub("\r\n?", "\n", cell)
-            parts = _parts(text)
+            lines = shown_lines(text)
+            parts = ["".join(lines[at : at + MAX_LINES]) for at in range(0, len(lines), MAX_LINES)]
             size = len(text.encode("utf-16-le")) // 2 + 6 * len(_SPELLED_OUT.findall(text))
             fitted[name][line] = text if size <= MAX_CELL_CHARACTERS else parts[0] + " […]"
             for number, part in enumerate(filter(str.strip, parts) if parts[1:] else (), 1):
                 fitted.setdefault(f"{name} (part {number})", [""] * len(cells))[line] = part
     return fitted
-
-
-def _parts(text: str) -> list[str]:
-    """`text` cut between words, where it would fill a cell of the greatest height."""
-    width = _LINE_WIDTH // 2 if cell_len(text) > len(text) else _LINE_WIDTH
-    line = rf".{{,{width}}}(?:\n|\Z)|.{{,{width}}}\s|.{{{width}}}"
-    return re.findall(rf"(?!\Z)(?:{line}){{1,{_LINES_SHOWN}}}", text)
 
 
 def _levels(scale: Scale) -> tuple[Any, ...]:

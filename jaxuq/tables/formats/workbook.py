@@ -24,6 +24,7 @@ from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.cell_range import CellRange
 from openpyxl.worksheet.datavalidation import DataValidation
 from openpyxl.writer.excel import ExcelWriter
+from rich.cells import cell_len
 
 from jaxuq.core import InputError
 from jaxuq.tables.cells import cell_text, cell_type, column_type
@@ -47,7 +48,8 @@ MAX_EMPTY_CELLS = 20_000_000
 MAX_CELL_CHARACTERS = 32_767  # Excel's own limit.
 
 _TO_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
-_WIDEST_COLUMN = 70
+# A line of this many letters fits the widest column, in capitals too. A row is at most 409 points.
+_LINE_LETTERS, _LINE_POINTS, MAX_LINES = 60, 18, 22
 _WRAPPED = Alignment(wrap_text=True, vertical="top")
 # Excel's limit for a list that is written out in the rule itself.
 _LONGEST_LIST = 255
@@ -257,9 +259,9 @@ def writer(path: Path, *, choices: Choices | None = None) -> Iterator[WriteRows]
                 _restrict_column(page, header.index(name) + 1, allowed)
             if choices:  # Sorting by the filter's buttons moves whole rows.
                 page.auto_filter.ref = f"A1:{get_column_letter(len(header))}{len(lines)}"
-            for index, column in enumerate(zip(*lines[:200], strict=True), 1):
-                longest = max(len(cell) if isinstance(cell, str) else 8 for cell in column)
-                width = min(longest, _WIDEST_COLUMN) + 3
+            for index, column in enumerate(zip(*lines, strict=True), 1):
+                longest = max(cell_len(c[:99]) if isinstance(c, str) else 8 for c in column)
+                width = round(1.2 * min(longest, _LINE_LETTERS)) + 2
                 page.column_dimensions[get_column_letter(index)].width = width
         for values in lines:
             written += 1
@@ -267,6 +269,9 @@ def writer(path: Path, *, choices: Choices | None = None) -> Iterator[WriteRows]
             if written == 1:
                 for cell in cells:
                     cell.font = Font(bold=True)
+            # LibreOffice leaves a row of wrapped text one line high.
+            if choices and (height := max(len(shown_lines(cell_text(v))) for v in values)) > 1:
+                page.row_dimensions[written].height = _LINE_POINTS * min(height, MAX_LINES)
             page.append(cells)
 
     try:
@@ -278,6 +283,12 @@ def writer(path: Path, *, choices: Choices | None = None) -> Iterator[WriteRows]
         with suppress(Exception):
             page.close()
         raise
+
+
+def shown_lines(text: str) -> list[str]:
+    """`text` cut between words, as the widest column wraps it at the worst."""
+    most = _LINE_LETTERS // 2 if cell_len(text) > len(text) else _LINE_LETTERS
+    return re.findall(rf"(?!\Z)(?:.{{,{most}}}(?:\n|\Z)|.{{,{most}}}\s|.{{{most}}})", text)
 
 
 def _cell(page: Any, value: Any, row: int) -> Any:
@@ -302,7 +313,7 @@ def _cell(page: Any, value: Any, row: int) -> Any:
     cell.value, cell.data_type = text, "s"
     if text[0] in "=+-@":
         cell.quotePrefix = True  # Stays text even after someone edits the cell.
-    if len(text) > _WIDEST_COLUMN or "\n" in text:
+    if "\n" in text or cell_len(text[:99]) > _LINE_LETTERS // 2:
         cell.alignment = _WRAPPED
     return cell
 

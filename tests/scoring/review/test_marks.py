@@ -272,10 +272,12 @@ def test_a_workbook_shows_all_of_a_long_answer(tmp_path, text):
     whole, score, _, *parts = book.active[3][3:]
     assert len(whole.value.encode("utf-16-le")) <= 2 * 32_767
     assert "".join(part.value for part in parts) == text.replace("\r", "")
-    for part in parts:  # Excel's highest row, of 409 points, has room for 27 lines.
+    assert (height := book.active.row_dimensions[3].height) <= 409  # Excel's limit
+    for part in parts:
         width = book.active.column_dimensions[part.column_letter].width
         letters = int(width if text.isascii() else width / 2)
-        assert sum(len(textwrap.wrap(line, letters)) for line in part.value.split("\n")) <= 27
+        lines = sum(len(textwrap.wrap(line, letters)) for line in part.value.split("\n"))
+        assert 15 * lines <= height
     score.value = 2
     book.save(path)
     final = read_table(merged(scored, path))
