@@ -17,6 +17,7 @@ def test_a_released_queue_merges_as_it_did(tmp_path):
     merge_queues(FOLDER / "scored.csv", [FOLDER / "queue.csv"], tmp_path / "final.csv")
     expected = read(FOLDER / "merged.csv")
     expected[5] |= {"score_final": "0.0", "score_source": "human"}  # The same answer as row 002.
+    expected[9]["answer"] = "'=1+1"  # A formula is guarded now.
     found = read(tmp_path / "final.csv")
     assert [{name: row[name] for name in expected[0]} for row in found] == expected
 
