@@ -144,9 +144,9 @@ def plan_scorer(
     if advice := unused_gpu_advice():
         logger.warning("%s\nOn a CPU the default preset and encoder are smaller ones.", advice)
     preset = request.preset or presets.default_preset()
-    choose = presets.default_encoder if recipe == Recipe() else presets.encoder_by_letters
-    encoder = request.encoder or choose(answers.texts[training].tolist())
-    whole = text.load_backbone(request.encoder or recipe.encoders.get(encoder, encoder))
+    texts = answers.texts[training].tolist()
+    encoder = request.encoder or recipe.default_encoder(texts, this_device().is_host)
+    whole = text.load_backbone(encoder or presets.default_encoder(texts))
     backbone = whole.with_design(
         trained_layers=presets.trained_layers(preset, whole.config, settings),
         lora_rank=settings.lora_rank,

@@ -50,12 +50,6 @@ def default_encoder(texts: Sequence[str]) -> str:
     return english
 
 
-def encoder_by_letters(texts: Sequence[str]) -> str:
-    """What chose the encoder of a run that an earlier release began."""
-    foreign = sum(any(c.isalpha() and not c.isascii() for c in text) for text in texts)
-    return _ENCODERS[this_device().is_host][foreign > len(texts) / 4]
-
-
 def trained_layers(preset: str, config: EncoderConfig, settings: Settings) -> int | None:
     """None for everything. `fast` trains the top layers, and freezes at least one of two."""
     if preset == "paper" or config.layers == 1:

@@ -79,8 +79,13 @@ def test_a_saved_ensemble_predicts_and_trains_on_as_it_did():
     np.testing.assert_allclose(further, RESULTS["module_trained_further"], atol=1e-4)
 
 
-def test_a_stopped_fit_ensemble_resumes_to_the_unbroken_result(caplog):
-    state = programs.fit_module(programs.new_state(), "checkpoints/module")
+@pytest.mark.parametrize(("name", "dtype"), [("module", "float64"), ("module-float32", "float32")])
+def test_a_stopped_fit_ensemble_resumes_to_the_unbroken_result(name, dtype, caplog, monkeypatch):
+    kernel = np.lib.introspect.opt_func_info("^power$")["power"]["ddd"]["current"]
+    if dtype == "float64" and kernel not in ("AVX512_SKX", "X86_V4"):
+        pytest.skip("needs AVX-512, without which `X ** 3` has other last bits than that run had")
+    monkeypatch.setattr(programs, "Y", programs.Y.astype(dtype))
+    state = programs.fit_module(programs.new_state(), f"checkpoints/{name}")
     assert "Resuming at step 8 " in caplog.text
     np.testing.assert_allclose(jaxuq.apply_ensemble(state, NEW_X), RESULTS["module"], atol=1e-4)
 

@@ -56,8 +56,8 @@ def test_a_released_checkpoint_keeps_the_default_encoder_of_its_release(monkeypa
         on_a_gpu.setattr(device, "_detect", lambda: device.Device("gpu", "", 16 << 30, True))
         assert presets.default_encoder(["the sun"]) == "FacebookAI/roberta-base"
     released = recipe_at(Path("paper"))
-    assert released.encoders == {"FacebookAI/roberta-base": "google-bert/bert-base-uncased"}
-    stand_in = {presets.default_encoder(["the sun"]): "encoder"}
+    assert released.default_encoder(["the sun"], on_cpu=False) == "google-bert/bert-base-uncased"
+    stand_in = {True: ("encoder", "")}
     monkeypatch.setattr(
         scorer_module, "recipe_at", lambda path: replace(recipe_at(path), encoders=stand_in)
     )

@@ -7,7 +7,7 @@ import re
 import shutil
 from collections.abc import Container
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,11 @@ from jaxuq.core.errors import InputError
 from jaxuq.core.identity import fingerprint
 from jaxuq.core.migrations import FORMAT
 from jaxuq.core.migrations.models import OTHER_NAMES
+
+_CPU_ENCODERS = (
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+)
 
 
 def format_that_began(path: Path) -> int:
@@ -131,7 +136,7 @@ class Recipe:
         fills_batches: Whether every batch is filled, and has `fixed_rows`.
         one_rate: Whether a head learns at the encoder's rate.
         settings: A scorer's settings that hold, whatever it is given.
-        encoders: The default encoders that stand in for today's.
+        encoders: By whether the device is a CPU, its default ones for English and for the rest.
         methods: By a scoring method's name, changes to its fields.
         joins_copies: Whether copies of a record stay on one side of a split.
     """
@@ -140,9 +145,16 @@ class Recipe:
     fills_batches: bool = False
     one_rate: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
-    encoders: dict[str, str] = field(default_factory=dict)
+    encoders: dict[bool, tuple[str, str]] = field(default_factory=dict)
     methods: dict[str, dict[str, Any]] = field(default_factory=dict)
     joins_copies: bool = True
+
+    def default_encoder(self, texts: list[str], on_cpu: bool) -> str | None:
+        """None where today's choice holds. Formats 1 and 2 chose by letters outside ASCII."""
+        if not self.encoders:
+            return None
+        foreign = sum(any(c.isalpha() and not c.isascii() for c in text) for text in texts)
+        return self.encoders[on_cpu][foreign > len(texts) / 4]
 
     def fixed_rows(self, lengths: np.ndarray, rows: int, length: int) -> int:
         """A batch's rows for texts of these `lengths`, where today it has `rows` of `length`."""
@@ -159,14 +171,16 @@ class Recipe:
 
 
 def recipe_of(began: int) -> Recipe:
-    if began > 1:
-        return Recipe(began, fills_batches=began < FORMAT, one_rate=began < FORMAT)
-    return Recipe(
-        began,
-        fills_batches=True,
-        one_rate=True,
+    if began > 2:
+        return Recipe(began)
+    english = "google-bert/bert-base-uncased" if began == 1 else "FacebookAI/roberta-base"
+    encoders = {True: _CPU_ENCODERS, False: (english, "google-bert/bert-base-multilingual-cased")}
+    second = Recipe(began, fills_batches=True, one_rate=True, encoders=encoders)
+    if began == 2:
+        return second
+    return replace(
+        second,
         settings={"folds": 0, "keep_html": True, "check_gaming": False},
-        encoders={"FacebookAI/roberta-base": "google-bert/bert-base-uncased"},
         methods={"hybrid": {"reads_training": 0, "reads_context": False}},
         joins_copies=False,
     )

@@ -14,8 +14,7 @@ from jaxuq import text
 DATA = json.loads((Path(__file__).parent / "data.json").read_text("utf-8"))
 TEXTS, SCORES, NEW = DATA["texts"], np.float32(DATA["scores"]), DATA["new"]
 X = np.linspace(-2, 2, 200)[:, None]
-# A checkpoint knows its data to the last bit, and that of `X ** 3` depends on the processor.
-Y = (X * X * X)[:, 0] + np.arange(200) * 37 % 11 / 10
+Y = X[:, 0] ** 3 + np.arange(200) * 37 % 11 / 10
 NEW_X = np.float32([[-1.0], [0.5], [3.0]])
 ADAM = optax.adam(0.01)
 _SETTINGS = {"precision": "float32", "window": 32, "learning_rate": 0.01, "rows_per_ensemble": 30}
