@@ -84,12 +84,11 @@ class CalibrationSet:
     def arrays(self) -> dict[str, np.ndarray]:
         """The part to save as numbers."""
         codes = {n: np.unique(s, return_inverse=True)[1] for n, s in self._strings().items()}
-        arrays = self.prediction.arrays() | codes | {"targets": self.targets}
-        return {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        return self.prediction.arrays() | codes | {"targets": self.targets}
 
     @classmethod
     def restore(cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
-        parts = {name: np.asarray(array) for name, array in arrays.items()}
+        parts = dict(arrays)
         for name in {"questions", "forced"} & set(description):
             parts[name] = np.array(description[name], str)[parts[name]]
         targets, questions = parts.pop("targets"), parts.pop("questions")

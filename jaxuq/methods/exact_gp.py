@@ -74,7 +74,8 @@ class Kernel(NamedTuple):
         """The covariance, and the factor that `length_gradient` needs."""
         lengths = np.exp(self.logs[:-2])
         # The cap keeps far pairs out of the denormal range, where matrix products crawl.
-        squares = np.minimum(squared_distances(a / lengths, b / lengths), self._reach)
+        cap = 150.0 if self.shape == "rbf" else 2500.0
+        squares = np.minimum(squared_distances(a / lengths, b / lengths), cap)
         value, slope = SHAPES[self.shape](squares)
         return self.signal * value, self.signal * slope
 
@@ -84,10 +85,6 @@ class Kernel(NamedTuple):
         if len(self.logs[:-2]) == 1:
             spread = spread.sum()
         return spread * np.exp(-2 * self.logs[:-2])
-
-    @property
-    def _reach(self) -> float:
-        return 150.0 if self.shape == "rbf" else 2500.0
 
 
 def condition(

@@ -37,7 +37,11 @@ def finish(*processes):
 
 def test_on_eight_simulated_devices():
     """JAX fixes its devices when it starts, so those tests run in a process of their own."""
-    files = "tests/text/eight_devices.py", "tests/training/default_mesh.py"
+    files = (
+        "tests/text/eight_devices.py",
+        "tests/training/default_mesh.py",
+        "tests/methods/measurement/several_devices.py",
+    )
     finish(start("pytest", *files, devices=8))
 
 

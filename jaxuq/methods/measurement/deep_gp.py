@@ -13,7 +13,6 @@ from jaxtyping import Array, Float
 from jaxuq.core import count, positive
 from jaxuq.functional import gaussian_nll
 from jaxuq.methods.measurement.gradient import GradientMethod
-from jaxuq.methods.measurement.gradient_training import train_tables
 from jaxuq.methods.measurement.known_noise import noise_at, smoother_chi_squared
 from jaxuq.methods.measurement.method import Estimate, FitOptions, State, TrainingRows
 from jaxuq.methods.measurement.mlp import normal_like, rehash
@@ -82,9 +81,6 @@ class GPStack(nnx.Module):
         mean, variance = self.last(x)
         return jnp.hstack([mean, jnp.full_like(mean, self.log_noise[...]), variance])
 
-    def divergence(self) -> Array:
-        return jnp.stack([layer.divergence() for layer in (*self.hidden, self.last)]).sum()
-
 
 @dataclass(frozen=True)
 class DeepGP(GradientMethod):
@@ -101,15 +97,13 @@ class DeepGP(GradientMethod):
         if not stated:
             return super().fit_all(tables, options)
         joined = [
-            TrainingRows(rows.x, np.c_[rows.y, 2 * np.log(uncertainty)])
+            rows._replace(y=np.c_[rows.y, 2 * np.log(uncertainty)])
             for rows, uncertainty in zip(tables, stated, strict=True)
         ]
-        states, trained = [], train_tables(self, joined, options)
-        for (ensemble, used, _), rows, uncertainty in zip(trained, tables, stated, strict=True):
-            state = self.finish(ensemble, used, options.seed) | {"aleatoric_scale": np.array(1.0)}
+        states = super().fit_all(joined, options)
+        for state, rows, uncertainty in zip(states, tables, stated, strict=True):
             found = self.predict(state, rows.x)
             state["chi_squared"] = smoother_chi_squared(found, rows.y, uncertainty, uncertainty**2)
-            states.append(state)
         return states
 
     def module(self, examples: np.ndarray, classes: int, generator: np.random.Generator) -> GPStack:
@@ -126,7 +120,7 @@ class DeepGP(GradientMethod):
         return gaussian_nll(mean, log_noise, y) + 0.5 * variance * jnp.exp(-log_noise)
 
     def penalty(self, module: GPStack) -> Array:
-        return module.divergence()
+        return jnp.stack([layer.divergence() for layer in (*module.hidden, module.last)]).sum()
 
     def estimates(self, state: State, outputs: np.ndarray) -> Estimate:
         means, log_noise, variances = np.moveaxis(outputs, -1, 0)

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,10 +31,7 @@ OfCoefficients = Callable[[np.ndarray], np.ndarray]
 ADVICE = "Give `initial` values nearer the answer, or a curve with fewer coefficients."
 _EPSILON = np.finfo(float).eps
 _MOST_EVALUATIONS = 5000
-
-
-def _check_function(name: str, given: Any) -> Any:
-    return check_type(name, given, str | Callable, "a formula or a callable")
+_check_function = partial(check_type, kind=str | Callable, wanted="a formula or a callable")
 
 
 def _check_initial(name: str, given: Any) -> dict[str, float]:
@@ -153,7 +151,7 @@ class Fisher(Parametric):
         return derivative(function, at, scale, analytic=not callable(self.function))
 
     def _evaluate(self, values: Any, x: np.ndarray) -> np.ndarray:
-        coefficients = dict(zip(self.initial or {}, values, strict=True))
+        coefficients = dict(zip(self.initial, values, strict=True))
         with np.errstate(all="ignore"):
             if callable(self.function):
                 return call_function(self.function, x, **coefficients).reshape(len(x))
@@ -204,7 +202,7 @@ def _search(
     raise InputError(f"The fit did not converge. {ADVICE}")
 
 
-def _inverse_root(gradient: np.ndarray, advice: str = "") -> np.ndarray:
+def _inverse_root(gradient: np.ndarray, advice: str) -> np.ndarray:
     """R such that R Rᵀ is the inverse of GᵀG, without squaring the condition number."""
     if not np.isfinite(gradient).all():
         raise InputError(f"The curve has no finite slope where the fit ended. {advice}".strip())

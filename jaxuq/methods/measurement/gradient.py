@@ -90,7 +90,7 @@ class GradientMethod(Method):
         states = []
         for trained, rows, held_out in train_tables(self, tables, options):
             state = self.finish(trained, rows, options.seed) | {"aleatoric_scale": np.array(1.0)}
-            if len(held_out.x) and not rows.classes:
+            if len(held_out.x) and not rows.classes and rows.y_uncertainty is None:
                 state["aleatoric_scale"] = _best_scale(self.predict(state, held_out.x), held_out.y)
             states.append(state)
         return states
@@ -105,10 +105,11 @@ class GradientMethod(Method):
 
     def outputs(self, state: State, x: np.ndarray) -> np.ndarray:
         """`[member × draw, row, output]`. Rows go in blocks of one size, which compile once."""
-        weights = jax.device_put(split_weights(state))
+        names = [name for name in state if name.startswith((_STACKED, _ONCE))]
+        weights = jax.device_put({name: state[name] for name in names})
         padded = np.pad(x.astype(np.float32), [(0, -len(x) % _BLOCK_ROWS), (0, 0)])
         blocks = padded.reshape(-1, _BLOCK_ROWS, x.shape[1])
-        parts = [_draw(self, int(state["classes"]), *weights, block) for block in blocks]
+        parts = [_draw(self, int(state["classes"]), weights, block) for block in blocks]
         return np.concatenate(parts, axis=1, dtype=float)[:, : len(x)]
 
     def _scaled_estimates(self, state: State, x: np.ndarray) -> Estimate:
@@ -125,9 +126,9 @@ def _best_scale(estimate: Estimate, y: np.ndarray) -> np.ndarray:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _draw(method: GradientMethod, classes: int, stacked: State, once: State, x: Array) -> Array:
+def _draw(method: GradientMethod, classes: int, weights: State, x: Array) -> Array:
     examples = np.zeros((method.example_rows(), x.shape[1]), np.float32)
-    members = as_members(method.module(examples, classes, np.random.default_rng(0)), stacked, once)
+    members = as_members(method.module(examples, classes, np.random.default_rng(0)), weights)
 
     def draw(seed: Array) -> Array:
         return members.map(lambda module: module(x, seed, True))
@@ -149,22 +150,14 @@ def weights_of(trained: EnsembleState) -> State:
     }
 
 
-def split_weights(state: State) -> tuple[State, State]:
-    """The arrays that have members on axis 0, and those kept once, by their variables' names."""
-
-    def under(prefix: str) -> State:
-        return {name.removeprefix(prefix): state[name] for name in state if name.startswith(prefix)}
-
-    return under(_STACKED), under(_ONCE)
-
-
-def as_members(module: nnx.Module, stacked: State, once: State) -> Members:
-    """Members of the structure of `module`, with these arrays."""
-    paths, arrays = nnx.to_flat_state(nnx.state(module, _SAVED)).paths, stacked | once
+def as_members(module: nnx.Module, weights: State) -> Members:
+    """Members of the structure of `module`, with the arrays that `weights_of` gave."""
+    arrays = {name.partition("/")[2]: array for name, array in weights.items()}
+    paths = nnx.to_flat_state(nnx.state(module, _SAVED)).paths
     nnx.update(module, nnx.from_flat_state({path: arrays[_name(path)] for path in paths}))
     graph, variables = nnx.split(module)
-    own, common = nnx.split_state(variables, lambda path, _: _name(path) in stacked, ...)
-    return Members(graph, max(map(len, stacked.values())), own, None, None, common)
+    own, common = nnx.split_state(variables, lambda path, _: _STACKED + _name(path) in weights, ...)
+    return Members(graph, max(map(len, jax.tree.leaves(own))), own, None, None, common)
 
 
 def _name(path: tuple[Any, ...]) -> str:

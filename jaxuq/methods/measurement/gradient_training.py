@@ -182,21 +182,19 @@ def _new_state(optimizer: Any, weights: Members, keys: Array) -> EnsembleState:
 
 @lru_cache(maxsize=16)
 def _update_rule(method: "GradientMethod", steps: int) -> UpdateRule:
-    return UpdateRule(_loss(method), method.optimizer(steps) or _ADAM, _penalty(method))
+    loss, penalty = _loss_and_penalty(method)
+    return UpdateRule(loss, method.optimizer(steps) or _ADAM, penalty)
 
 
 @lru_cache(maxsize=16)
-def _loss(method: "GradientMethod") -> Any:
+def _loss_and_penalty(method: "GradientMethod") -> tuple[Any, Any]:
+    """The same two functions for any number of steps, so that those share a compiled program."""
+
     def loss(module: Any, batch: dict[str, Array], key: Array) -> Array:
         with jax.default_matmul_precision("highest"):
             return method.training_loss(module, batch["x"], batch["y"], jax.random.key_data(key)[0])
 
-    return loss
-
-
-@lru_cache(maxsize=16)
-def _penalty(method: "GradientMethod") -> Any:
-    return lambda module: method.penalty(module) / module.rows[...]
+    return loss, lambda module: method.penalty(module) / module.rows[...]
 
 
 @partial(jax.jit, static_argnums=0)

@@ -44,18 +44,15 @@ class SharedLevels:
     which nobody happened to score low is not stretched.
 
     Attributes:
-        class_units: For each target, each softmax output's place from 0 to 1.
         unit_scales: `[target][question]`.
     """
 
     def __init__(self, scales: Sequence[Sequence[Scale]]) -> None:
-        self.class_units: list[np.ndarray] = []
         self.unit_scales: list[list[UnitScale]] = []
         for of_target in zip(*scales, strict=True):
             origin = min(scale.low for scale in of_target)
             units = [((s.levels - origin) / (s.high - origin)).round(9) for s in of_target]
             distinct = np.unique(np.concatenate(units))
-            self.class_units.append(distinct)
             pairs = zip(of_target, units, strict=True)
             self.unit_scales.append(
                 [
@@ -66,7 +63,7 @@ class SharedLevels:
 
     @property
     def classes(self) -> int:
-        return max(map(len, self.class_units))
+        return max(of_target[0].all_classes for of_target in self.unit_scales)
 
     def targets(self, scores: np.ndarray, question: np.ndarray, classes: int) -> Targets:
         """`scores`, `[answer, target]`, for a softmax head with `classes` outputs a target.
@@ -77,8 +74,8 @@ class SharedLevels:
         allowed = np.zeros((*scores.shape, max(classes, self.classes)), bool)
         shares, class_units = np.zeros((2, *allowed.shape), np.float32)
         for target, unit_scales in enumerate(self.unit_scales):
-            class_units[:, target, : len(self.class_units[target])] = self.class_units[target]
             for number, unit_scale in enumerate(unit_scales):
+                class_units[:, target, unit_scale.classes] = unit_scale.units
                 own = np.flatnonzero(question == number)
                 allowed[own[:, None], target, unit_scale.classes] = True
                 scored = own[~np.isnan(scores[own, target])]

@@ -1,10 +1,5 @@
 """What a GPU or TPU would be given, read from the lowered programs."""
 
-import json
-import os
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -39,41 +34,13 @@ def test_every_product_is_at_full_precision_on_a_tpu(name):
         examples = np.resize(X, (method.example_rows(), 3))
         module = method.module(examples, 0, np.random.default_rng(0))
         variables = nnx.to_flat_state(nnx.state(module, nnx.Not(TrainingOnly)))
-        stacked = {"/".join(map(str, path)): each[...][None] for path, each in variables}
-        return state, losses, gradient._draw(method, 0, stacked, {}, x[0])
+        stacked = {f"weights/{gradient._name(path)}": each[...][None] for path, each in variables}
+        return state, losses, gradient._draw(method, 0, stacked, x[0])
 
     lowered = jax.jit(programs).trace(state, rows).lower(lowering_platforms=("tpu",))
     products = [line for line in lowered.as_text().splitlines() if "dot_general" in line]
     assert len(products) >= 12
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
-
-
-ON_DEVICES = """
-import json, jax, numpy as np
-from jaxuq import Regressor
-from jaxuq.methods.measurement import gradient_training as training
-
-def counting(method, x, y, state, original=training._validation_loss):
-    used.add(len(jax.tree.leaves(state.params)[0].devices()))
-    return original(method, x, y, state)
-
-training._validation_loss, used = counting, set()
-x = np.linspace(-2, 2, 120)[:, None]
-model = Regressor(members=3, epochs=5, calibration=0, settings={"layers": 1})
-model.fit(x, np.sin(x[:, 0]))
-print(json.dumps([list(used), model.predict_members(x[:3])[0].tolist()]))
-"""
-
-
-def test_members_train_on_devices_of_their_own_to_the_same_result():
-    flags = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
-    printed = subprocess.check_output([sys.executable, "-c", ON_DEVICES], env=os.environ | flags)
-    used, means = json.loads(printed)
-    assert used == [3]
-    x = np.linspace(-2, 2, 120)[:, None]
-    model = Regressor(members=3, epochs=5, calibration=0, settings={"layers": 1})
-    model.fit(x, np.sin(x[:, 0]))
-    np.testing.assert_allclose(means, model.predict_members(x[:3])[0], atol=1e-4)
 
 
 def test_fishers_complex_step_is_taken_on_the_cpu():

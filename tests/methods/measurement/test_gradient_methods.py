@@ -1,7 +1,6 @@
 import os
 import signal
 
-import jax
 import numpy as np
 import pytest
 
@@ -11,21 +10,6 @@ from jaxuq.functional import mixture_moments
 from jaxuq.measurement.regressor import fit_in_place, fit_many
 from jaxuq.methods.measurement import gradient_training
 from jaxuq.methods.measurement.gradient_training import row_order
-
-
-def set_quick_compiling(value):
-    jax.config.update("jax_disable_most_optimizations", value)
-    # Programs of the two kinds round differently, so a test must never meet both.
-    jax.clear_caches()
-
-
-@pytest.fixture(autouse=True, scope="module")
-def optimised_programs():
-    """These tests take thousands of steps, which repay the compiler's work."""
-    before = jax.config.values["jax_disable_most_optimizations"]
-    set_quick_compiling(False)
-    yield
-    set_quick_compiling(before)
 
 
 def wave(rows, seed=0):
@@ -47,7 +31,7 @@ def wave(rows, seed=0):
 )
 def test_the_parts_of_the_variance_on_known_noise(method, sees_gap, shrinks):
     new, truth = wave(300, seed=1)
-    few, many = (Regressor(method, calibration=0).fit(*wave(rows)) for rows in (60, 600))
+    many = Regressor(method, calibration=0).fit(*wave(600))
     found = many.predict_distribution(new)
     assert np.mean((found.mean - truth) ** 2) < 0.055
     assert found.aleatoric.mean() == pytest.approx(0.04, rel=0.3)
@@ -55,6 +39,7 @@ def test_the_parts_of_the_variance_on_known_noise(method, sees_gap, shrinks):
     if sees_gap:
         assert many.predict_distribution([[0.0]]).epistemic[0] > 2 * found.epistemic.mean()
     if shrinks:
+        few = Regressor(method, calibration=0).fit(*wave(60))
         assert few.predict_distribution(new).epistemic.mean() > 2 * found.epistemic.mean()
     mixture = mixture_moments(*many.predict_members(new))
     np.testing.assert_allclose(
