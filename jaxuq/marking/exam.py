@@ -60,6 +60,7 @@ class Request:
         if (self.attempt or pass_mark is not None) and not self.student:
             name = "attempt" if self.attempt else "pass_mark"
             raise InputError(f"`{name}` needs `student`, to add scores up by.")
+        self.ignore_scores, self.save_model = bool(self.ignore_scores), bool(self.save_model)
         self.target = self.target.strip()
         if not self.target:
             raise refusal("`target`", self.target, "a name for the column of scores")
@@ -86,8 +87,8 @@ class Exam:
         request, table = self.request, self.table
         if not (len(table) and any(self.texts)):
             raise InputError(f"{table.source} has no answers in {request.text!r}. Check `text`.")
-        found = [table.find(name) for name in (*request.named, request.target)]
-        if twice := [name for name in found if name and found.count(name) > 1]:
+        used = [table.find(name) for name in (*request.named, request.target)]
+        if twice := [name for name in used if name and used.count(name) > 1]:
             raise InputError(f"The column {twice[0]!r} is given twice. Each can play one part.")
         for name in ("review_reason", *(f"{request.target}_{end}" for end in _ADDED_ENDINGS)):
             if table.find(name):
@@ -97,19 +98,23 @@ class Exam:
                 for row in np.flatnonzero(table.labels(column) == "").tolist():
                     raise table.fault(row, column, f"names no {kind}")
         if not request.per:
-            self._check_one_question()
+            self._check_one_question(used)
         if request.student and not request.attempt:
             self._check_one_attempt(request.student)
         own_marks = self.marking().outcome().human[self.first_rows, 0]
         if not zeros_are_marks:
             self._check_zeros(own_marks)
 
-    def _check_one_question(self) -> None:
+    def _check_one_question(self, used: list[str | None]) -> None:
         """An answer would get one mark for all the questions, and markers would not see which."""
-        table = self.table.without([self.table.name(name) for name in self.request.named])
-        for name in filter(lambda name: _QUESTION_COLUMN.fullmatch(name_key(name)), table.header):
-            pairs = zip(self._asked, map(str.strip, table.texts(name)), strict=True)
-            if len(set(pairs)) > len(set(self._asked)):
+        table = self.table
+        for name in table.header:
+            if name in used or not _QUESTION_COLUMN.fullmatch(name_key(name)):
+                continue
+            pairs = zip(self._asked, table.texts(name), strict=True)
+            # A merged cell has its text in the first row only.
+            named = {(asked, text.strip()) for asked, text in pairs if text.strip()}
+            if len(named) > len({asked for asked, _ in named}):
                 raise InputError(
                     f"The column {name!r} of {table.source} names several questions. Give "
                     f"`per={name!r}` to mark each by itself, or rename the column if they are one."

@@ -396,6 +396,11 @@ def test_start_asks_where_a_table_can_be_read_in_two_ways(cli, tmp_path, name, o
     assert re.search(asked, stopped.err)
 
 
+def test_a_merged_cell_or_the_target_names_no_second_question(begin):
+    table = TABLE.iloc[:4].assign(question=["Why?", "", "", ""], item=[1, 2, None, None])
+    assert begin(table, target="item", save_model=0)[1].marked == 2
+
+
 def test_a_students_rows_need_a_question_whatever_its_column_is_called(begin):
     with pytest.raises(InputError, match="name their column with `per`"):
         begin(student="pupil")

@@ -128,8 +128,11 @@ class Marking:
         """
         run, is_final = self.run, record_path(path).exists()
         try:
-            old = Marking(Predictions.read(path) if is_final else run)
-            if not is_final:
+            if is_final:
+                old = Marking(Predictions.read(path), ignore_scores=self.ignores_scores)
+                old.add_table_scores()
+            else:
+                old = Marking(run)
                 old.add_queue(path)
         except InputError:  # There are no marks to compare, so it must hold none.
             check_table_path(path, overwrite=True)

@@ -234,6 +234,18 @@ def test_overwrite_loses_no_marks(tmp_path):
     assert [row["answer"] for row in read(blank) + read(queue)] == ["c", "d", "b"]
 
 
+def test_overwrite_keeps_a_score_that_was_typed_into_the_tables_own_column(tmp_path):
+    scored = predicted(tmp_path, ["Q a", "Q b", "Q c"], score=["", "", "3"])
+    queue = marked(scored, "queue.csv", {"a": 1})
+    merged(scored, queue)
+    rows = read(final := merged(scored, queue))  # The 3 is in both tables.
+    rows[1]["score"] = 2
+    write(final, rows)
+    with pytest.raises(InputError, match="holds marks"):
+        merged(scored, queue)
+    assert finals(merged(final, queue)) == [("human", score) for score in "123"]
+
+
 def test_a_damaged_record_is_named(tmp_path):
     scored = predicted(tmp_path, ["Q a"])
     record = json.loads(record_path(scored).read_text())
