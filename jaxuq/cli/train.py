@@ -62,7 +62,11 @@ def train(
         ),
     ] = None,
     calibration: Annotated[
-        float | None, Option(metavar="SHARE", help="Rows held out for ranges. Default: 0.2.")
+        float | None,
+        Option(
+            metavar="SHARE",
+            help="Rows held out for ranges. Default: 0.2, or 0 for fisher and deming.",
+        ),
     ] = None,
     seed: Annotated[int | None, Option(metavar="S", help="Default: 0.")] = None,
     config: Annotated[Path | None, Option(metavar="YAML", help="Further settings.")] = None,

@@ -17,6 +17,7 @@ from jaxuq.tables.cells import cell_text
 from jaxuq.tables.header import name_key
 from jaxuq.tables.run_record import RunRecord, read_run_record
 from jaxuq.tables.scores import (
+    ScaleBook,
     question_column,
     read_scores,
     resolve_scales,
@@ -126,7 +127,7 @@ def read_marked_file(
             whole = Item(table.name(target), np.arange(len(table)), read(target, True), none, none)
         others = raters if len(targets) == 1 else raters[index : index + 1]
         wholes.append(replace(_with_raters(table, whole, others, read), review=review))
-    given = _given_scales(wholes, questions, scales) if scales else None
+    given = _given_scales(table, wholes, questions, scales) if scales else None
 
     items, measured = [], measured or bool(record and not record.scales)
     for index, whole in enumerate(wholes):
@@ -326,10 +327,14 @@ def _human_scores(item: Item) -> np.ndarray:
 
 
 def _given_scales(
-    wholes: list[Item], questions: np.ndarray, scales: Mapping[str, Scale]
-) -> dict[str, list[Scale]]:
+    table: Table, wholes: list[Item], questions: np.ndarray, scales: Mapping[str, Scale]
+) -> ScaleBook:
+    """Where `scales` name only some questions or targets, the others' are inferred."""
     if any(whole.classes for whole in wholes):
         raise InputError("--scale is for scores, and these predictions are labels.")
+    for whole in wholes:
+        names = whole.rater_names or [whole.target]
+        check_strays(table, names, whole.ratings, questions, scales_given(scales, whole.target))
     # Raters are stacked below the first scores, so that theirs are held to the scale too.
     columns = [whole.ratings.T.ravel() for whole in wholes]
     scores = np.stack([np.resize(column, max(map(len, columns))) for column in columns], axis=1)

@@ -44,7 +44,7 @@ def rows_without_data(
     follows_header = True
     for (line, cells), (_, next_cells) in pairwise(chain(opened.rows(), [(0, ())])):
         if own:  # Every row is somebody's, but two such files may have been joined.
-            kind = "a further header" if list(cells) == opened.header else None
+            kind = "a further header" if watch.copies(cells) else None
         elif watch.repeats(cells):
             if watch.moves_columns(cells):
                 raise second_header(opened.place.format(line) + source)
@@ -83,6 +83,10 @@ class _HeaderWatch:
         found = set(map(_letters, cells)) & set(self._names) - {""}
         # One name alone may be a student's answer.
         return len(found) > 1 and all(self._names[index] in found for index in self._read)
+
+    def copies(self, cells: Sequence[Any]) -> bool:
+        """Whether the row is the whole header again, perhaps after a byte-order mark."""
+        return all(_letters(cell) == name for cell, name in zip(cells, self._names, strict=True))
 
     def moves_columns(self, cells: Sequence[Any]) -> bool:
         """Whether a repeat of the header has one of its names over another column."""

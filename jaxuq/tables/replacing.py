@@ -28,8 +28,9 @@ def _holds_marks(path: Path) -> bool:
     """Whether it is a filled queue, or a final table with a score from a person."""
     try:
         opened = format_of(path).read(path, encoding="utf-8", sheet=None, columns=[])
-    except InputError:  # A marker may have saved a queue in any encoding.
-        return _KEY.encode() in path.read_bytes().replace(b"\0", b"")
+    except InputError:  # A marker may have saved it in any encoding.
+        content = path.read_bytes().replace(b"\0", b"")
+        return _KEY.encode() in content or (b"_final" in content and b"_source" in content)
     names = list(map(name_key, opened.header))
     if _KEY in names:
         scores = [at for at, name in enumerate(names) if f"{name}_scale" in names]

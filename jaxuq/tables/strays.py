@@ -78,7 +78,8 @@ def _far(scores: np.ndarray) -> np.ndarray:
         low, high = lows[gap], highs[gap]
         others = seen[seen >= high] if high <= 0 else seen[seen <= low]
         steps = (high - low) / np.diff(others).min()
-        if steps < _LEAST_EMPTY_STEPS and np.isclose(steps, round(steps)):
+        # A penalty just below zero, such as -0.5, need not be a whole step.
+        if steps < _LEAST_EMPTY_STEPS and (high == 0 or np.isclose(steps, round(steps))):
             continue
         far = scores <= low if high <= 0 else scores >= high
         share = (_rows(far) - 1) / _rows(~np.isnan(scores))

@@ -250,6 +250,18 @@ def test_a_faulty_config_is_refused_before_any_work(compare, changes, message):
     assert not Path("out").exists()
 
 
+def test_a_code_among_the_scores_stops_the_run_unless_the_scale_has_it(compare):
+    answers = pd.read_csv("answers.csv")
+    answers.loc[4, "a"] = 9
+    answers.to_csv("answers.csv", index=False)
+    with pytest.raises(InputError, match=r"line 6 of answers.csv, column 'a': 9 .*`scale`"):
+        compare(TEXT)
+    assert not Path("out").exists()
+    path = config(TEXT, scale="a=0:9:1")
+    first, _ = read_folded_data(read_comparison(path), encoding="utf-8", sheet=None)
+    assert list(map(str, first.scales)) == ["0:9:1", "0:0.5:0.5"]
+
+
 def test_a_folder_of_other_files_is_left_alone(compare):
     Path("out").mkdir()
     Path("out/results.md").write_text("mine")

@@ -42,6 +42,8 @@ def test_codes_totals_and_means_are_strays(scores, strays):
         [*POINTS, 1.5],
         [*POINTS, 6],
         [*POINTS, -1],
+        [-0.25, 0, 0.5, 0.5] * 5,
+        [-0.5, 0, 1, 1] * 5,
         [0] + [85, 90, 95, 100] * 5,
         [*[60, 70, 80, 90] * 5, 87],
         [0] * 30 + [10],
@@ -78,6 +80,13 @@ def test_each_question_is_judged_alone_and_a_row_with_none_by_all(cli, tmp_path)
         outcome = cli("evaluate", tmp_path / "t.csv", *EVALUATE, "--per", "q")
         assert outcome.status == status
     assert "line 65, 66 " in outcome.err
+
+
+def test_a_scale_for_one_question_leaves_the_others_checked(cli, tmp_path):
+    rows = [f"{question},{score},1" for question in "ab" for score in [*POINTS, 9]]
+    (tmp_path / "t.csv").write_text("\n".join(["q,score,machine", *rows]))
+    outcome = cli("evaluate", tmp_path / "t.csv", *EVALUATE, "--per", "q", "--scale", "a=0:9:1")
+    assert (outcome.status, "In line 27 of" in outcome.err) == (2, True)
 
 
 @pytest.mark.parametrize("values", [[0.1, 0.2, 0.5, 1, 2, 50], [1.013, 1.27, 1.27, 2.441, 900]])

@@ -136,6 +136,13 @@ def test_only_jaxuqs_own_guard_is_taken_off(tmp_path):
     assert "=1+1" in read_table(SAVED / "review" / "queue.csv").texts("answer")
 
 
+def test_two_outputs_with_byte_order_marks_can_be_joined(tmp_path):
+    path, table = tmp_path / "t.csv", Table.from_columns({"name": ["Zoë"], "review_risk": [0.5]})
+    write_table(path, table, overwrite=False, for_excel=True)
+    path.write_bytes(path.read_bytes() * 2)
+    assert read_table(path).texts("name") == ["Zoë", "Zoë"]
+
+
 @pytest.mark.parametrize(
     ("encoding", "marked"),
     [("utf-8", False), ("utf-8-sig", True), ("utf-16", True), ("cp1252", True)],
@@ -212,9 +219,13 @@ def test_a_workbooks_other_sheets_are_never_replaced(tmp_path, state):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
 @pytest.mark.parametrize(
     "content",
-    ["review_key;answer;Score;score_scale\njq1;é;0;0 to 3", "review_key,answer,mark\njq1,é,2"],
+    [
+        "review_key;answer;Score;score_scale\njq1;é;0;0 to 3",
+        "review_key,answer,mark\njq1,é,2",
+        "answer,score_final,score_source\né,2,human",
+    ],
 )
-def test_a_filled_queue_is_never_replaced_however_it_was_saved(tmp_path, encoding, content):
+def test_marks_are_never_replaced_however_they_were_saved(tmp_path, encoding, content):
     (path := tmp_path / "queue.csv").write_text(content, encoding)
     with pytest.raises(InputError, match="marks"):
         write_table(path, Table.from_columns({"a": [1]}), overwrite=True)
