@@ -3,7 +3,7 @@
 import importlib.util
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import product
 from typing import Any
@@ -40,9 +40,9 @@ class Case:
     layout: str
     batch_size: int
     lora_rank: int
-    task: str = "train"
-    devices: int = field(default_factory=jax.local_device_count)
-    answers: int | None = None
+    task: str
+    devices: int
+    answers: int | None
 
     def __str__(self) -> str:
         return (

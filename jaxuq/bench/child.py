@@ -1,8 +1,8 @@
 """Calling a function in a new process."""
 
-import importlib
 import json
 import os
+import pkgutil
 import subprocess
 import sys
 import time
@@ -34,6 +34,5 @@ def seconds_until(function: str, *arguments: Any, **variables: str) -> float:
 
 
 if __name__ == "__main__":
-    module, name = sys.argv[1].split(":")
-    result = getattr(importlib.import_module(module), name)(*json.loads(sys.argv[2]))
+    result = pkgutil.resolve_name(sys.argv[1])(*json.loads(sys.argv[2]))
     print("\n" + json.dumps(result))

@@ -30,6 +30,7 @@ _VARIABLES = (
     "JAX_DISABLE_",
     "OMP_NUM_THREADS",
 )
+_HOST_MATRIX_ROWS, _HOST_ARRAY_ROWS = 1536, 2**14
 
 
 def describe_device(precisions: Iterable[str]) -> dict[str, Any]:
@@ -73,7 +74,7 @@ def versions() -> dict[str, str]:
 @cache
 def matmul_rate(precision: str) -> float:
     """Floating-point operations a second, in the best of a few large square products."""
-    size = 1536 if this_device().is_host else 8192
+    size = _HOST_MATRIX_ROWS if this_device().is_host else 8192
     matrix = jax.random.normal(jax.random.key(0), (size, size), jnp.dtype(precision))
     exact = partial(jnp.dot, precision=this_device().float32_products)
     # XLA uses a CPU's bfloat16 instructions only where the result is float32.
@@ -92,7 +93,7 @@ def matmul_rate(precision: str) -> float:
 @cache
 def memory_rate() -> float:
     """Bytes read and written a second, in the best of a few passes over an array past any cache."""
-    array = jnp.zeros((2**14 if this_device().is_host else 2**16, 4096))
+    array = jnp.zeros((_HOST_ARRAY_ROWS if this_device().is_host else 2**16, 4096))
     add_one = jax.jit(lambda values: values + 1, donate_argnums=0)
     seconds = []
     for _ in range(5):

@@ -59,6 +59,13 @@ def seconds_a_call(call: Callable[[], Any], seconds: float) -> float:
     return (time.perf_counter() - started) / calls
 
 
+def repeated_speed(one_pass: Callable[[], Any], tokens: int, timing: Timing) -> dict[str, Any]:
+    """The `speed_figures` of a call that reads so many tokens, and has run before."""
+    with timing.traced():
+        seconds = [seconds_a_call(one_pass, timing.seconds) for _ in range(timing.repeats)]
+    return speed_figures([tokens / each for each in seconds])
+
+
 def waiting_time(call: Callable[[], Any], timing: Timing) -> float:
     """The median time of a short call, after a first one that may compile."""
     call()
@@ -75,26 +82,21 @@ def compiling_anew() -> Iterator[dict[str, float]]:
         if event.startswith("/jax/core/compile/"):  # tracing, lowering, and XLA's own work
             spans.append((start_time, end_time))
 
+    used_disk_cache = jax.config.values["jax_enable_compilation_cache"]
     jax.clear_caches()
-    with _without_disk_cache():
-        jax.monitoring.register_event_time_span_listener(record)
-        try:
-            yield figures
-        finally:
-            jax.monitoring.unregister_event_time_span_listener(record)
+    _use_disk_cache(False)
+    jax.monitoring.register_event_time_span_listener(record)
+    try:
+        yield figures
+    finally:
+        jax.monitoring.unregister_event_time_span_listener(record)
+        _use_disk_cache(used_disk_cache)
     figures["compile_only_seconds"] = _covered(spans)
 
 
-@contextlib.contextmanager
-def _without_disk_cache() -> Iterator[None]:
-    enabled = jax.config.values["jax_enable_compilation_cache"]
-    jax.config.update("jax_enable_compilation_cache", False)
+def _use_disk_cache(enabled: bool) -> None:
+    jax.config.update("jax_enable_compilation_cache", enabled)
     reset_cache()  # JAX reads the setting only once
-    try:
-        yield
-    finally:
-        jax.config.update("jax_enable_compilation_cache", enabled)
-        reset_cache()
 
 
 def _covered(spans: list[tuple[float, float]]) -> float:

@@ -213,8 +213,8 @@ def _why_skipped(result: Record) -> str:
     return "failed" if result.get("failed") else "skipped"
 
 
-def _ratio(value: float, other: float | None) -> str:
-    return f"{value / other:,.2f}×" if other else "–"
+def _ratio(value: float, other: float) -> str:
+    return f"{value / other:,.2f}×"
 
 
 def _gibibytes(value: float | None) -> str:

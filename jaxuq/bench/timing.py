@@ -23,6 +23,7 @@ from jaxuq.bench.meters import (
     Timing,
     compiling_anew,
     peak_memory,
+    repeated_speed,
     seconds_a_call,
     speed_figures,
     waiting_time,
@@ -42,6 +43,7 @@ from jaxuq.bench.workload import (
     token_counts,
 )
 from jaxuq.core import this_device
+from jaxuq.training import init_ensemble
 
 # The stopwatch ends the fit long before these, unless the steps are very short.
 _MOST_EPOCHS = 10_000
@@ -174,18 +176,14 @@ def time_prediction(case: Case, timing: Timing) -> Record:
     ensemble = _copies(_one_member(backbone, case.length), case.members)
     ensemble = ensemble.on(jax.local_devices()[: case.devices])
     predict = partial(text.apply, ensemble, precision=case.precision)
+    lengths = token_counts(texts)
+    tokens = int(lengths.sum())
     with peak_memory() as memory:
         with compiling_anew() as compiled:
             until_first_file = seconds_a_call(partial(predict, texts), 0)
-        with timing.traced():
-            seconds = [
-                seconds_a_call(partial(predict, texts), timing.seconds)
-                for _ in range(timing.repeats)
-            ]
+        speed = repeated_speed(partial(predict, texts), case.members * tokens, timing)
 
-    lengths, layout = token_counts(texts), ensemble.placed.layout
-    tokens = int(lengths.sum())
-    speed = speed_figures([case.members * tokens / each for each in seconds])
+    layout = ensemble.placed.layout
     files_per_second = speed["tokens_per_second"] / (case.members * tokens)
     files_per_chip = files_per_second / chips(case.devices)
     flops = prediction_flops(backbone, lengths, case.members)
@@ -210,20 +208,18 @@ def time_prediction(case: Case, timing: Timing) -> Record:
 
 @lru_cache(maxsize=1)
 def _one_member(backbone: text.Backbone, length: int) -> text.TextEnsemble:
-    """After one step. It takes as long to read as a trained one."""
+    """Untrained. It takes as long to read as a trained one."""
     texts = as_texts(random_answers(32, length).answers)
-    # One row a batch keeps the step, and the frozen layers before it, short.
+    # One row a batch keeps the run of the frozen layers short.
     answers = text.encode(backbone, texts, window=length, batch_size=1)
-    options = text.Options(steps_per_epoch=1, fill_batches=True, devices=jax.local_devices()[:1])
-    scores = random_scores(len(texts))
-    return text.fit(
-        backbone, make_head, loss, answers, scores, members=1, epochs=1, options=options
-    )
+    make_member = partial(backbone.member, make_head, words=answers.words())
+    state = init_ensemble(make_member, None, jax.random.key(0), members=1)
+    return text.from_state(state, backbone, answers)
 
 
 def _copies(member: text.TextEnsemble, count: int) -> text.TextEnsemble:
     # A host that runs out of memory is killed, with no error to catch.
-    needed = count * sum(array.nbytes for array in member.arrays().values())
+    needed = count * member.nbytes
     copies = 2 if this_device().is_host else 1  # the device's own lie on the host too
     if copies * needed > psutil.virtual_memory().available:
         raise MemoryError(f"The members need {copies * needed / 2**30:.1f} GiB on the host.")

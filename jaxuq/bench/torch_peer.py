@@ -17,8 +17,8 @@ from jaxuq.bench.child import ChildFailed, seconds_until
 from jaxuq.bench.meters import (
     MOST_MEMBERS_TO_SAVE,
     Timing,
+    repeated_speed,
     seconds_a_call,
-    speed_figures,
     waiting_time,
 )
 from jaxuq.bench.results import Record, describe_failure
@@ -191,9 +191,9 @@ def make_step(
     return step
 
 
-def first_score(file: str, answer: str) -> float:
+def first_score(file: str) -> float:
     """The time at which a new process knows the score. `file` is the benchmark's own pickle."""
-    torch.load(file, mmap=True, weights_only=False).predict([answer])
+    torch.load(file, mmap=True, weights_only=False).predict([SHORT_ANSWER])
     return time.time()
 
 
@@ -250,15 +250,13 @@ def _time_prediction(case: PeerCase, timing: Timing) -> Record:
         with tempfile.TemporaryDirectory() as folder:
             file = str(Path(folder, "ensemble.pt"))
             torch.save(ensemble, file)
-            function = "jaxuq.bench.torch_peer:first_score"
-            figures["first_score_seconds"] = seconds_until(function, file, SHORT_ANSWER)
+            figures["first_score_seconds"] = seconds_until(f"{__name__}:first_score", file)
     return figures
 
 
 def _speed(one_pass: Callable[[], Any], tokens: int, timing: Timing) -> Record:
     first = seconds_a_call(one_pass, 0)  # it meets every shape
-    seconds = [seconds_a_call(one_pass, timing.seconds) for _ in range(timing.repeats)]
-    return speed_figures([tokens / each for each in seconds]) | {"compile_seconds": first}
+    return repeated_speed(one_pass, tokens, timing) | {"compile_seconds": first}
 
 
 def _random_ensemble(case: PeerCase) -> Ensemble:

@@ -13,27 +13,22 @@ from jaxuq.core import InputError
 
 logger = logging.getLogger(__name__)
 _THIS_RUN = "this run"
+# Such an option may repeat, or list its values with commas.
+Listed = list[str] | None
 
 
 def bench(
-    task: Annotated[
-        list[str] | None, Option(metavar="train,predict", help="Default: both.")
-    ] = None,
+    task: Annotated[Listed, Option(metavar="train,predict", help="Default: both.")] = None,
     members: Annotated[
-        list[str] | None, Option(metavar="R,...", help="Default: 1,5 on a CPU, else 1,5,16,32.")
+        Listed, Option(metavar="R,...", help="Default: 1,5 on a CPU, else 1,5,16,32.")
     ] = None,
     devices: Annotated[
-        list[str] | None,
-        Option(metavar="N,...", help="Numbers of devices. Default: all there are."),
+        Listed, Option(metavar="N,...", help="Numbers of devices. Default: all there are.")
     ] = None,
-    length: Annotated[
-        list[str] | None, Option(metavar="L,...", help="Row lengths. Default: 128.")
-    ] = None,
-    precision: Annotated[
-        list[str] | None, Option(metavar="float32,bfloat16", help="Default: both.")
-    ] = None,
+    length: Annotated[Listed, Option(metavar="L,...", help="Row lengths. Default: 128.")] = None,
+    precision: Annotated[Listed, Option(metavar="float32,bfloat16", help="Default: both.")] = None,
     layout: Annotated[
-        list[str] | None,
+        Listed,
         Option(metavar="vmap,map", help="Train all members at once, or in turn. Default: both."),
     ] = None,
     preset: Annotated[str, Option(metavar="paper|fast", help="Which layers train.")] = "paper",
@@ -134,12 +129,11 @@ def _check_outputs(
             taken[path.resolve()] = flag
 
 
-def _words(options: list[str] | None) -> list[str]:
-    """An option may repeat, or list its values with commas."""
+def _words(options: Listed) -> list[str]:
     return [word.strip() for option in options or [] for word in option.split(",")]
 
 
-def _whole_numbers(name: str, options: list[str] | None) -> list[int]:
+def _whole_numbers(name: str, options: Listed) -> list[int]:
     try:
         return list(map(int, _words(options)))
     except ValueError:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from jaxuq.cli.options import Overwrite
-from jaxuq.core import InputError
+from jaxuq.core import InputError, atomic_folder, check_writable
 from jaxuq.tables.columns import Columns
 
 if TYPE_CHECKING:
@@ -29,7 +29,6 @@ def demo(
     overwrite: Overwrite = False,
 ) -> None:
     """On a small synthetic example: train, score and report, and mark an exam from no marks."""
-    from jaxuq.core import check_writable
     from jaxuq.report.evaluation import evaluate_marked
     from jaxuq.report.marked_file import read_marked_file
     from jaxuq.report.page import write_page
@@ -69,7 +68,6 @@ def demo(
 def _mark_from_nothing(folder: Path, encoder: str | None) -> None:
     """`jaxuq mark` on the training answers, whose hidden scores play the marker."""
     from jaxuq import marking
-    from jaxuq.core import atomic_folder
     from jaxuq.marking.commands import rehearse
     from jaxuq.tables.tables import read_table
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from jaxuq.bench import meters
+from jaxuq.bench import machine, meters
 from jaxuq.bench.results import read_results
 from jaxuq.tables.tables import read_table
 
@@ -62,9 +62,11 @@ def test_it_trains_scores_and_benchmarks(names, cli, tiny_encoder, tmp_path, mon
 
     names["run"] = run_here
     monkeypatch.setattr(meters, "Timing", partial(meters.Timing, seconds=0.05))
+    monkeypatch.setattr(machine, "_HOST_MATRIX_ROWS", 64)
+    monkeypatch.setattr(machine, "_HOST_ARRAY_ROWS", 64)
     # With the notebook's five members, it trains with the programs that the demo compiles.
     names["TRAIN_OPTIONS"] += ["--encoder", tiny_encoder, "--epochs", 1]
-    small = "--size tiny --preset fast --members 1 --length 32 --precision f32 --task train"
+    small = "--size tiny --members 1 --length 32 --precision f32 --task predict --answers 16"
     names["BENCH_OPTIONS"] = [*small.split(), "--repeats", 1, "--no-check"]
     names["WITH_PYTORCH"] = False
     for cell in STEPS:

@@ -22,10 +22,10 @@ from jaxuq.core import device
 
 RELEASED = json.loads((Path(__file__).parent / "schema-1.json").read_text())
 SMALL = "--size tiny --preset fast --members 2 --length 32 --precision f32"
-# Short repeats, and no further process: each would import JAX or PyTorch again.
+# Short repeats, small meters, and no further process: each would import JAX or PyTorch again.
 IN_ONE_PROCESS = """
 import json, pkgutil
-from jaxuq.bench import child, meters
+from jaxuq.bench import child, machine, meters
 from jaxuq.cli.main import main
 
 def call_here(function, *arguments, **variables):
@@ -36,6 +36,7 @@ def short(repeats, seconds=0.05, timing=meters.Timing, **options):
     return timing(repeats, seconds, **options)
 
 child.call_in_child, meters.Timing = call_here, short
+machine._HOST_MATRIX_ROWS = machine._HOST_ARRAY_ROWS = 64
 main()
 """
 HAS_PYTORCH = importlib.util.find_spec("torch") is not None
@@ -170,7 +171,7 @@ def test_a_stopped_run_keeps_its_finished_cases(cli, fake_timers, tmp_path):
 def test_a_case_that_the_planner_refuses_counts_as_out_of_memory(monkeypatch):
     small = replace(device.this_device(), memory=2**20)
     monkeypatch.setattr(device, "_detect", lambda: small)
-    case = Case("tiny", "paper", 2, 32, "float32", "map", 16, 0)
+    case = Case("tiny", "paper", 2, 32, "float32", "map", 16, 0, "train", 1, None)
     result = sweep.measure_or_excuse(case, Timing())
     assert result["out_of_memory"]
     assert "GiB" in result["skipped"]
