@@ -43,7 +43,8 @@ def test_members_spread_over_a_default_mesh_give_what_they_give_on_one_device():
     assert_close(outputs, plain)
     assert_close(apply_ensemble(state, x, key=key), plain)
     assert_close(state.member(2)(x), plain[2])
-    for moments in (mixture_moments(outputs, outputs), jax.jit(mixture_moments)(outputs, outputs)):
+    for moments_of in (mixture_moments, jax.jit(mixture_moments)):
+        moments = moments_of(outputs, outputs**2)
         assert_close(moments.mean, plain.mean(0))
         assert_close(moments.epistemic, plain.var(0))
     assert_close(entropy_split(jax.nn.softmax(outputs)), entropy_split(jax.nn.softmax(plain)))
