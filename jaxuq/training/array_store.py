@@ -56,7 +56,7 @@ class ArrayStore:
 
     def shapes(self, folder: Path) -> dict[str, tuple[int, ...]]:
         try:
-            tree = self._reader().metadata(_literal(folder)).item_metadata.tree
+            tree = self._handler().metadata(_literal(folder)).tree
             return {name: tuple(leaf.shape) for name, leaf in tree.items()}
         except Exception as error:
             raise _damaged(folder, error) from None
@@ -70,7 +70,8 @@ class ArrayStore:
             )
             for name, leaf in wanted.items()
         }
-        reader = self._reader(restore_concurrent_gb=_in_flight(wanted))
+        handler = self._handler(restore_concurrent_gb=_in_flight(wanted))
+        reader = ocp.Checkpointer(handler, multiprocessing_options=self._processes())
         try:
             some = ocp.args.PyTreeRestore(wanted, restore_args=how, partial_restore=True)
             return reader.restore(_literal(folder), some)
@@ -78,11 +79,6 @@ class ArrayStore:
             raise
         except Exception as error:  # Orbax raises a plain Exception for a file that is cut short
             raise _damaged(folder, error) from None
-
-    def _reader(self, **limits: Any) -> Any:
-        return _orbax().Checkpointer(
-            self._handler(**limits), multiprocessing_options=self._processes()
-        )
 
     def _processes(self) -> Any:
         return _orbax().options.MultiprocessingOptions(0 if self._shared_disk else None)
