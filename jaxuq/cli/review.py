@@ -45,19 +45,18 @@ def export(
     """Write the answers that still need a person, riskiest first."""
     from jaxuq.scoring.review.queue import export_queue
 
-    print(
-        export_queue(
-            predictions,
-            out,
-            audit=audit,
-            markers=markers,
-            ignore_scores=ignore_scores,
-            show_scores=show_scores,
-            encoding=encoding,
-            sheet=sheet,
-            overwrite=overwrite,
-        )
+    summary = export_queue(
+        predictions,
+        out,
+        audit=audit,
+        markers=markers,
+        ignore_scores=ignore_scores,
+        show_scores=show_scores,
+        encoding=encoding,
+        sheet=sheet,
+        overwrite=overwrite,
     )
+    print(summary)
 
 
 @app.command()
@@ -78,14 +77,13 @@ def merge(
     """Join the markers' scores with the machine's. A person's score always wins."""
     from jaxuq.scoring.review.merge import merge_queues
 
-    print(
-        merge_queues(
-            predictions,
-            queues,
-            out,
-            ignore_scores=ignore_scores,
-            encoding=encoding,
-            sheet=sheet,
-            overwrite=overwrite,
-        )
+    summary = merge_queues(
+        predictions,
+        queues,
+        out,
+        ignore_scores=ignore_scores,
+        encoding=encoding,
+        sheet=sheet,
+        overwrite=overwrite,
     )
+    print(summary)

@@ -4,7 +4,6 @@ So a kill leaves an earlier state, from which the same marks lead to the same ne
 """
 
 import json
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -71,12 +70,14 @@ class Folder:
             if content["format_version"] <= FORMAT_VERSION:
                 stored, request = content["table"], Request(**content["request"])
                 _require(has_type(stored, _TABLE) and has_type(request, Request))
-                _require(asdict(request) == {"attempt": None} | content["request"])  # No default.
+                # No default may have filled a gap. Only `attempt` may be left out.
+                _require(asdict(request) == {"attempt": None} | content["request"])
                 stored["file_marks"] = frozenset(stored["file_marks"])
                 table = Table(**stored, types=["string"] * len(stored["header"]))
-                _require([*map(len, table.cells)] == [len(table)] * len(table.header))
+                _require(list(map(len, table.cells)) == [len(table)] * len(table.header))
                 exam = Exam(request, table)
-                _require(all(map(table.find, request.named)) and exam.marking())
+                _require(all(map(table.find, request.named)))
+                exam.marking()  # Reads the scales and the table's own scores.
                 return exam
         raise InputError(f"{self.path} was written by a newer jaxuq. Upgrade to go on.")
 
@@ -104,12 +105,12 @@ class Folder:
 
     def marks(self) -> Iterator[dict[str, Any]]:
         """The records of marks, oldest first."""
-        run, rows = self.exam.run, range(len(self.exam.table))
+        run, scales, rows = self.exam.run, self.exam.scales, range(len(self.exam.table))
         for number in range(1, self._count("marks") + 1):
             with self._record(f"marks-{number}.json", _MARKS) as entry:
                 _require(all(row in rows for row, *_ in entry["marks"] + entry["notes"]))
-                given = ((run.scale(row, 0), score) for row, score, _ in entry["marks"])
-                _require(all(score is None or (on and on.holds(score)) for on, score in given))
+                for row, score, _ in entry["marks"]:
+                    _require(score is None or scales[run.questions[row]].holds(score))
             yield entry
 
     def add(self, kind: str, entry: dict[str, Any]) -> None:
@@ -126,7 +127,8 @@ class Folder:
                 _require(past.kind in (TEACH, AUDIT, REST, PASSES))
                 _require(len(past.asked) == len(past.scores) == len(past.risks) > 0)
                 _require(len(past.asked) >= len(past.stakes) == len(past.pools))
-                _require(fixed is None or len(self.exam.points(fixed)))
+                if fixed is not None:
+                    self.exam.points(fixed)  # Fails unless each answer has one of its levels.
             rounds.append(past)
         return rounds, fixed
 
@@ -199,12 +201,9 @@ class Ledger:
 
         With `corrects`, its marks overrule those of other files too.
         """
-        file, run = self._name(path), self._folder.exam.run
-        # An answer that stands twice in one file may have two marks there.
-        filled: dict[int, set[Mark]] = defaultdict(set)
-        for key, score in zip(queue.keys, queue.scores[:, 0].tolist(), strict=True):
-            if not math.isnan(score) and (scale := run.scale(key.row, 0)):
-                filled[key.row].add(Mark(float(scale.snap(score)), key.settles))
+        file, alone = self._name(path), Marking(self._folder.exam.run)
+        alone.add_queue(queue)
+        filled = alone.given[0]  # An answer that stands twice in one file may have two marks there.
         new: list[tuple[int, float | None, list[str]]] = []
         for key in queue.keys:
             own = [mark for source, mark in self._marks[key.row] if source == file]

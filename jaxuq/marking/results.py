@@ -76,10 +76,8 @@ def write_students(state: State, estimates: Estimates) -> Students | None:
 
 def write_model(state: State) -> bool:
     """Train a `Scorer` on the marks, if there are enough. Returns whether there were."""
-    from jaxuq.scoring.scorer import (  # Slow to import, and only the last round needs it.
-        LEAST_ROWS,
-        Scorer,
-    )
+    # Slow to import, and only the last round needs it.
+    from jaxuq.scoring.scorer import LEAST_ROWS, Scorer
 
     exam, marks = state.folder.exam, state.progress.marks
     marked = np.flatnonzero(marks != UNMARKED)

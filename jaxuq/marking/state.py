@@ -12,8 +12,7 @@ import numpy as np
 from jaxuq.marking.folder import FINAL, MODEL, REPORT, STUDENTS, Folder, Ledger
 from jaxuq.marking.rounds import PASSES, REST, UNMARKED, Progress
 from jaxuq.marking.students import DOUBT
-from jaxuq.scoring.review.marking import Outcome
-from jaxuq.scoring.review.marks import differing_text
+from jaxuq.scoring.review.marks import Outcome
 from jaxuq.scoring.review.predictions import Key
 from jaxuq.scoring.review.queue import share_out
 from jaxuq.scoring.review.queue_file import FilledQueue, numbered, queue_columns, write_queue
@@ -82,10 +81,7 @@ class State:
         is_open[self.conflicts] = True
         rows = np.flatnonzero(np.isnan(outcome.human[:, 0]) & is_open[run.answer])
         rows = rows[np.unique(run.answer[rows], return_index=True)[1]]
-        return {
-            run.key(row)._replace(settles=frozenset(mark.name for mark in outcome.standing[0][row]))
-            for row in rows.tolist()
-        }
+        return {run.key(row)._replace(settles=outcome.to_settle(row)) for row in rows.tolist()}
 
 
 def open_workbooks(state: State, queues: Mapping[Path, FilledQueue]) -> tuple[list[Path], set[Key]]:
@@ -104,13 +100,11 @@ def write_workbooks(state: State, keys: set[Key]) -> list[Path]:
     run, markers, key_of = exam.run, exam.request.markers, {key.row: key for key in keys}
     # The alphabet puts like answers side by side, and hides which of them are the audit.
     rows = np.array(sorted(key_of, key=lambda row: (run.texts[row].strip().casefold(), row)), int)
-    paths, standing = [], state.outcome.standing[0]
+    paths = []
     for marker, share in enumerate(share_out(rows, run.questions, markers), 1):
         if len(share):
             lines = [key_of[row] for row in share]
-            differing = [differing_text(standing[row], run.scale(row, 0)) for row in share]
-            beside = {"marks": [differing]} if any(differing) else {}
-            columns = queue_columns(run, lines, np.full((len(lines), 1), np.nan), beside)
+            columns = queue_columns(run, lines, state.outcome)
             stem = f"round-{len(state.progress.rounds)}" + f"-marker-{marker}" * (markers > 1)
             names = numbered(state.folder.path / f"{stem}.xlsx", "-part-")
             paths.append(next(path for path in names if not path.exists()))

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,28 +11,20 @@ from jaxuq.core import InputError
 from jaxuq.scoring.review.marks import (
     SEPARATOR,
     Mark,
+    Outcome,
     agreed_score,
     marks_text,
     parse_marks,
     standing_by_row,
 )
 from jaxuq.scoring.review.predictions import Predictions
-from jaxuq.scoring.review.queue_file import read_queue
+from jaxuq.scoring.review.queue_file import FilledQueue, read_queue
 from jaxuq.tables.added_columns import AUDIT, CONFLICT, HUMAN, MACHINE, UNMARKED, score_sources
 from jaxuq.tables.header import name_key
 from jaxuq.tables.run_record import RunRecord, record_path
 from jaxuq.tables.scores import written_scores
 from jaxuq.tables.tables import Table
 from jaxuq.tables.writing import check_table_path
-
-
-class Outcome(NamedTuple):
-    """What the marks come to. Arrays are `[row, item]`, and `standing` is `[item][row]`."""
-
-    standing: list[list[frozenset[Mark]]]
-    human: np.ndarray
-    final: np.ndarray
-    source: np.ndarray
 
 
 class Marking:
@@ -78,10 +69,10 @@ class Marking:
         notes[self.run.answer[row]].update(_entries(text))
         self.notes[min(same, column)] = notes
 
-    def add_queue(self, path: Path, *, encoding: str = "utf-8", sheet: str | None = None) -> None:
+    def add_queue(self, queue: FilledQueue) -> None:
         """Take in its marks, notes and audit."""
         run = self.run
-        keys, scores, notes = read_queue(run, path, encoding=encoding, sheet=sheet)
+        keys, scores, notes = queue
         for line, item in np.argwhere(~np.isnan(scores)).tolist():
             self.add_mark(keys[line].row, item, Mark(scores[line, item], keys[line].settles))
         for note in notes:
@@ -133,7 +124,7 @@ class Marking:
                 old.add_table_scores()
             else:
                 old = Marking(run)
-                old.add_queue(path)
+                old.add_queue(read_queue(run, path))
         except InputError:  # There are no marks to compare, so it must hold none.
             check_table_path(path, overwrite=True)
             return []
@@ -205,16 +196,15 @@ class Marking:
                     raise table.fault(row, marks_name, f"is not as jaxuq wrote it. {advice}")
                 if marks:
                     self.given[item][row] = marks
-        self._take_in_final_scores(item, run.scores(final_name, item), source)
+        final = run.scores(final_name, item)
+        self._take_in_final_scores(item, final, source)
+        self._withdraw(item, np.flatnonzero(np.isnan(final) & (source == HUMAN)))
         # These are read from their own column each time, so that a correction there counts.
         for marks in self.given[item].values():
             marks -= {mark for mark in marks if mark.in_table}
 
     def _take_in_final_scores(self, item: int, final: np.ndarray, source: np.ndarray) -> None:
-        """A final score that the marks and the machine do not explain is a person's.
-
-        One that was emptied is withdrawn, also from the identical answers that share it.
-        """
+        """A final score that the marks and the machine do not explain is a person's."""
         run = self.run
         standing = standing_by_row(self.given[item], run.answer)
         for row in np.flatnonzero(~np.isnan(final)).tolist():
@@ -227,10 +217,15 @@ class Marking:
             decides = source[row] == CONFLICT or bool(self.given[item].get(row))
             settles = frozenset(mark.name for mark in standing[row] if decides)
             self.add_mark(row, item, Mark(score, settles))
-        shared = list(zip(run.answer, standing_by_row(self.given[item], run.answer), strict=True))
-        emptied = {shared[row] for row in np.flatnonzero(np.isnan(final) & (source == HUMAN))}
-        for row in [row for row in self.given[item] if shared[row] in emptied]:
-            del self.given[item][row]
+
+    def _withdraw(self, item: int, emptied: np.ndarray) -> None:
+        """Drop these rows' marks, also from the identical answers that share them."""
+        answer = self.run.answer
+        standing = standing_by_row(self.given[item], answer)
+        withdrawn = {(answer[row], standing[row]) for row in emptied}
+        for row in list(self.given[item]):
+            if (answer[row], standing[row]) in withdrawn:
+                del self.given[item][row]
 
 
 def _entries(text: str) -> list[str]:

@@ -40,6 +40,24 @@ class Mark(NamedTuple):
         return hashlib.sha256(content.encode()).hexdigest()[:6]
 
 
+class Outcome(NamedTuple):
+    """What the marks come to. Arrays are `[row, item]`, and `standing` is `[item][row]`."""
+
+    standing: list[list[frozenset[Mark]]]
+    human: np.ndarray
+    final: np.ndarray
+    source: np.ndarray
+
+    def disputed(self, row: int, item: int) -> frozenset[Mark]:
+        """The marks between which someone must decide. There are none where they agree."""
+        return self.standing[item][row] if np.isnan(self.human[row, item]) else frozenset()
+
+    def to_settle(self, row: int) -> frozenset[str]:
+        """The names of a row's disputed marks, of all its items."""
+        items = range(len(self.standing))
+        return frozenset(mark.name for item in items for mark in self.disputed(row, item))
+
+
 def standing(marks: Iterable[Mark]) -> frozenset[Mark]:
     """The marks that none of the others overrules."""
     marks = set(marks)

@@ -10,10 +10,10 @@ from scipy.special import betaincinv
 
 from jaxuq.core import InputError
 from jaxuq.scoring.review.error_sides import count_sides
-from jaxuq.scoring.review.marking import Marking, Outcome
-from jaxuq.scoring.review.marks import differing_text
+from jaxuq.scoring.review.marking import Marking
+from jaxuq.scoring.review.marks import Outcome
 from jaxuq.scoring.review.predictions import KEY, Key, Predictions
-from jaxuq.scoring.review.queue_file import PART, numbered, queue_columns, write_queue
+from jaxuq.scoring.review.queue_file import PART, numbered, queue_columns, read_queue, write_queue
 from jaxuq.tables.added_columns import CONFLICT, HUMAN, MACHINE, UNMARKED
 from jaxuq.tables.run_record import write_run_record
 from jaxuq.tables.tables import read_table
@@ -43,7 +43,7 @@ def merge_queues(
     run = Predictions.read(predictions)
     marking = Marking(run, ignore_scores=ignore_scores)
     for queue in queues:
-        marking.add_queue(queue, encoding=encoding, sheet=sheet)
+        marking.add_queue(read_queue(run, queue, encoding=encoding, sheet=sheet))
     marking.add_table_scores()
     outcome = marking.outcome()
     table, record = marking.merged(outcome, overwrite=overwrite)
@@ -92,24 +92,18 @@ def _counts(marking: Marking, outcome: Outcome, out: Path) -> list[str]:
 def _write_conflicts(marking: Marking, outcome: Outcome, final: Path) -> tuple[Path, int]:
     """Write them beside the final table, as a queue. Returns the file and its number of lines."""
     run, differs = marking.run, outcome.source == CONFLICT
+    rows = np.flatnonzero(differs.any(axis=1)).tolist()
+    with_own_marks = {row for row, item in np.argwhere(differs) if marking.given[item].get(row)}
     keys: list[Key] = []
     asked: set[tuple[int, frozenset[str]]] = set()
     # Rows that only share another's marks come last, and are settled with it.
-    rows = np.flatnonzero(differs.any(axis=1)).tolist()
-    for row in sorted(rows, key=lambda row: not _has_own_marks(marking, row, differs[row])):
-        items = np.flatnonzero(differs[row])
-        names = frozenset(mark.name for item in items for mark in outcome.standing[item][row])
-        if _has_own_marks(marking, row, differs[row]) or (run.answer[row], names) not in asked:
+    for row in sorted(rows, key=lambda row: row not in with_own_marks):
+        names = outcome.to_settle(row)
+        if row in with_own_marks or (run.answer[row], names) not in asked:
             asked.add((run.answer[row], names))
             keys.append(run.key(row)._replace(settles=names, ignores_scores=marking.ignores_scores))
 
-    def choices(row: int, item: int) -> str:
-        marks = outcome.standing[item][row] if differs[row, item] else ()
-        return differing_text(marks, run.scale(row, item))
-
-    given = [[choices(key.row, item) for key in keys] for item in range(len(run.targets))]
-    empty = np.full((len(keys), len(run.targets)), np.nan)
-    columns = queue_columns(run, keys, empty, {"marks": given})
+    columns = queue_columns(run, keys, outcome)
     for name, notes in marking.note_columns().items():
         columns[name] = [notes[key.row] for key in keys]
     suffix = final.suffix if final.suffix.lower() in (".xlsx", ".tsv") else ".csv"
@@ -117,10 +111,6 @@ def _write_conflicts(marking: Marking, outcome: Outcome, final: Path) -> tuple[P
     path = next(p for p in paths if not p.exists() or _is_untouched(p, set(columns)))
     write_queue(path, run, keys, columns, overwrite=True)
     return path, len(keys)
-
-
-def _has_own_marks(marking: Marking, row: int, items: np.ndarray) -> bool:
-    return any(marking.given[item].get(row) for item in np.flatnonzero(items))
 
 
 def _is_untouched(path: Path, names: set[str]) -> bool:

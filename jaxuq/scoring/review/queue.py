@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from jaxuq.core import InputError, check_number
-from jaxuq.scoring.review.marking import Marking, Outcome
+from jaxuq.scoring.review.marking import Marking
+from jaxuq.scoring.review.marks import Outcome
 from jaxuq.scoring.review.predictions import Predictions
 from jaxuq.scoring.review.queue_file import queue_columns, write_queue
 from jaxuq.tables.added_columns import AUDIT, CONFLICT, HUMAN, MACHINE, UNMARKED
-from jaxuq.tables.scores import written_scores
 from jaxuq.tables.wording import counted, listed
 from jaxuq.tables.writing import check_table_path
 
@@ -62,8 +62,7 @@ def export_queue(
     reasons, ignores = run.reasons, marking.ignores_scores
     for path, share in zip(paths, shares, strict=True):
         keys = [run.key(row)._replace(audit=audit, ignores_scores=ignores) for row in share]
-        beside = {"pred": _machine_scores(run, share)} if show_scores else {}
-        columns = queue_columns(run, keys, outcome.human[share], beside)
+        columns = queue_columns(run, keys, outcome, show_scores=show_scores)
         if show_scores:  # The reason would tell markers which answers the machine was sure of.
             columns["review_reason"] = [reasons[row] if run.review[row] else AUDIT for row in share]
         write_queue(path, run, keys, columns, overwrite=overwrite)
@@ -100,11 +99,6 @@ def _one_row_an_answer(run: Predictions, is_open: np.ndarray) -> np.ndarray:
     sent, audited = rows[run.review[rows]], rows[~run.review[rows]]
     generator = np.random.default_rng([len(sent), *run.record.run.encode()])
     return np.insert(sent, generator.integers(len(sent) + 1, size=len(audited)), audited)
-
-
-def _machine_scores(run: Predictions, rows: np.ndarray) -> list[np.ndarray]:
-    pairs = zip(run.machine[rows].T, run.scales, strict=True)
-    return [written_scores(scores, run.questions[rows], scale) for scores, scale in pairs]
 
 
 def _summary(

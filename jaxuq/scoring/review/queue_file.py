@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxuq.core import InputError, Scale, WordScale
+from jaxuq.scoring.review.marks import Outcome, differing_text
 from jaxuq.scoring.review.predictions import FORMAT_VERSION, KEY, Key, Predictions
 from jaxuq.tables.cells import cell_text, readings
 from jaxuq.tables.formats.workbook import MAX_CELL_CHARACTERS, MAX_LINES, shown_lines
@@ -25,14 +26,9 @@ _SPELLED_OUT = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_x")
 
 
 def queue_columns(
-    run: Predictions, keys: Sequence[Key], scores: np.ndarray, beside: dict[str, Any]
+    run: Predictions, keys: Sequence[Key], outcome: Outcome, *, show_scores: bool = False
 ) -> dict[str, list[Any]]:
-    """The columns for these keys' rows.
-
-    Args:
-        scores: `[line, item]`: what the score cells hold already, or NaN.
-        beside: Further columns by the end of their name, such as "pred", with one for each item.
-    """
+    """The columns for these keys' rows, with the scores so far or else the marks that differ."""
     if clashes := set(run.shown) & set(_added_names(run)):
         raise InputError(f"A queue has a column {min(clashes)!r} of its own. Rename yours.")
     rows = [key.row for key in keys]
@@ -42,11 +38,18 @@ def queue_columns(
     # The answer itself stays as typed, since a student may have meant the tags.
     if any(_WRAPPED_IN_HTML.match(run.texts[row]) for row in rows):
         columns[_plain_name(run)] = [without_markup(run.texts[row]) for row in rows]
+    has_conflicts = any(key.settles for key in keys)
     for item, target in enumerate(run.targets):
-        scales = [run.scale(row, item) for row in rows]
-        columns[target] = list(written_scores(scores[:, item], questions, run.scales[item]))
+        scale_of, scales = run.scales[item], [run.scale(row, item) for row in rows]
+        scores = np.full(len(rows), np.nan) if has_conflicts else outcome.human[rows, item]
+        columns[target] = list(written_scores(scores, questions, scale_of))
         columns[f"{target}_scale"] = [scale.described if scale else "" for scale in scales]
-        columns |= {f"{target}_{end}": list(by_item[item]) for end, by_item in beside.items()}
+        if has_conflicts:
+            disputed = [outcome.disputed(row, item) for row in rows]
+            columns[f"{target}_marks"] = list(map(differing_text, disputed, scales))
+        if show_scores:
+            machine = run.machine[rows, item]
+            columns[f"{target}_pred"] = list(written_scores(machine, questions, scale_of))
     return columns
 
 
@@ -87,8 +90,9 @@ def _for_workbook(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
             parts = ["".join(lines[at : at + MAX_LINES]) for at in range(0, len(lines), MAX_LINES)]
             size = len(text.encode("utf-16-le")) // 2 + 6 * len(_SPELLED_OUT.findall(text))
             fitted[name][line] = text if size <= MAX_CELL_CHARACTERS else parts[0] + " […]"
-            for number, part in enumerate(filter(str.strip, parts) if parts[1:] else (), 1):
-                fitted.setdefault(f"{name} (part {number})", [""] * len(cells))[line] = part
+            if len(parts) > 1:
+                for number, part in enumerate(filter(str.strip, parts), 1):
+                    fitted.setdefault(f"{name} (part {number})", [""] * len(cells))[line] = part
     return fitted
 
 

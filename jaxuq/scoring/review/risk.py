@@ -147,15 +147,12 @@ def drift(batch: Assessment, rows: np.ndarray, evidence: Evidence) -> list[str]:
 
 def _significant_gap(new: np.ndarray, usual: np.ndarray) -> float:
     """The widest gap between the two distribution functions, positive if `new` is higher."""
-    new, usual = np.sort(new[~np.isnan(new)]), np.sort(usual[~np.isnan(usual)])
-    if not (len(new) and len(usual)):
+    from scipy.stats import ks_2samp  # Slow to import, and `evaluate` never gets here.
+
+    new, usual = new[~np.isnan(new)], usual[~np.isnan(usual)]
+    if len(new) < 2 or len(usual) < 2:
         return 0.0
-    gaps = np.concatenate(
-        [
-            usual.searchsorted(usual, side) / len(usual) - new.searchsorted(usual, side) / len(new)
-            for side in ("left", "right")
-        ]
-    )
-    gap = float(gaps[np.abs(gaps).argmax()])
+    test = ks_2samp(usual, new, method="asymp")
+    gap = float(test.statistic_sign * test.statistic)
     size = np.sqrt(len(new) * len(usual) / (len(new) + len(usual)))
     return gap if abs(gap) > _LEAST_GAP and kolmogorov(size * abs(gap)) < _FALSE_ALARM else 0.0
