@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from jaxuq.cli.options import Encoding, Overwrite, Sheet
-from jaxuq.core import InputError
+from jaxuq.core import InputError, check_choice, check_writable
 
 if TYPE_CHECKING:
     from jaxuq.tables.predicting import ColumnMaker
@@ -64,14 +64,18 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Add predictions, their uncertainty and review decisions to a table."""
-    from jaxuq.core import check_choice
+    from jaxuq.functional import rows_for_coverage
     from jaxuq.scoring.answer_tables import AnswerColumns
     from jaxuq.scoring.review.policy import Policy
-    from jaxuq.tables.predicting import check_output, load_model, model_columns, predict_file
+    from jaxuq.tables.predicting import load_model, model_columns, predict_file
+    from jaxuq.tables.run_record import record_path
+    from jaxuq.tables.writing import check_table_path
     from jaxuq.text import PRECISIONS
 
     policy = Policy(max_error_rate, max_rmse, review_share, confidence, promise)
-    check_output(out, coverage, overwrite=overwrite)
+    rows_for_coverage(coverage)
+    check_table_path(out, overwrite=overwrite)
+    check_writable(record_path(out), overwrite=True)
     check_choice("--precision", precision, PRECISIONS)
     estimator = load_model(model)
     maker: ColumnMaker

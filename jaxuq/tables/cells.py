@@ -26,7 +26,7 @@ _MISSING = re.compile(
     r")?( ?(/|out of) ?[\d.,]+)?"
 )
 # Most numbers look like this. They read in one way only, and `float` is quick to do it.
-PLAIN_NUMBER = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d{1,30}(?:\.(\d+))?", re.ASCII)
+PLAIN_NUMBER = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d{1,30}(?:\.\d+)?", re.ASCII)
 _OUT_OF = re.compile(r"([^/]+?)\s*(?:/|\bout of\b)\s*([^/]+)")
 
 

@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 
 import jaxuq
-from jaxuq.core import InputError, check_writable, open_model
-from jaxuq.functional import rows_for_coverage
+from jaxuq.core import InputError, open_model
 from jaxuq.tables.cells import is_missing
 from jaxuq.tables.columns import Columns
 from jaxuq.tables.formats.opened_file import Spool
-from jaxuq.tables.run_record import Promise, RunRecord, record_path, write_run_record
+from jaxuq.tables.run_record import Promise, RunRecord, write_run_record
 from jaxuq.tables.tables import Table, TableFile, open_table
 from jaxuq.tables.wording import listed
-from jaxuq.tables.writing import check_table_path, table_writer
+from jaxuq.tables.writing import write_chunks
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +63,6 @@ def predict_file(
     overwrite: bool = False,
 ) -> int:
     """Write `data` with the maker's columns to `out`, and its run record. Counts the rows."""
-    check_output(out, maker.coverage, overwrite=overwrite)
     file = open_table(data, encoding=encoding, sheet=sheet, columns=maker.columns.inputs)
     if out.exists() and not out.samefile(data):
         _check_scores_are_kept(file, out, maker.columns)
@@ -86,17 +84,20 @@ def predict_file(
             if (done := done + len(chunk)) < total:
                 logger.info(f"Predicted {done:,} of {total:,} rows.")
 
+    def joined() -> Iterator[Table]:
+        done = 0
+        for (chunk, _), added in zip(chunks, of_chunks, strict=True):
+            late = {name: column[done : done + len(chunk)] for name, column in of_batch.items()}
+            yield chunk.with_columns(added | late, overwrite=overwrite)
+            done += len(chunk)
+
     # Reading is quick beside predicting, so a fault on the last line is found before the work.
     chunks = Spool(read())
     if not total:
         raise InputError(f"{data} has a header and no rows.")
     # The chunks' columns wait until those of the whole batch are known.
-    of_chunks, of_batch, done = Spool(predicted()), maker.for_batch(), 0
-    with table_writer(out, overwrite=overwrite, marked=file.empty.byte_order_mark) as write:
-        for (chunk, _), added in zip(chunks, of_chunks, strict=True):
-            late = {name: column[done : done + len(chunk)] for name, column in of_batch.items()}
-            write(chunk.with_columns(added | late, overwrite=overwrite))
-            done += len(chunk)
+    of_chunks, of_batch = Spool(predicted()), maker.for_batch()
+    write_chunks(out, joined(), overwrite=overwrite)
     write_run_record(out, _record(maker))
     return total
 
@@ -122,12 +123,6 @@ def _tally(file: TableFile, columns: Columns) -> tuple[int, int]:
         for target in filter(chunk.find, columns.targets):
             filled += sum(not is_missing(text) for text in chunk.texts(target))
     return digest, filled
-
-
-def check_output(out: Path, coverage: float, *, overwrite: bool) -> None:
-    rows_for_coverage(coverage)
-    check_table_path(out, overwrite=overwrite)
-    check_writable(record_path(out), overwrite=True)
 
 
 def model_columns(model: Any) -> Columns:

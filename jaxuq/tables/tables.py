@@ -100,6 +100,9 @@ class Table:
         """The cells as they are."""
         return self.cells[self.header.index(self.name(name))]
 
+    def rows(self) -> Iterator[tuple[Any, ...]]:
+        return zip(*self.cells, strict=True)
+
     def texts(self, name: str) -> list[str]:
         """The cells as text, exactly as written."""
         texts = [cell_text(cell) for cell in self.column(name)]

@@ -1,14 +1,13 @@
 """The one way to write a table. The file's name chooses the format."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from jaxuq.core import InputError, atomic_file
 from jaxuq.tables.cells import cell_text
-from jaxuq.tables.formats.opened_file import FORMATS, Choices, format_of
+from jaxuq.tables.formats.opened_file import FORMATS, Choices, format_name, format_of
 from jaxuq.tables.replacing import check_output_path
 from jaxuq.tables.tables import Table
 
@@ -35,45 +34,35 @@ def write_table(
     a text file that is not ASCII. In a workbook, cells with `choices` accept no other value.
     """
     texts = (cell_text(cell) for column in [table.header, *table.cells] for cell in column)
-    marked = table.byte_order_mark or (for_excel and not all(map(str.isascii, texts)))
-    with table_writer(
-        path, overwrite=overwrite, keeps_marks=keeps_marks, marked=marked, choices=choices
-    ) as write:
-        write(table)
+    if for_excel and not all(map(str.isascii, texts)):
+        table = replace(table, byte_order_mark=True)
+    write_chunks(path, [table], overwrite=overwrite, keeps_marks=keeps_marks, choices=choices)
 
 
-@contextmanager
-def table_writer(
+def write_chunks(
     path: str | Path,
+    chunks: Iterable[Table],
     *,
     overwrite: bool,
     keeps_marks: bool = False,
-    marked: bool = False,
     choices: Choices | None = None,
-) -> Iterator[Callable[[Table], None]]:
-    """Yield a function that appends a table's rows. The file appears when the block ends well."""
+) -> None:
+    """Write the parts of one table in turn. The file appears only after the last."""
     check_table_path(path, overwrite=overwrite, keeps_marks=keeps_marks)
-    path = Path(path)
-    kind = FORMATS[path.suffix.lower()]
-    options: dict[str, Any] = {"delimited": {"marked": marked}, "workbook": {"choices": choices}}
-    keyed = kind in ("json_lines", "parquet")
+    with atomic_file(path, overwrite=overwrite) as draft:
+        format_of(Path(path)).write(draft, _checked(chunks, Path(path)), choices)
+
+
+def _checked(chunks: Iterable[Table], path: Path) -> Iterator[Table]:
     header: list[str] = []
-
-    with (
-        atomic_file(path, overwrite=overwrite) as draft,
-        format_of(path).writer(draft, **options.get(kind, {})) as write_rows,
-    ):
-
-        def write(table: Table) -> None:
-            if header and table.header != header:
-                raise ValueError("Every chunk of a table needs the same columns.")
-            header[:] = table.header
-            if keyed and len(set(header)) < len(header):
-                name, count = Counter(header).most_common(1)[0]
-                raise InputError(
-                    f"{table.source} has {count} columns named {name!r}, which {path} cannot "
-                    "hold. Rename them, or write a CSV file."
-                )
-            write_rows(header, table.types, zip(*table.cells, strict=True))
-
-        yield write
+    for chunk in chunks:
+        if header and chunk.header != header:
+            raise ValueError("Every chunk of a table needs the same columns.")
+        header = chunk.header
+        if format_name(path) in ("json_lines", "parquet") and len(set(header)) < len(header):
+            name, count = Counter(header).most_common(1)[0]
+            raise InputError(
+                f"{chunk.source} has {count} columns named {name!r}, which {path} cannot hold. "
+                "Rename them, or write a CSV file."
+            )
+        yield chunk

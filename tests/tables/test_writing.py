@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from jaxuq.core.errors import InputError
 from jaxuq.tables.run_record import record_path
 from jaxuq.tables.tables import Table, open_table, read_table
-from jaxuq.tables.writing import table_writer, write_table
+from jaxuq.tables.writing import write_chunks, write_table
 
 LIVE_TEXT = Path(__file__).parents[1] / "inputs" / "live-text.csv"
 SAVED = Path(__file__).parents[1] / "saved_models"
@@ -28,9 +28,7 @@ FLOATS = st.floats(allow_infinity=False)
 
 
 def copy_in_chunks(source, out, rows):
-    with table_writer(out, overwrite=True) as write:
-        for chunk in open_table(source).chunks(rows):
-            write(chunk)
+    write_chunks(out, open_table(source).chunks(rows), overwrite=True)
 
 
 @pytest.mark.parametrize("suffix", FORMATS)

@@ -6,23 +6,17 @@ import logging
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxuq.core import InputError
 from jaxuq.tables.cells import MAX_TEXT_CHARACTERS, cell_text
-from jaxuq.tables.formats.opened_file import (
-    BLOCK_ROWS,
-    OpenedFile,
-    Row,
-    Spool,
-    WriteRows,
-    text_lines,
-)
+from jaxuq.tables.formats.opened_file import BLOCK_ROWS, Choices, OpenedFile, Row, Spool, text_lines
 from jaxuq.tables.header import SEARCHED_ROWS, count_named, filled_width, find_header, second_header
 from jaxuq.tables.own_files import guarded
+from jaxuq.tables.tables import Table
 
 logger = logging.getLogger(__name__)
 
@@ -159,9 +153,7 @@ def _records(path: Path, encoding: str, layout: _Layout) -> Iterator[tuple[int, 
         logger.warning(first_doubt)
 
 
-@contextmanager
-def writer(path: Path, *, marked: bool = False) -> Iterator[WriteRows]:
-    """`marked` starts the file with a byte-order mark."""
+def write(path: Path, chunks: Iterable[Table], choices: Choices | None) -> None:
     separator = "," if path.suffix.lower() == ".csv" else "\t"
     # Not csv.writer, which before Python 3.13 leaves a carriage return unquoted.
     needs_quotes = re.compile(f'["\r\n{separator}]').search
@@ -176,11 +168,8 @@ def writer(path: Path, *, marked: bool = False) -> Iterator[WriteRows]:
             return quote(texts[0]) + "\n"
         return separator.join(quote(text) if needs_quotes(text) else text for text in texts) + "\n"
 
-    with path.open("w", encoding="utf-8-sig" if marked else "utf-8", newline="") as file:
-
-        def write(header: list[str], types: list[Any], rows: Iterable[Sequence[Any]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for chunk in chunks:
             if not file.tell():
-                file.write(line(header))
-            file.writelines(map(line, rows))
-
-        yield write
+                file.write(("\ufeff" if chunk.byte_order_mark else "") + line(chunk.header))
+            file.writelines(map(line, chunk.rows()))

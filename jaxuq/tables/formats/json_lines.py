@@ -3,20 +3,13 @@
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from jaxuq.core import InputError
 from jaxuq.tables.cells import cell_text, cell_type, column_type
-from jaxuq.tables.formats.opened_file import (
-    BLOCK_ROWS,
-    OpenedFile,
-    Row,
-    Spool,
-    WriteRows,
-    text_lines,
-)
+from jaxuq.tables.formats.opened_file import BLOCK_ROWS, Choices, OpenedFile, Row, Spool, text_lines
+from jaxuq.tables.tables import Table
 
 MAX_NESTING = 100
 
@@ -77,16 +70,12 @@ def _too_deep(path: Path, line: int) -> InputError:
     )
 
 
-@contextmanager
-def writer(path: Path) -> Iterator[WriteRows]:
+def write(path: Path, chunks: Iterable[Table], choices: Choices | None) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-
-        def write(header: list[str], types: list[Any], rows: Iterable[Sequence[Any]]) -> None:
-            for cells in rows:
-                record = dict(zip(header, map(_finite, cells), strict=True))
+        for chunk in chunks:
+            for cells in chunk.rows():
+                record = dict(zip(chunk.header, map(_finite, cells), strict=True))
                 file.write(json.dumps(record, ensure_ascii=False, default=cell_text) + "\n")
-
-        yield write
 
 
 def _finite(cell: Any) -> Any:

@@ -17,8 +17,6 @@ from jaxuq.core import InputError
 Row = tuple[int, Sequence[Any]]
 # By column, the values that each row's cell accepts.
 Choices = Mapping[str, Sequence[tuple[Any, ...]]]
-# Takes a chunk's header, column types and rows.
-WriteRows = Callable[[list[str], list[Any], Iterable[Sequence[Any]]], None]
 Item = TypeVar("Item")
 
 # Rows in one block of a `Spool`.

@@ -1,7 +1,8 @@
 """Parquet."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ import pyarrow.parquet as pq
 
 from jaxuq.core import InputError
 from jaxuq.tables.cells import cell_text
-from jaxuq.tables.formats.opened_file import OpenedFile, WriteRows
+from jaxuq.tables.formats.opened_file import Choices, OpenedFile
+from jaxuq.tables.tables import Table
 
 
 def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]) -> OpenedFile:
@@ -35,22 +37,14 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
         raise InputError(f"{path} is damaged, or is not a Parquet file.") from None
 
 
-@contextmanager
-def writer(path: Path) -> Iterator[WriteRows]:
-    with ExitStack() as stack:
-        file = None
-
-        def write(header: list[str], types: list[Any], rows: Iterable[Sequence[Any]]) -> None:
-            nonlocal file
-            if file is None:
-                arrow_types = [pa.type_for_alias(t) if isinstance(t, str) else t for t in types]
-                schema = pa.schema(zip(header, arrow_types, strict=True))
-                file = stack.enter_context(pq.ParquetWriter(path, schema))
-            if columns := list(zip(*rows, strict=True)):
-                arrays = list(map(_array, columns, file.schema.types))
-                file.write_table(pa.Table.from_arrays(arrays, schema=file.schema))
-
-        yield write
+def write(path: Path, chunks: Iterator[Table], choices: Choices | None) -> None:
+    first = next(chunks)
+    types = [pa.type_for_alias(t) if isinstance(t, str) else t for t in first.types]
+    schema = pa.schema(zip(first.header, types, strict=True))
+    with pq.ParquetWriter(path, schema) as file:
+        for chunk in filter(len, chain([first], chunks)):
+            arrays = list(map(_array, chunk.cells, types))
+            file.write_table(pa.Table.from_arrays(arrays, schema=schema))
 
 
 def _array(cells: Sequence[Any], arrow_type: pa.DataType) -> pa.Array:

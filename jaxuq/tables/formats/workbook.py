@@ -28,25 +28,24 @@ from rich.cells import cell_len
 
 from jaxuq.core import InputError
 from jaxuq.tables.cells import cell_text, cell_type, column_type
-from jaxuq.tables.formats.opened_file import Choices, OpenedFile, Row, WriteRows
+from jaxuq.tables.formats.opened_file import Choices, OpenedFile, Row
 from jaxuq.tables.header import SEARCHED_ROWS, count_named, filled_width, find_header, name_key
+from jaxuq.tables.tables import Table
 from jaxuq.tables.wording import listed
+
+logger = logging.getLogger(__name__)
 
 # By row number, then by column number. Both count from 1.
 Cells = dict[int, dict[int, Any]]
 
-# Excel's own limits.
-MAX_ROWS, MAX_COLUMNS = 1_048_576, 16_384
-# XML cannot hold control characters, so a workbook spells them _x001B_. openpyxl leaves that to us.
-_ESCAPED = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
-# A lone cell after this many empty rows, or empty columns, is no part of the table.
-_FAR_ROWS, _FAR_COLUMNS = 1000, 100
-logger = logging.getLogger(__name__)
-
 MAX_UNPACKED_BYTES = 2**30
 MAX_EMPTY_CELLS = 20_000_000
-MAX_CELL_CHARACTERS = 32_767  # Excel's own limit.
-
+# Excel's own limits.
+MAX_ROWS, MAX_COLUMNS, MAX_CELL_CHARACTERS = 1_048_576, 16_384, 32_767
+# A lone cell after this many empty rows, or empty columns, is no part of the table.
+_FAR_ROWS, _FAR_COLUMNS = 1000, 100
+# XML cannot hold control characters, so a workbook spells them _x001B_. openpyxl leaves that to us.
+_ESCAPED = re.compile("_x(00[01][0-9A-F]|005F|FFF[EF])_")
 _TO_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 # A line of this many letters fits the widest column, in capitals too. A row is at most 409 points.
 _LINE_LETTERS, _LINE_POINTS, MAX_LINES = 60, 18, 22
@@ -57,98 +56,10 @@ _LISTS = "Choices"
 _LOCKED = b"\xd0\xcf\x11\xe0"  # How the container of a workbook with a password starts.
 
 
-def sheet_cells(reader: ExcelReader, title: str, path: Path) -> Cells:
-    """A formula gives the result saved with it, or its own text where there is none."""
-    cells: Cells = {}
-    has_formulas = False
-    for number, row in filled_rows(reader.wb[title]):
-        cells[number] = {cell.column: cell_value(cell) for cell in row}
-        has_formulas = has_formulas or any(cell.data_type == "f" for cell in row)
-    if has_formulas:
-        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as results:
-            for number, row in filled_rows(results[title]):
-                cells[number] |= {cell.column: cell_value(cell) for cell in row}
-    cells = {number: row for number, row in cells.items() if _holds_something(row)}
-    numbers = list(cells)
-    # A cell that is merged down several rows belongs to each. Sideways it is one cell.
-    for area in _merged_areas(reader, title):
-        if (value := cells.get(area.min_row, {}).get(area.min_col)) is not None:
-            below = slice(bisect_right(numbers, area.min_row), bisect_right(numbers, area.max_row))
-            for number in numbers[below]:
-                cells[number][area.min_col] = value
-    return cells
-
-
-def filled_rows(page: Any) -> Iterator[tuple[int, list[Any]]]:
-    """The filled cells of each row that has any, from a sheet that was opened read-only."""
-    page.reset_dimensions()  # Or every row would be padded to the widest.
-    for number, row in enumerate(islice(page.iter_rows(), MAX_ROWS), 1):
-        if row and (filled := [c for c in row if c is not EMPTY_CELL and _is_filled(c)]):
-            yield number, filled
-
-
-def cell_value(cell: Any) -> Any:
-    value = cell.value
-    if cell.data_type == "f":
-        return value if isinstance(value, str) else getattr(value, "text", None)
-    if isinstance(value, str):
-        return _ESCAPED.sub(lambda code: chr(int(code[1], 16)), value)
-    # An id kept as a number and shown with leading zeros.
-    if type(value) is int and cell.has_style and re.fullmatch("00+", cell.number_format):
-        return str(value).zfill(len(cell.number_format))
-    return value
-
-
-def _is_filled(cell: Any) -> bool:
-    """The type "str" with no value is a formula whose result is the empty text."""
-    return cell.value is not None or cell.data_type == "str"
-
-
-def _merged_areas(reader: ExcelReader, title: str) -> list[CellRange]:
-    """From the sheet's XML: openpyxl tells of them only after making a cell for every place."""
-    part = next(link.target for sheet, link in reader.parser.find_sheets() if sheet.name == title)
-    areas = []
-
-    def note(tag: str, attributes: dict[str, str]) -> None:
-        if tag.endswith("mergeCell"):
-            areas.append(CellRange(attributes["ref"]))
-
-    parser = expat.ParserCreate()
-    parser.StartElementHandler = note
-    with reader.archive.open(part) as xml:
-        parser.ParseFile(xml)
-    return areas
-
-
-def stray_cells(cells: Cells) -> list[tuple[int, int]]:
-    """The row and column of each cell that lies alone, far below or beside all the others."""
-    columns: dict[int, list[int]] = {}
-    for number, row in cells.items():
-        for column in row:
-            columns.setdefault(column, []).append(number)
-    below = [(number, min(cells[number])) for number in _far_ends(cells, _FAR_ROWS)]
-    beside = [(columns[column][0], column) for column in _far_ends(columns, _FAR_COLUMNS)]
-    return sorted({*below, *beside})
-
-
-def _far_ends(lines: dict[int, Any], gap: int) -> list[int]:
-    """The rows or columns that hold one cell, and lie over `gap` past the last fuller one."""
-    last_full = max((number for number, line in lines.items() if len(line) > 1), default=None)
-    reach = min(lines, default=0) if last_full is None else last_full
-    for number in sorted(lines):
-        if reach < number <= reach + gap:
-            reach = number
-    return [number for number in lines if number > reach]
-
-
-def _holds_something(row: dict[int, Any]) -> bool:
-    return any(cell_text(cell).strip() for cell in row.values())
-
-
 def read(path: Path, *, encoding: str, sheet: str | None, columns: Sequence[str]) -> OpenedFile:
     with _opened(path) as reader:
         title = _choose_sheet(reader.wb, path, sheet, columns)
-        cells = sheet_cells(reader, title, path)
+        cells = _sheet_cells(reader, title, path)
     if not cells:
         raise InputError(f"The sheet {title!r} of {path} is empty.")
     _remove_strays(cells, path)
@@ -189,14 +100,84 @@ def filled_sheets(path: Path) -> list[str]:
     if not zipfile.is_zipfile(path):
         return []
     with _opened(path) as reader:
-        filled = [page for page in reader.wb.worksheets if any(filled_rows(page))]
+        filled = [page for page in reader.wb.worksheets if any(_filled_rows(page))]
         lists = {page.title for page in filled if page.sheet_state == "hidden"}
         titles = [page.title for page in (*filled, *reader.wb.chartsheets)]
     return [t for t in titles if not (t in lists and re.fullmatch(rf"{_LISTS}\d+", t))]
 
 
+def _sheet_cells(reader: ExcelReader, title: str, path: Path) -> Cells:
+    """A formula gives the result saved with it, or its own text where there is none."""
+    cells: Cells = {}
+    has_formulas = False
+    for number, row in _filled_rows(reader.wb[title]):
+        cells[number] = {cell.column: _cell_value(cell) for cell in row}
+        has_formulas = has_formulas or any(cell.data_type == "f" for cell in row)
+    if has_formulas:
+        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as results:
+            for number, row in _filled_rows(results[title]):
+                cells[number] |= {cell.column: _cell_value(cell) for cell in row}
+    cells = {number: row for number, row in cells.items() if filled_width(list(row.values()))}
+    numbers = list(cells)
+    # A cell that is merged down several rows belongs to each. Sideways it is one cell.
+    for area in _merged_areas(reader, title):
+        if (value := cells.get(area.min_row, {}).get(area.min_col)) is not None:
+            below = slice(bisect_right(numbers, area.min_row), bisect_right(numbers, area.max_row))
+            for number in numbers[below]:
+                cells[number][area.min_col] = value
+    return cells
+
+
+def _filled_rows(page: Any) -> Iterator[tuple[int, list[Any]]]:
+    """The filled cells of each row that has any, from a sheet that was opened read-only."""
+    page.reset_dimensions()  # Or every row would be padded to the widest.
+    for number, row in enumerate(islice(page.iter_rows(), MAX_ROWS), 1):
+        if row and (filled := [c for c in row if c is not EMPTY_CELL and _is_filled(c)]):
+            yield number, filled
+
+
+def _cell_value(cell: Any) -> Any:
+    value = cell.value
+    if cell.data_type == "f":
+        return value if isinstance(value, str) else getattr(value, "text", None)
+    if isinstance(value, str):
+        return _ESCAPED.sub(lambda code: chr(int(code[1], 16)), value)
+    # An id kept as a number and shown with leading zeros.
+    if type(value) is int and cell.has_style and re.fullmatch("00+", cell.number_format):
+        return str(value).zfill(len(cell.number_format))
+    return value
+
+
+def _is_filled(cell: Any) -> bool:
+    """The type "str" with no value is a formula whose result is the empty text."""
+    return cell.value is not None or cell.data_type == "str"
+
+
+def _merged_areas(reader: ExcelReader, title: str) -> list[CellRange]:
+    """From the sheet's XML: openpyxl tells of them only after making a cell for every place."""
+    part = next(link.target for sheet, link in reader.parser.find_sheets() if sheet.name == title)
+    areas = []
+
+    def note(tag: str, attributes: dict[str, str]) -> None:
+        if tag.endswith("mergeCell"):
+            areas.append(CellRange(attributes["ref"]))
+
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = note
+    with reader.archive.open(part) as xml:
+        parser.ParseFile(xml)
+    return areas
+
+
 def _remove_strays(cells: Cells, path: Path) -> None:
-    strays = stray_cells(cells)
+    """Each cell that lies alone, far below or beside all the others."""
+    columns: dict[int, list[int]] = {}
+    for number, row in cells.items():
+        for column in row:
+            columns.setdefault(column, []).append(number)
+    below = [(number, min(cells[number])) for number in _far_ends(cells, _FAR_ROWS)]
+    beside = [(columns[column][0], column) for column in _far_ends(columns, _FAR_COLUMNS)]
+    strays = sorted({*below, *beside})
     for number, column in strays:
         del cells[number][column]
         if not cells[number]:
@@ -204,6 +185,16 @@ def _remove_strays(cells: Cells, path: Path) -> None:
     if strays:
         names = [f"{get_column_letter(column)}{number}" for number, column in strays]
         logger.warning(f"Left out cell {listed(names)} of {path}: alone, and far from the table.")
+
+
+def _far_ends(lines: dict[int, Any], gap: int) -> list[int]:
+    """The rows or columns that hold one cell, and lie over `gap` past the last fuller one."""
+    last_full = max((number for number, line in lines.items() if len(line) > 1), default=None)
+    reach = min(lines, default=0) if last_full is None else last_full
+    for number in sorted(lines):
+        if reach < number <= reach + gap:
+            reach = number
+    return [number for number in lines if number > reach]
 
 
 def _laid_out(rows: list[dict[int, Any]], path: Path) -> list[list[Any]]:
@@ -225,7 +216,7 @@ def _choose_sheet(book: Any, path: Path, sheet: str | None, columns: Sequence[st
         raise InputError(f"{path} has no sheet {sheet!r}. It has {_listed(book.sheetnames)}.")
     named = {}
     for page in book.worksheets if len(book.worksheets) > 1 else ():
-        values = (list(map(cell_value, row)) for _, row in filled_rows(page))
+        values = (list(map(_cell_value, row)) for _, row in _filled_rows(page))
         rows = list(islice(filter(filled_width, values), SEARCHED_ROWS))
         if rows and page.sheet_state == "visible":
             named[page.title] = max(count_named(row, columns) for row in rows)
@@ -239,23 +230,33 @@ def _listed(titles: Iterable[str]) -> str:
     return ", ".join(map(repr, titles))
 
 
-@contextmanager
-def writer(path: Path, *, choices: Choices | None = None) -> Iterator[WriteRows]:
+def write(path: Path, chunks: Iterable[Table], choices: Choices | None) -> None:
     """With `choices`, the sheet is a form: those cells accept only their values."""
     book = openpyxl.Workbook(write_only=True)
     page = book.create_sheet("Sheet1")
-    written = 0
+    try:
+        _fill(page, chunks, choices or {})
+        # Our own archive, because the one that `save` opens stays open after a fault.
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            ExcelWriter(book, archive).write_data()
+    except BaseException:
+        with suppress(Exception):
+            page.close()
+        raise
 
-    def write(header: list[str], types: list[Any], rows: Iterable[Sequence[Any]]) -> None:
-        nonlocal written
-        lines = list(rows) if written else [header, *rows]
+
+def _fill(page: Any, chunks: Iterable[Table], choices: Choices) -> None:
+    written = 0
+    for chunk in chunks:
+        header = chunk.header
+        lines = list(chunk.rows()) if written else [tuple(header), *chunk.rows()]
         if written + len(lines) > MAX_ROWS or len(header) > MAX_COLUMNS:
             raise InputError(
                 f"A workbook holds {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns. Write a CSV file."
             )
         if not written:
             page.freeze_panes = "A2"
-            for name, allowed in (choices or {}).items():
+            for name, allowed in choices.items():
                 _restrict_column(page, header.index(name) + 1, allowed)
             if choices:  # Sorting by the filter's buttons moves whole rows.
                 page.auto_filter.ref = f"A1:{get_column_letter(len(header))}{len(lines)}"
@@ -273,16 +274,6 @@ def writer(path: Path, *, choices: Choices | None = None) -> Iterator[WriteRows]
             if choices and (height := max(len(shown_lines(cell_text(v))) for v in values)) > 1:
                 page.row_dimensions[written].height = _LINE_POINTS * min(height, MAX_LINES)
             page.append(cells)
-
-    try:
-        yield write
-        # Our own archive, because the one that `save` opens stays open after a fault.
-        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-            ExcelWriter(book, archive).write_data()
-    except BaseException:
-        with suppress(Exception):
-            page.close()
-        raise
 
 
 def shown_lines(text: str) -> list[str]:
