@@ -72,7 +72,7 @@ def _run_folds(
                 waiting.append(job)
         fit = fit_scorers if data.scales else fit_regressors
         for tested in fit(data, waiting, comparison.coverage):
-            job, seconds = tested.job, tested.took.seconds
+            job, (seconds, _) = tested.job, tested.took
             for result in _by_item(data, tested):
                 keep(folder, result)
                 results.append(result)
@@ -111,7 +111,7 @@ def _digest(description: list, data: FoldedData, rows: np.ndarray) -> str:
 def _by_item(data: FoldedData, tested: Tested) -> Iterator[FoldResult]:
     job, prediction = tested.job, by_target(tested.prediction)
     unusual = None if tested.unusual is None else doubt(by_target(tested.unusual))
-    took = tested.took.split_among(len(data.targets))
+    seconds, cpu_seconds = tested.took / len(data.targets)
     for index, (target, key) in enumerate(zip(data.targets, job.keys, strict=True)):
         truth = data.truth[job.fold.test, index]
         marked = ~np.isnan(truth)
@@ -122,8 +122,8 @@ def _by_item(data: FoldedData, tested: Tested) -> Iterator[FoldResult]:
             target=target,
             fold=job.number,
             key=key,
-            seconds=took.seconds,
-            cpu_seconds=took.cpu_seconds,
+            seconds=seconds,
+            cpu_seconds=cpu_seconds,
             scale=data.scales[index] if data.scales else None,
             prediction=prediction.target(index).rows(marked),
             truth=truth[marked],

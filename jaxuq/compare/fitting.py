@@ -24,24 +24,14 @@ from jaxuq.scoring.scorer import Scorer
 from jaxuq.scoring.settings import Settings
 from jaxuq.text import TextEnsemble
 
-
-class Duration(NamedTuple):
-    """`cpu_seconds` count all threads. Other programs hardly change them, unlike `seconds`."""
-
-    seconds: float = 0.0
-    cpu_seconds: float = 0.0
-
-    def plus(self, other: "Duration") -> "Duration":
-        return Duration(self.seconds + other.seconds, self.cpu_seconds + other.cpu_seconds)
-
-    def split_among(self, parts: int) -> "Duration":
-        return Duration(self.seconds / parts, self.cpu_seconds / parts)
+# A pair: on the clock, and of the processor over all threads, which other programs hardly change.
+Seconds = np.ndarray
 
 
 class Training(NamedTuple):
     groups: list[TrainedMembers]
     members: int
-    took: Duration
+    took: Seconds
 
 
 class Job(NamedTuple):
@@ -57,7 +47,7 @@ class Tested(NamedTuple):
     job: Job
     prediction: Prediction
     unusual: Prediction | None
-    took: Duration
+    took: Seconds
     megabytes: float
 
 
@@ -88,9 +78,9 @@ def fit_regressors(data: FoldedData, jobs: list[Job], coverage: float) -> Iterat
     for label in dict.fromkeys(job.entry.label for job in jobs):
         batch = [job for job in jobs if job.entry.label == label]
         tables = [(data.inputs[job.fold.train], data.truth[job.fold.train, 0]) for job in batch]
-        stopwatch = Stopwatch()
+        start = _clocks()
         models = fit_many(_estimator(jaxuq.Regressor, batch[0].entry), tables)
-        took = stopwatch.read().split_among(len(batch))
+        took = (_clocks() - start) / len(batch)
         for job, model in zip(batch, models, strict=True):
             prediction = model.predict_distribution(data.inputs[job.fold.test], coverage=coverage)
             unusual = model.predict_distribution(rows_out_of_range(data, job.fold), coverage=None)
@@ -100,9 +90,9 @@ def fit_regressors(data: FoldedData, jobs: list[Job], coverage: float) -> Iterat
 def _fit_floor(data: FoldedData, job: Job, coverage: float) -> Tested:
     assert data.scales is not None
     train, test = job.fold
-    stopwatch = Stopwatch()
+    start = _clocks()
     model = NgramRidge(data.scales, **job.entry.settings).fit(data.inputs[train], data.truth[train])
-    took = stopwatch.read()
+    took = _clocks() - start
     prediction = model.predict_distribution(data.inputs[test], coverage=coverage)
     unusual = None
     if len(others := off_topic_rows(data, job.fold)):
@@ -155,14 +145,8 @@ def _texts(data: FoldedData, rows: np.ndarray) -> dict[str, Any]:
     return {"texts": data.inputs[rows].tolist(), "references": references}
 
 
-class Stopwatch:
-    """It starts when it is made."""
-
-    def __init__(self) -> None:
-        self._clock, self._processor = time.perf_counter(), time.process_time()
-
-    def read(self) -> Duration:
-        return Duration(time.perf_counter() - self._clock, time.process_time() - self._processor)
+def _clocks() -> Seconds:
+    return np.array([time.perf_counter(), time.process_time()])
 
 
 class SharingScorer(Scorer):
@@ -171,15 +155,15 @@ class SharingScorer(Scorer):
     Member r does not depend on the others, so a single model is an ensemble's first.
     """
 
-    def fit_sharing(self, trainings: dict[str, Training], **arguments: Any) -> Duration:
+    def fit_sharing(self, trainings: dict[str, Training], **arguments: Any) -> Seconds:
         """`fit`, looking in `trainings` for its members, and adding to it those that it trains.
 
         Returns its own time, plus its share of the time that borrowed members took.
         """
-        self._trainings, self._borrowed = trainings, Duration()
-        stopwatch = Stopwatch()
+        self._trainings, self._borrowed = trainings, np.zeros(2)
+        start = _clocks()
         self.fit(**arguments)
-        return stopwatch.read().plus(self._borrowed)
+        return _clocks() - start + self._borrowed
 
     def _train_members(
         self, plan: ScorerPlan, checkpoints: Path | None
@@ -190,11 +174,11 @@ class SharingScorer(Scorer):
             self._borrowed = earlier.took
             return earlier.groups
         if earlier is not None and plan.members == 1 and not plan.method.batch_ensemble:
-            self._borrowed = earlier.took.split_among(earlier.members)
+            self._borrowed = earlier.took / earlier.members
             return [group._replace(load=partial(_first, group.load)) for group in earlier.groups]
-        stopwatch = Stopwatch()
+        start = _clocks()
         groups = list(train_members(plan, checkpoints))
-        self._trainings[identity] = Training(groups, plan.members, stopwatch.read())
+        self._trainings[identity] = Training(groups, plan.members, _clocks() - start)
         return groups
 
 

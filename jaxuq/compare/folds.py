@@ -3,7 +3,6 @@
 import json
 import logging
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,8 +45,8 @@ class FoldedData:
 def read_folded_data(
     comparison: Comparison, *, encoding: str, sheet: str | None
 ) -> list[FoldedData]:
-    by_file = (_read_file(file, comparison, encoding, sheet) for file in comparison.tables)
-    return list(chain.from_iterable(by_file))
+    files = comparison.tables
+    return [data for file in files for data in _read_file(file, comparison, encoding, sheet)]
 
 
 def _read_file(
@@ -115,9 +114,9 @@ def _folds(rows: np.ndarray, given: list[Fold] | None, comparison: Comparison) -
     rows = np.random.default_rng(comparison.seed).permutation(rows)[: comparison.max_rows]
     if given is not None:
         return [Fold(*(part[np.isin(part, rows)] for part in fold)) for fold in given]
-    tested = (np.sort(rows[fold :: comparison.folds]) for fold in range(comparison.folds))
     if comparison.folds > len(rows):
         raise InputError(f"{len(rows)} rows are too few to fill {comparison.folds} folds.")
+    tested = (np.sort(rows[fold :: comparison.folds]) for fold in range(comparison.folds))
     return [Fold(np.setdiff1d(rows, test), test) for test in tested]
 
 
