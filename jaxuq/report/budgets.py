@@ -13,7 +13,7 @@ from jaxuq.methods.measurement.known_noise import ChiSquared
 from jaxuq.methods.measurement.parametric import Coefficients, Parametric
 from jaxuq.methods.measurement.registry import METHODS
 from jaxuq.tables.tables import Table
-from jaxuq.tables.wording import aligned, listed, printable
+from jaxuq.tables.wording import aligned, listed, percent, printable
 
 _MOST_MODEL_ROWS, _MOST_FORMULA_ROWS = 20, 3
 
@@ -53,7 +53,7 @@ def _scatter(found: ChiSquared, target: str) -> str:
 def _coefficients(fit: Coefficients, target: str) -> str:
     numbers = np.column_stack([fit.values, fit.standard_uncertainties, fit.intervals(0.95)])
 
-    def listed(header: list[str], matrix: np.ndarray) -> str:
+    def table(header: list[str], matrix: np.ndarray) -> str:
         rows = zip(fit.names, np.char.mod("%.10g", matrix).tolist(), strict=True)
         return "\n".join(aligned([header, *([name, *row] for name, row in rows)]))
 
@@ -63,8 +63,8 @@ def _coefficients(fit: Coefficients, target: str) -> str:
     )
     if np.isinf(fit.degrees_of_freedom):
         noise = "The covariance follows from the stated uncertainties, and is not scaled by χ²."
-    values = listed(["coefficient", "value", "standard uncertainty", "95% from", "to"], numbers)
-    return "\n\n".join([values, listed(["covariance", *fit.names], fit.covariance), noise])
+    values = table(["coefficient", "value", "standard uncertainty", "95% from", "to"], numbers)
+    return "\n\n".join([values, table(["covariance", *fit.names], fit.covariance), noise])
 
 
 def budget(prediction: Prediction, quantity: str, coverage_factor: float, table: Table) -> str:
@@ -128,7 +128,7 @@ def _inputs(found: Propagated, stated: dict[str, Any], row: int) -> str:
 
 def _results(found: Propagated, row: int, coverage: float, factor: float) -> str:
     header = ["method", "result", "uncertainty", f"expanded (k = {factor:g})"]
-    rows = [[*header, f"{100 * coverage:g}% from", "to"]]
+    rows = [[*header, f"{percent(coverage)} from", "to"]]
     for name, value, variance, ends in (
         ("first order", found.first_order, found.first_order_variance, [np.nan, np.nan]),
         ("Monte Carlo", found.mean, found.variance, [found.low[row], found.high[row]]),

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any, NamedTuple
 
 from jaxuq.report.figures import (
-    LIMITS,
-    SUBGROUP_LIMITS,
     Figures,
-    broken_limits,
     item_figures,
     mean_figures,
     plain_figures,
@@ -21,16 +19,25 @@ from jaxuq.report.raters import (
     Disagreement,
     Dispute,
     RaterAgreement,
-    agreement_by_target,
     disagreement,
     find_disputes,
     plain_disagreement,
     plain_dispute,
+    rater_agreement,
 )
 from jaxuq.scoring.review.error_sides import add_sides
 
 # By column, then by the group's label.
 Subgroups = dict[str, dict[str, Figures]]
+# The customary limits for automated scoring, as (least, most).
+_LIMITS = {
+    "qwk": (0.70, inf),
+    "r": (0.70, inf),
+    "smd": (-0.15, 0.15),
+    "degradation": (-0.10, inf),
+    "degradation_r": (-0.10, inf),
+}
+_SUBGROUP_LIMITS = {"dsm": (-0.10, 0.10)}
 # A mean of these over a few rows a question would mislead.
 _WITHIN_QUESTION = ("qwk", "r", "rmse")
 # From this many rows, a group is also flagged on a single question.
@@ -46,8 +53,13 @@ class Result(NamedTuple):
 class Summary(NamedTuple):
     """One target over all its questions."""
 
+    results: list[Result]
     figures: Figures
     subgroups: Subgroups
+
+    @property
+    def judged_rows(self) -> int:
+        return sum(int(result.item.judged.sum()) for result in self.results)
 
 
 class Flag(NamedTuple):
@@ -80,7 +92,7 @@ class Evaluation:
 
     def errors(self, target: str) -> Errors | None:
         """One target's wrong scores over all its questions. None where it has no scale."""
-        parts = [r.item.errors for r in self.results if r.item.target == target and r.item.scale]
+        parts = [item.errors for item, _, _ in self.targets[target].results if item.scale]
         if not (parts and self.marked.predicted):
             return None
         accepted = [part.of_accepted for part in parts if part.of_accepted is not None]
@@ -112,7 +124,7 @@ class Evaluation:
                     "errors": _plain_errors(self.errors(target)),
                     "raters": self.raters[target].as_json() if target in self.raters else None,
                 }
-                for target, (figures, subgroups) in self.targets.items()
+                for target, (_, figures, subgroups) in self.targets.items()
             },
             "results": [
                 {
@@ -135,22 +147,23 @@ class Evaluation:
 def evaluate_marked(marked: MarkedFile) -> Evaluation:
     figures_of = item_figures if marked.predicted else rater_figures
     results = [Result(item, figures_of(item), _subgroups(item, marked)) for item in marked.items]
-    targets, flags = {}, []
+    targets, raters, flags = {}, {}, []
     for target in dict.fromkeys(item.target for item in marked.items):
         own = [result for result in results if result.item.target == target]
         pooled = {column: _pool([r.subgroups[column] for r in own]) for column in marked.subgroups}
-        targets[target] = Summary(mean_figures([result.figures for result in own]), pooled)
+        targets[target] = Summary(own, mean_figures([result.figures for result in own]), pooled)
+        if own[0].item.raters is not None:
+            raters[target] = rater_agreement([result.item for result in own])
         scored = [result for result in own if result.item.scale]
         if scored:
             flags += _subgroup_flags(pooled, target, None)
         for item, figures, subgroups in scored:
-            flags += _flags(figures, LIMITS, target, item.question)
+            flags += _flags(figures, _LIMITS, target, item.question)
             if len(own) > 1:
                 within = _subgroup_flags(subgroups, target, item.question)
                 flags += [flag for flag in within if flag.n >= _ROWS_TO_FLAG]
     mean = mean_figures([result.figures for result in results])
-    raters, disputes = agreement_by_target(marked), find_disputes(marked)
-    return Evaluation(marked, results, targets, mean, flags, raters, disputes)
+    return Evaluation(marked, results, targets, mean, flags, raters, find_disputes(marked))
 
 
 def _subgroups(item: Item, marked: MarkedFile) -> Subgroups:
@@ -178,8 +191,14 @@ def _pool(questions: Sequence[dict[str, Figures]]) -> dict[str, Figures]:
 
 
 def _flags(figures: Figures, limits: dict[str, tuple[float, float]], *place: Any) -> list[Flag]:
-    broken = broken_limits(figures, limits).items()
-    return [Flag(name, figures[name].value, at, figures[name].n, *place) for name, at in broken]
+    flags = []
+    for name, (least, most) in limits.items():
+        if name in figures:
+            value, n = figures[name]
+            # Rounded, so that a figure exactly at its limit is not flagged for its last bit.
+            if round(value, 12) < least or round(value, 12) > most:
+                flags.append(Flag(name, value, least if value < least else most, n, *place))
+    return flags
 
 
 def _subgroup_flags(subgroups: Subgroups, target: str, question: str | None) -> list[Flag]:
@@ -187,7 +206,7 @@ def _subgroup_flags(subgroups: Subgroups, target: str, question: str | None) -> 
         flag
         for column, groups in subgroups.items()
         for group, figures in groups.items()
-        for flag in _flags(figures, SUBGROUP_LIMITS, target, question, column, group)
+        for flag in _flags(figures, _SUBGROUP_LIMITS, target, question, column, group)
     ]
 
 

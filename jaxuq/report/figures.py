@@ -1,4 +1,4 @@
-"""The figures for one target on one question, and which of them call for a look."""
+"""The figures for one target on one question."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -25,16 +25,6 @@ class Figure(NamedTuple):
 
 
 Figures = dict[str, Figure]
-
-# The customary limits for automated scoring, as (least, most).
-LIMITS = {
-    "qwk": (0.70, np.inf),
-    "r": (0.70, np.inf),
-    "smd": (-0.15, 0.15),
-    "degradation": (-0.10, np.inf),
-    "degradation_r": (-0.10, np.inf),
-}
-SUBGROUP_LIMITS = {"dsm": (-0.10, 0.10)}
 
 
 def item_figures(item: Item) -> Figures:
@@ -76,16 +66,6 @@ def subgroup_figures(item: Item, in_group: np.ndarray) -> Figures:
         figures["dsm_rounded"] = Figure(metrics.dsm(item.truth, item.score, in_group), n)
     kept = "dsm dsm_rounded qwk r rmse exact_agreement accuracy range_coverage share_reviewed"
     return {name: figures[name] for name in kept.split() if name in figures}
-
-
-def broken_limits(figures: Figures, limits: dict[str, tuple[float, float]]) -> dict[str, float]:
-    """For each figure that is past a limit, that limit."""
-    return {
-        name: least if figures[name].value < least else most
-        for name, (least, most) in limits.items()
-        # Rounded, so that a figure exactly at its limit is not flagged for its last bit.
-        if name in figures and ((value := round(figures[name].value, 12)) < least or value > most)
-    }
 
 
 def mean_figures(parts: Sequence[Figures], *, weighted: bool = False) -> Figures:

@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 # Values that would need a finer scale than this are measurements, unless a scale is given.
 MAX_INFERRED_LEVELS = 101
+_IF_MEASURED = " For measurements, give `scale='none'`."
 _LEAST_DISPUTES = 5
 _ANSWER_NAMES = ("answer", "text", "response", "essay", "EssayText")
 # Takes a column's name, and whether people gave its scores.
@@ -104,7 +105,8 @@ def read_marked_file(
     if not len(table):
         raise InputError(f"{path} has a header but no rows.")
     if len(targets) == 1 and score_sources(table, targets[0]) is not None:
-        prediction = prediction or _machine_column(table, targets[0])
+        # A merged file's `T_final` is compared with `T_pred`.
+        prediction = prediction or table.find(name_key(targets[0]).removesuffix("_final") + "_pred")
     predicted = bool(prediction) or any(table.find(f"{target}_pred") for target in targets)
     if not predicted:
         _check_raters_alone(table, targets, raters, subgroups)
@@ -132,7 +134,8 @@ def read_marked_file(
     items, measured = [], measured or bool(record and not record.scales)
     for index, whole in enumerate(wholes):
         has_rows = (whole.judged if predicted else ~np.isnan(whole.truth)).any()
-        inferred = {}
+        names = [*(whole.rater_names or [whole.target]), prediction or f"{whole.target}_pred"]
+        inferred_from = np.full((len(table), len(names)), np.nan)
         for question in sorted(set(questions.tolist()), key=natural_order):
             item = replace(whole.take(questions == question), question=question if per else None)
             if len(targets) > 1 and np.isnan([item.truth, item.score]).all() and has_rows:
@@ -142,10 +145,10 @@ def read_marked_file(
             elif not (item.classes or measured):
                 scale = _recorded_scale(item, record, per)
                 if not scale and (scale := _shown_scale([item, whole], ours)):
-                    inferred[question] = _on_levels(item, ours)
+                    inferred_from[item.rows] = _on_levels(item, ours)
                 item = _on_scale(item, scale)
             items.append(item)
-        _check_inferred(table, whole, prediction, questions, inferred)
+        check_strays(table, names, inferred_from, questions, advice=_IF_MEASURED)
     groups = {table.name(name): table.labels(name) for name in subgroups}
     risk = _optional(table, "review_risk") if ours else None
     return MarkedFile(
@@ -190,11 +193,6 @@ def _answer_column(table: Table, record: RunRecord | None) -> str | None:
     keys = [name_key(header) for header in table.header]
     clear = (name for name in names if name and keys.count(name_key(name)) == 1)
     return next(map(table.name, clear), None)
-
-
-def _machine_column(table: Table, final: str) -> str | None:
-    """The scores that a merged file's `T_final` is compared with."""
-    return table.find(name_key(final).removesuffix("_final") + "_pred")
 
 
 def _is_our_column(table: Table, prediction: str | None) -> bool:
@@ -378,22 +376,6 @@ def _shown_scale(candidates: list[Item], ours: bool) -> Scale | None:
         return scale if item.p_error is not None or scale.count <= MAX_INFERRED_LEVELS else None
     only = seen[0] if seen.size else 0.0
     return Scale(only - 1, only + 1)
-
-
-def _check_inferred(
-    table: Table,
-    whole: Item,
-    prediction: str | None,
-    questions: np.ndarray,
-    inferred: dict[str, np.ndarray],
-) -> None:
-    """`inferred` has the scores from which each question's scale was inferred, where it was."""
-    names = [*(whole.rater_names or [whole.target]), prediction or f"{whole.target}_pred"]
-    scores = np.full((len(table), len(names)), np.nan)
-    for question, own in inferred.items():
-        scores[questions == question] = own
-    advice = " For measurements, give `scale='none'`."
-    check_strays(table, names, scores, questions, lambda question: question not in inferred, advice)
 
 
 def _on_scale(item: Item, scale: Scale | None) -> Item:

@@ -1,6 +1,6 @@
 """How far the raters agree with each other, what promise that allows, and where they differ."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -97,27 +97,26 @@ class RaterAgreement:
 
 def rater_agreement(items: Sequence[Item]) -> RaterAgreement:
     """`items` are one target's questions, and have raters."""
-    names = items[0].rater_names
-    each, means = [], []
-    for first, second in combinations(range(len(names)), 2):
-        own = []
-        for item in items:
-            scores = item.ratings[:, first], item.ratings[:, second]
-            if not np.isnan(sum(scores)).all():
-                figures = pair_figures(*scores, item.scale)
-                own.append(Pair(item.question, names[first], names[second], figures))
-        if own:
-            mean = mean_figures([pair.figures for pair in own])
-            means.append(Pair(None, names[first], names[second], mean))
-        each += [pair for pair in own if pair.question is not None]
-    order = {item.question: place for place, item in enumerate(items)}
-    each.sort(key=lambda pair: order[pair.question])
+    names, means = items[0].rater_names, []
+    pairs = [pair for item in items for pair in _pairs(item)]
+    for both in combinations(names, 2):
+        if own := [pair.figures for pair in pairs if (pair.first, pair.second) == both]:
+            means.append(Pair(None, *both, mean_figures(own)))
+    each = [pair for pair in pairs if pair.question is not None]
     by_question = {
         item.question: found
         for item in items
         if item.question is not None and (found := disagreement([item]))
     }
     return RaterAgreement(list(names), means, each, disagreement(items), by_question)
+
+
+def _pairs(item: Item) -> Iterator[Pair]:
+    scores = dict(zip(item.rater_names, item.ratings.T, strict=True))
+    for first, second in combinations(scores, 2):
+        if not np.isnan(scores[first] + scores[second]).all():
+            figures = pair_figures(scores[first], scores[second], item.scale)
+            yield Pair(item.question, first, second, figures)
 
 
 def disagreement(items: Sequence[Item]) -> Disagreement | None:
@@ -140,14 +139,6 @@ def disagreement(items: Sequence[Item]) -> Disagreement | None:
     share = (squares > 0).sum(axis=1) / (counts > 0).sum(axis=1)
     squared = squares.sum(axis=1) / counts.sum(axis=1)
     return Disagreement(int(twice.sum()), float(share.mean()), float(squared.mean()))
-
-
-def agreement_by_target(marked: MarkedFile) -> dict[str, RaterAgreement]:
-    rated: dict[str, list[Item]] = {}
-    for item in marked.items:
-        if item.raters is not None:
-            rated.setdefault(item.target, []).append(item)
-    return {target: rater_agreement(items) for target, items in rated.items()}
 
 
 def plain_disagreement(found: Disagreement) -> dict[str, Any]:

@@ -35,8 +35,7 @@ def _prediction_blocks(evaluation: Evaluation) -> list[list[str]]:
         blocks.append([*heading, *_lead_lines(evaluation, target)])
     blocks[-1] += _flag_count(evaluation)
     for target, summary in evaluation.targets.items():
-        results = [result for result in evaluation.results if result.item.target == target]
-        blocks += _target_blocks(target, summary, results, evaluation.marked.per)
+        blocks += _target_blocks(target, summary, evaluation.marked.per)
     if len(evaluation.targets) > 1:
         blocks.append(["Mean over all targets", *_listing(evaluation.mean)])
     return blocks
@@ -67,10 +66,8 @@ def _rater_blocks(evaluation: Evaluation) -> Iterator[list[str]]:
         yield lines
 
 
-def _target_blocks(
-    target: str, summary: Summary, results: list[Result], per: str | None
-) -> Iterator[list[str]]:
-    rows = sum(int(result.item.judged.sum()) for result in results)
+def _target_blocks(target: str, summary: Summary, per: str | None) -> Iterator[list[str]]:
+    results, rows = summary.results, summary.judged_rows
     if per:
         lines = []
         for item, figures, _ in results:
@@ -135,12 +132,11 @@ def _aligned(rows: list[list[str]], labels: int = 1) -> list[str]:
 
 def _lead_lines(evaluation: Evaluation, target: str) -> list[str]:
     """How good one target's predictions are, which way they err, and what review leaves."""
-    results = [result for result in evaluation.results if result.item.target == target]
-    figures, item = evaluation.targets[target].figures, results[0].item
-    rows = sum(int(result.item.judged.sum()) for result in results)
+    summary = evaluation.targets[target]
+    results, figures, rows = summary.results, summary.figures, summary.judged_rows
     if not rows:
         return ["No row has both a prediction and a true value, so there is nothing to judge."]
-    if item.classes:
+    if results[0].item.classes:
         right = sum(int((result.item.wrong == 0).sum()) for result in results)
         return [f"The label is right in {right:,} of {counted(rows, 'row')} ({right / rows:.1%})."]
     if (errors := evaluation.errors(target)) is None:

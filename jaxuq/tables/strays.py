@@ -1,6 +1,6 @@
 """Scores that alone would make an inferred scale much wider or finer: codes, totals and means."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import filterfalse
 
 import numpy as np
@@ -33,12 +33,12 @@ def check_strays(
     names: Sequence[str],
     scores: np.ndarray,
     questions: np.ndarray,
-    is_settled: Callable[[str], object],
+    given: ScaleOf = lambda question: None,
     advice: str = "",
 ) -> None:
-    """`scores` is `[row, name]`, all of one target. Questions with a settled scale are skipped."""
+    """`scores` is `[row, name]`, all of one target. Questions with a `given` scale are skipped."""
     strays, in_whole = np.zeros(scores.shape, bool), stray_scores(scores)
-    for question in filterfalse(is_settled, set(questions.tolist())):
+    for question in filterfalse(given, set(questions.tolist())):
         rows = questions == question
         strays[rows], scored = stray_scores(scores[rows]), ~np.isnan(scores[rows])
         # Such a question shows no scale of its own, and may be a row of totals.
