@@ -30,20 +30,46 @@ def start(
     data: str | PathLike[str],
     out: str | PathLike[str],
     *,
+    text: str,
+    target: str,
     scale: str | Sequence[str],
+    max_error_rate: float,
+    confidence: float = 0.9,
+    per: str | None = None,
+    reference: str | None = None,
+    student: str | None = None,
+    attempt: str | None = None,
+    pass_mark: float | None = None,
+    markers: int = 1,
     seed: int | None = None,
+    encoder: str | PathLike[str] | None = None,
+    ignore_scores: bool = False,
     zeros_are_marks: bool = False,
+    save_model: bool = True,
     encoding: str = "utf-8",
     sheet: str | None = None,
-    **options: Any,
 ) -> Status:
     """Make the folder `out` for the table `data`, with the first workbook in it.
 
     The arguments are the options of `jaxuq mark start`, and `scale` is one scale or several.
-    `text`, `target` and `max_error_rate` are needed too. `Request` has them all.
     """
-    scales = [scale] if isinstance(scale, str) else list(scale)
-    request = Request(scales=scales, seed=secrets.randbits(32) if seed is None else seed, **options)
+    request = Request(
+        text=text,
+        target=target,
+        scales=[scale] if isinstance(scale, str) else list(scale),
+        max_error_rate=max_error_rate,
+        confidence=confidence,
+        per=per,
+        reference=reference,
+        student=student,
+        attempt=attempt,
+        pass_mark=pass_mark,
+        markers=markers,
+        seed=secrets.randbits(32) if seed is None else seed,
+        encoder=encoder,
+        ignore_scores=ignore_scores,
+        save_model=save_model,
+    )
     out = Path(out)
     if out.is_dir() and any(out.iterdir()):
         raise InputError(
