@@ -112,7 +112,9 @@ def _train(
         np.zeros(_KINDS),
     ]
     weights = [weight.astype(np.float32) for weight in drawn]
-    state = _adamw(_RATE).init(weights)
+    # Zeros from NumPy, since JAX would compile a program for each shape.
+    shapes = jax.eval_shape(_adamw(_RATE).init, weights)
+    state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     for step, (batch, kind) in enumerate(zip(spans, kinds, strict=True)):
         weights, state = _step(weights, state, inputs[batch], kind, _RATE * (1 - step / len(spans)))
     return list(map(np.asarray, weights))
