@@ -56,7 +56,7 @@ class MarkedAnswers:
     def check_strays(self, given: Sequence[ScaleOf]) -> None:
         """Refuse scores that would spoil a scale which is not `given`."""
         rows = Table([], [], [], list(range(1, len(self.scores) + 1)), "the scores")
-        names = list(self.targets) * (1 + self.raters.shape[2])
+        names = [*self.targets, *(f"rater {n + 2}" for n in range(self.raters[0].size))]
         scores = np.hstack([self.scores, *np.moveaxis(self.raters, -1, 0)])
         check_targets(rows, names, scores, self.answers.questions, given)
 

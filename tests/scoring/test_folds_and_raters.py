@@ -112,7 +112,8 @@ def test_train_learns_from_a_rater_and_calibrates_on_the_target(cli, tiny_encode
     ("scores", "raters", "message"),
     [
         (SCORES, SCORES[:5], "raters has the shape"),
-        (SCORES, np.where(np.arange(120) == 7, 99, SCORES), "99 .* a further rater's"),
+        (SCORES, np.where(np.arange(120) == 7, 5, SCORES), "5 .* a further rater's"),
+        (SCORES, np.where(np.arange(120) == 7, 99, SCORES), "row 8 .* 'rater 2': 99"),
         (np.c_[SCORES, SCORES], SCORES, "one rater for each"),
     ],
 )
