@@ -30,8 +30,8 @@ run = nnx.jit(lambda encoder, *arguments: encoder(*arguments))
         ("FacebookAI/roberta-base", "float32"),
         # On one of these tokens PyTorch's float32 result is itself 3e-3 from its float64 one.
         ("FacebookAI/xlm-roberta-base", "float64"),
-        ("HuggingFaceTB/SmolLM2-135M-Instruct", "float32"),
-        # And here up to 2e-4, in a few numbers that are twenty times the usual size.
+        # And in these up to 2e-4, in a few numbers that are twenty times the usual size.
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "float64"),
         ("answerdotai/ModernBERT-base", "float64"),
     ],
 )
