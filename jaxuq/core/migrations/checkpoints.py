@@ -139,6 +139,7 @@ class Recipe:
         encoders: By whether the device is a CPU, its default ones for English and for the rest.
         methods: By a scoring method's name, changes to its fields.
         joins_copies: Whether copies of a record stay on one side of a split.
+        embeds_features: Whether a table's `ensemble` also tries members with embeddings.
     """
 
     began: int = FORMAT
@@ -148,6 +149,7 @@ class Recipe:
     encoders: dict[bool, tuple[str, str]] = field(default_factory=dict)
     methods: dict[str, dict[str, Any]] = field(default_factory=dict)
     joins_copies: bool = True
+    embeds_features: bool = True
 
     def default_encoder(self, texts: list[str], on_cpu: bool) -> str | None:
         """None where today's choice holds. Formats 1 and 2 chose by letters outside ASCII."""
@@ -175,7 +177,9 @@ def recipe_of(began: int) -> Recipe:
         return Recipe(began)
     english = "google-bert/bert-base-uncased" if began == 1 else "FacebookAI/roberta-base"
     encoders = {True: _CPU_ENCODERS, False: (english, "google-bert/bert-base-multilingual-cased")}
-    second = Recipe(began, fills_batches=True, one_rate=True, encoders=encoders)
+    second = Recipe(
+        began, fills_batches=True, one_rate=True, encoders=encoders, embeds_features=False
+    )
     if began == 2:
         return second
     return replace(
@@ -201,6 +205,7 @@ def _text(backbone: Any, shape: Any, schedule: Any, data: Any, split: Any, more:
 
 def _table(method: Any, seed: int, members: int, rounds: Any, x: Any, y: Any) -> list[Any]:
     plan = dict(zip(("epochs", "steps_per_epoch", "steps_per_call"), rounds, strict=True))
+    method = _Verbatim(re.sub(r"^(Ensemble\(.*), bins=\d+", r"\1", repr(method)))
     return [method, seed, members, _record("Plan", **plan, patience=None), x, y]
 
 

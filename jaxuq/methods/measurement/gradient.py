@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,9 @@ class GradientMethod(Method):
     A module is called as `module(x, seed, one_draw)`, with a uint32 `seed`. In training each row
     may have a random draw of its own. At prediction `one_draw` is true, and all rows share one.
     """
+
+    # Two methods that train in one fit need different ones.
+    checkpoint_name: ClassVar[str] = "tasks"
 
     learning_rate: float = positive(0.01)
     batch_size: int = count(32)
@@ -87,13 +90,19 @@ class GradientMethod(Method):
         return int(np.clip(40 * rows / self.batch_size, least, 30_000))
 
     def fit_all(self, tables: Sequence[TrainingRows], options: FitOptions) -> list[State]:
-        states = []
+        return [state for state, _ in self.fit_and_hold_out(tables, options)]
+
+    def fit_and_hold_out(
+        self, tables: Sequence[TrainingRows], options: FitOptions
+    ) -> list[tuple[State, TrainingRows]]:
+        """Each table's state, and the rows that validated it."""
+        fits = []
         for trained, rows, held_out in train_tables(self, tables, options):
             state = self.finish(trained, rows, options.seed) | {"aleatoric_scale": np.array(1.0)}
             if len(held_out.x) and not rows.classes and rows.y_uncertainty is None:
                 state["aleatoric_scale"] = _best_scale(self.predict(state, held_out.x), held_out.y)
-            states.append(state)
-        return states
+            fits.append((state, held_out))
+        return fits
 
     def predict(self, state: State, x: np.ndarray) -> Estimate:
         means, aleatoric, epistemic = self._scaled_estimates(state, x)

@@ -155,7 +155,7 @@ class _Training:
     def _checkpoint(self, x: np.ndarray, y: np.ndarray, number: int) -> Checkpoint | None:
         if self.options.checkpoint is None:
             return None
-        path = self.options.checkpoint / f"tasks-{number}"
+        path = self.options.checkpoint / f"{self.method.checkpoint_name}-{number}"
         if not self.options.resume:
             Checkpoint(path, "").remove()
         facts = {"method": self.method, "seed": self.options.seed, "members": self.members}
