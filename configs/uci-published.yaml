@@ -13,4 +13,6 @@ tables:
     splits: data/uci/yacht.splits.json
     features: [x1, x2, x3, x4, x5, x6]
 calibration: 0
-methods: [ensemble]
+methods:
+  - ensemble
+  - {method: ensemble, label: plain, settings: {bins: 0}}

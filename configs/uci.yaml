@@ -17,6 +17,7 @@ tables:
 run_folds: 5
 methods:
   - ensemble
+  - {method: ensemble, label: plain, settings: {bins: 0}}
   - repulsive
   - batch-ensemble
   - sngp

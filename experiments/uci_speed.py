@@ -2,7 +2,7 @@
 
 python experiments/uci_speed.py data/uci --out experiments/results/uci_speed.json
 
-Both sides train the default `ensemble` from the same weights on the same batches, with the same
+Both sides train `ensemble`'s plain members from the same weights on the same batches, with the same
 loss, prior, clipping, schedule and choice of the best weights. jaxuq's time includes compiling.
 PyTorch gets its fastest eager form for so small a network: one thread and fused Adam.
 """
@@ -24,7 +24,7 @@ from jaxuq.methods.measurement.gradient_training import ROUND_STEPS, WARMUP, row
 from jaxuq.methods.measurement.network import LEAST_VARIANCE
 from jaxuq.tables.splits import split_rows
 
-METHOD, MEMBERS, SEED = Ensemble(), 5, 0
+METHOD, MEMBERS, SEED = Ensemble(bins=0), 5, 0
 
 
 def row_losses(outputs, y):
@@ -103,6 +103,7 @@ def main():
 
     def with_jaxuq():
         regressor = Regressor(members=MEMBERS, epochs=arguments.epochs, calibration=0, seed=SEED)
+        regressor.set_params(settings={"bins": METHOD.bins})
         models = fit_many(regressor, tables)
         return [model.predict(x[test]) for model, test in zip(models, tests, strict=True)]
 

@@ -40,6 +40,8 @@ class Embedded(_Members):
     """Members with ramps. They follow steps and kinks, but have rougher slopes."""
 
     checkpoint_name: ClassVar[str] = "tasks-embedded"
+    # These members may fit their own rows far more closely than new ones.
+    aleatoric_scales: ClassVar[np.ndarray] = np.geomspace(0.1, 1000, 401)
 
     def module(self, examples: np.ndarray, classes: int, generator: np.random.Generator) -> Any:
         bins = min(self.bins, _MOST_RAMPS // examples.shape[1])

@@ -34,6 +34,8 @@ class GradientMethod(Method):
 
     # Two methods that train in one fit need different ones.
     checkpoint_name: ClassVar[str] = "tasks"
+    # The factors on the aleatoric part among which the validation rows choose.
+    aleatoric_scales: ClassVar[np.ndarray] = np.geomspace(0.1, 10, 201)
 
     learning_rate: float = positive(0.01)
     batch_size: int = count(32)
@@ -100,7 +102,8 @@ class GradientMethod(Method):
         for trained, rows, held_out in train_tables(self, tables, options):
             state = self.finish(trained, rows, options.seed) | {"aleatoric_scale": np.array(1.0)}
             if len(held_out.x) and not rows.classes and rows.y_uncertainty is None:
-                state["aleatoric_scale"] = _best_scale(self.predict(state, held_out.x), held_out.y)
+                found = self.predict(state, held_out.x)
+                state["aleatoric_scale"] = _best_scale(self.aleatoric_scales, found, held_out.y)
             fits.append((state, held_out))
         return fits
 
@@ -126,9 +129,8 @@ class GradientMethod(Method):
         return found._replace(aleatoric=state["aleatoric_scale"] * found.aleatoric)
 
 
-def _best_scale(estimate: Estimate, y: np.ndarray) -> np.ndarray:
+def _best_scale(scales: np.ndarray, estimate: Estimate, y: np.ndarray) -> np.ndarray:
     """The factor on the aleatoric part under which the total variance fits `y` best."""
-    scales = np.geomspace(0.1, 10, 201)
     totals = scales[:, None] * estimate.aleatoric + estimate.epistemic
     losses = ((y - estimate.mean) ** 2 / totals + np.log(totals)).sum(1)
     return np.array(scales[losses.argmin()])

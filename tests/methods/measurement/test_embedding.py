@@ -10,6 +10,7 @@ from jaxuq.measurement.regressor import fit_in_place, fit_many
 from jaxuq.methods.measurement import Estimate
 from jaxuq.methods.measurement.embedding import Ramps
 from jaxuq.methods.measurement.ensemble import Embedded, clearly_better
+from jaxuq.methods.measurement.gradient import _best_scale
 
 ROWS, NOISE = 600, 0.1
 GENERATOR = np.random.default_rng(0)
@@ -107,3 +108,10 @@ def test_an_equal_rival_wins_as_rarely_as_its_margin_says():
         y, first, second = generator.normal(size=(3, 40))
         wins.append(clearly_better(*(Estimate(m / 3, ones, 0 * ones) for m in (first, second)), y))
     assert np.mean(wins) == pytest.approx(norm.sf(1.5), abs=0.04)
+
+
+def test_members_that_fit_their_own_rows_too_closely_get_their_noise_scaled_up():
+    y = np.random.default_rng(0).normal(size=2000)
+    overconfident = Estimate(0 * y, np.full_like(y, 0.02), 0 * y)
+    found = _best_scale(Embedded.aleatoric_scales, overconfident, y)
+    assert found == pytest.approx(np.mean(y**2) / 0.02, rel=0.02)

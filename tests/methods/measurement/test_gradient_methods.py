@@ -100,7 +100,8 @@ def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="other data"):
         fit_in_place([model], [(x, -y)], tmp_path, resume=True)
     fit_in_place([model], [(x, y)], tmp_path, resume=True)
-    assert starts == sorted(starts)
+    # The plain members and then those with embeddings take each batch once.
+    assert starts == 2 * sorted(starts[: len(starts) // 2])
     np.testing.assert_array_equal(model.predict(x), unbroken)
 
 
