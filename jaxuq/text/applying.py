@@ -221,6 +221,7 @@ def _whole_texts(answers: EncodedAnswers, texts: np.ndarray) -> tuple[Batch, np.
         owners=padded(np.repeat(np.arange(len(texts), dtype=np.int32), windows.counts[texts])),
         real=np.arange(size) < len(texts),
         lengths=padded(answers.lengths_in_windows[texts]),
+        features=tuple(part[np.resize(texts, size)] for part in answers.features),
     )
     return batch, numbers
 

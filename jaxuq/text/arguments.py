@@ -1,6 +1,6 @@
 """Checking what `fit` is given, before anything slow starts. Each message names its argument."""
 
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.tree_util import Partial
 
 from jaxuq.core.checks import check_each, check_number, check_type
 from jaxuq.core.errors import InputError
@@ -56,6 +57,20 @@ def read_rates(
         # It follows a very low rate down, so that a rate of 0 still trains nothing.
         head_rates = np.maximum(rates, np.minimum(usual, _MOST_HEAD_FACTOR * rates))
     return {"learning_rate": rates, "head_learning_rate": head_rates}
+
+
+def read_heads(make_head: MakeHead | Sequence[MakeHead], members: int) -> list[Partial]:
+    """One for all members, or one for each."""
+    if not isinstance(make_head, Sequence):
+        return [make_head if isinstance(make_head, Partial) else Partial(make_head)]
+    if len(make_head) == members and all(isinstance(one, Partial) for one in make_head):
+        shapes = [jax.tree.map(np.shape, one) for one in make_head]
+        if len({(jax.tree.structure(one), *jax.tree.leaves(one)) for one in shapes}) == 1:
+            return list(make_head)  # type: ignore[arg-type]
+    raise InputError(
+        f"A list as make_head needs a jax.tree_util.Partial for each of the {members} members, "
+        "all of one function, and with arrays of the same shapes."
+    )
 
 
 def count_texts(texts: Any) -> int:
@@ -170,7 +185,7 @@ class Trial:
         tokens = jnp.sin(numbers[:, None] + jnp.arange(backbone.config.width))
         vectors = pooling(tokens, numbers, _TRIAL_TEXTS)
         vectors = pooling.join(vectors, jnp.ones(_TRIAL_TEXTS), numbers, _TRIAL_TEXTS)
-        vectors = jnp.pad(vectors, [(0, 0), (0, backbone.design.with_length)])
+        vectors = jnp.pad(vectors, [(0, 0), (0, backbone.width - vectors.shape[1])])
         outputs = head(vectors, **key_keywords(head, jax.random.key(0)))
         if any(jnp.shape(leaf)[:1] != (_TRIAL_TEXTS,) for leaf in jax.tree.leaves(outputs)):
             raise InputError(

@@ -37,6 +37,8 @@ def load_backbone(
     *,
     batch_ensemble: bool = False,
     with_length: bool = False,
+    evidence: int = 0,
+    features: int = 0,
 ) -> "Backbone":
     """The encoder with this Hugging Face name, or in this folder, ready for `fit`.
 
@@ -51,8 +53,14 @@ def load_backbone(
         batch_ensemble: Members train one copy of the large weights together, and each has only
             its own biases and factors for every input and output.
         with_length: The head gets one more number, which grows with an answer's windows.
+        evidence: So many filters are learnt, and the head also gets the strongest response of any
+            token to each. They follow the pooled vector.
+        features: The head also gets so many numbers of your own for each text; see
+            `EncodedAnswers.with_features`. They come before the length.
     """
-    design = _checked(Design(trained_layers, lora_rank, pooling, batch_ensemble, with_length))
+    design = _checked(
+        Design(trained_layers, lora_rank, pooling, batch_ensemble, with_length, evidence, features)
+    )
     source = locate(str(name))
     family, encoder = read_encoder(source)
     tokenizer = Tokenizer.of_checkpoint(source)
@@ -105,7 +113,7 @@ class Backbone:
     @property
     def width(self) -> int:
         """The length of the vector that a head gets."""
-        return self.design.pooled_width(self.config.width) + self.design.with_length
+        return self.design.head_width(self.config.width)
 
     @cached_property
     def encoding_digest(self) -> str:
@@ -217,6 +225,8 @@ def _checked(design: Design) -> Design:
         design,
         trained_layers=None if layers is None else check_number("trained_layers", layers, 0, 1024),
         lora_rank=check_number("lora_rank", design.lora_rank, 0, 1024),
+        evidence=check_number("evidence", design.evidence, 0, 65_536),
+        features=check_number("features", design.features, 0, 2**24),
     )
     if not callable(design.pooling):
         check_choice("pooling", design.pooling, POOLINGS)

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from flax import nnx
+from numpy.typing import ArrayLike
 
 from jaxuq.core.checks import check_choice, check_number
 from jaxuq.core.device import jit_for_device, this_device
@@ -41,6 +42,7 @@ class EncodedAnswers:
         references: A digest of them; None where there are none.
         encoder: The `encoding_digest` of the backbone that made them.
         hidden: `[token, width]`: the frozen layers' output, or None where there are none.
+        features: Arrays `[text, number]`, from `with_features`.
     """
 
     windows: Windows
@@ -50,6 +52,7 @@ class EncodedAnswers:
     references: str | None
     encoder: str
     hidden: Any = None
+    features: tuple[np.ndarray, ...] = ()
 
     def __len__(self) -> int:
         return len(self.windows)
@@ -65,6 +68,16 @@ class EncodedAnswers:
     @cached_property
     def lengths_in_windows(self) -> np.ndarray:
         return (self.windows.answer_lengths / self.window).astype(np.float32)
+
+    def with_features(self, *features: ArrayLike) -> "EncodedAnswers":
+        """With these arrays `[text, number]` for the head. Each keeps its type until it is read."""
+        arrays = tuple(map(np.asarray, features))
+        for array in arrays:
+            if array.ndim != 2 or len(array) != len(self) or array.dtype.kind not in "biuf":
+                raise InputError(f"features must be numbers, [text, number] for {len(self)} texts.")
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
+                raise InputError("features has a NaN or an infinity.")
+        return replace(self, features=arrays)
 
     def check(self, backbone: Backbone, references: Any, window: int | None = None) -> None:
         """Refuse to stand for texts that would be encoded otherwise."""
@@ -88,10 +101,10 @@ class EncodedAnswers:
     def batch(self, places: Places) -> Batch:
         """The rows that `places` describes, whatever its leading axes."""
         windows, slots = self.windows, places.windows
-        batch = Batch(places.segments, places.positions, windows.shares[slots] * (slots >= 0))
+        shares, types = windows.shares[slots] * (slots >= 0), windows.types[places.source]
+        batch = Batch(places.segments, places.positions, shares, types=types)
         if self.hidden is None:
-            ids, types = windows.tokens[places.source], windows.types[places.source]
-            return batch.replace(ids=ids, types=types)
+            return batch.replace(ids=windows.tokens[places.source])
         if isinstance(self.hidden, jax.Array):
             return batch.replace(hidden=_gather(self.hidden, places.source))
         return batch.replace(hidden=self.hidden[places.source])

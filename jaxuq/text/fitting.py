@@ -19,7 +19,7 @@ from jaxuq.text.applying import Texts, read_texts
 from jaxuq.text.backbone import Backbone
 from jaxuq.text.encoding import EncodedAnswers, encode
 from jaxuq.text.ensemble import TextEnsemble, from_state
-from jaxuq.text.member import Loss, MakeHead
+from jaxuq.text.member import Loss, MakeHead, check_features
 from jaxuq.text.member_batches import MemberBatches
 from jaxuq.text.planning import Options
 from jaxuq.text.starting import prepare
@@ -36,7 +36,7 @@ from jaxuq.training.tracing import signature_of
 
 def fit(
     backbone: Backbone,
-    make_head: MakeHead,
+    make_head: MakeHead | Sequence[MakeHead],
     loss: Loss,
     texts: Texts,
     targets: Any,
@@ -62,7 +62,8 @@ def fit(
 
     Args:
         make_head: `make_head(width, rngs)` gives a module from `[text, width]` to any tree of
-            arrays with a row a text.
+            arrays with a row a text. Or one for each member, as `jax.tree_util.Partial`s of one
+            function with arrays of their own, such as a start that suits that member's rows.
         loss: `loss(outputs, targets)` gives one value a text.
         targets: Any tree of arrays with a row a text.
         members: By default 5, or those of `start`.
@@ -101,10 +102,12 @@ def fit(
     rates = arguments.read_rates(
         backbone, members, learning_rate, head_learning_rate, one_rate=recipe.one_rate
     )
-    trial = arguments.Trial(backbone, make_head, loss, targets)
+    heads = arguments.read_heads(make_head, members)
+    trial = arguments.Trial(backbone, heads[0], loss, targets)
     trial.check_rows(training, held_out, validation_loss)
 
     answers = _encoded(backbone, texts, references, batch_size, start)
+    check_features(backbone.design, answers.features)
     shape = answers.shape
     shape = replace(shape, rows=recipe.fixed_rows(answers.lengths, shape.rows, shape.length))
     answers = replace(answers, shape=shape)
@@ -120,7 +123,7 @@ def fit(
     )
     batches.warn_of_cut_texts()
     schedule = rates | {"steps": epochs * batches.steps_per_epoch}
-    run = prepare(trial, batches, optimizer, schedule, seeds, start, options)
+    run = prepare(trial, heads, batches, optimizer, schedule, seeds, start, options)
 
     validate = None
     if held_out is not None:
@@ -140,6 +143,8 @@ def fit(
                 "head_learning_rate": None if head_learning_rate is None else rates,
                 "optimizer": optimizer and "own",
                 "start": start and start.arrays(),
+                "features": answers.features or None,
+                "heads": jax.tree.leaves(heads) if len(heads) > 1 else None,
             },
         )
         pretrained = jax.tree.leaves((backbone.lower, None if start else backbone.upper))

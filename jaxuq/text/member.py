@@ -1,6 +1,6 @@
 """One member: its part of the encoder, a pooling, and a head."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from jaxuq.text.encoders.encoder import Encoder
 from jaxuq.text.encoders.protocol import Tokens
 from jaxuq.text.layers import Dense, look_up
 from jaxuq.text.packing import Batch
-from jaxuq.text.pooling import POOLINGS, MakePooling, Pooling
+from jaxuq.text.pooling import POOLINGS, MakePooling, Pooling, WithEvidence
 from jaxuq.training.members import Shared, Tied, key_keywords, typed_key
 
 MakeHead = Callable[[int, nnx.Rngs], nnx.Module]
@@ -36,6 +36,8 @@ class Design:
     pooling: str | MakePooling = "summary"
     batch_ensemble: bool = False
     with_length: bool = False
+    evidence: int = 0
+    features: int = 0
 
     @property
     def trains_words(self) -> bool:
@@ -43,13 +45,18 @@ class Design:
 
     def make_pooling(self, width: int, rngs: nnx.Rngs) -> Pooling:
         if isinstance(self.pooling, str):
-            return POOLINGS[self.pooling]()
-        pooling = self.pooling(width, rngs)
-        return check_type("What pooling returns", pooling, Pooling, "a text.Pooling")
+            pooling = POOLINGS[self.pooling]()
+        else:
+            pooling = self.pooling(width, rngs)
+            check_type("What pooling returns", pooling, Pooling, "a text.Pooling")
+        return WithEvidence(pooling, width, self.evidence, rngs) if self.evidence else pooling
+
+    def head_width(self, width: int) -> int:
+        return self.pooled_width(width) + self.features + self.with_length
 
     def pooled_width(self, width: int) -> int:
         if isinstance(self.pooling, str):
-            return width
+            return width + self.evidence
 
         def one_token() -> Array:
             pooling = self.make_pooling(width, nnx.Rngs(0))
@@ -102,7 +109,7 @@ class Member(nnx.Module):
     ) -> None:
         width = encoder.config.width
         self.design = design
-        self.head = make_head(design.pooled_width(width) + design.with_length, rngs)
+        self.head = make_head(design.head_width(width), rngs)
         self.pooling = design.make_pooling(width, rngs)
         self.encoder = nnx.clone(encoder)
         self.lower: Encoder | None = nnx.data(None)
@@ -125,7 +132,7 @@ class Member(nnx.Module):
         seeds = encoder.draw_seeds(key)
         input_seed, output_seed = (None, None) if seeds is None else seeds[-1, :2]
         hidden = dropout(self._input(batch, compute), config.dropout, input_seed)
-        tokens = Tokens(hidden, batch.segments, batch.positions)
+        tokens = Tokens(hidden, batch.segments, batch.positions, batch.types)
         vectors = self.pooling.read(encoder, tokens, batch.shares.shape[-1], compute, seeds)
         return dropout(vectors, config.vector_dropout, output_seed)
 
@@ -137,11 +144,12 @@ class Member(nnx.Module):
         owners = jnp.where(shares > 0, jnp.ravel(batch.owners), places)
         vectors = self.pooling.join(windows, shares, owners, places)
         vectors = vectors[jnp.arange(places) % jnp.sum(batch.real).clip(min=1)]
-        if not self.design.with_length:
-            return vectors
-        # Averaging over windows hides how many there are, and length matters in an essay.
-        length = _LENGTH_GAIN * jnp.log(jnp.clip(batch.lengths, min=1))
-        return jnp.concatenate([vectors, length[:, None]], axis=-1)
+        parts = [vectors, *(part.astype(vectors.dtype) for part in batch.features)]
+        check_features(self.design, batch.features)
+        if self.design.with_length:
+            # Averaging over windows hides how many there are, and length matters in an essay.
+            parts.append(_LENGTH_GAIN * jnp.log(jnp.clip(batch.lengths, min=1))[:, None])
+        return jnp.concatenate(parts, axis=-1)
 
     def run_head(self, vectors: Float[Array, "text feature"], key: Array | None = None) -> Any:
         own_key = None if key is None else jax.random.fold_in(typed_key(key), 1)
@@ -169,6 +177,14 @@ class Member(nnx.Module):
         if self.design.batch_ensemble:
             for dense in [node for _, node in nnx.iter_graph(layer) if isinstance(node, Dense)]:
                 dense.add_factors(rngs.params())
+
+
+def check_features(design: Design, features: Sequence[Any]) -> None:
+    if (given := sum(part.shape[-1] for part in features)) != design.features:
+        raise InputError(
+            f"The backbone has features={design.features}, but each text comes with {given}. Give "
+            "them as in text.encode(backbone, texts).with_features(array)."
+        )
 
 
 def run_frozen(lower: Encoder, batch: Batch, compute: Compute) -> Float[Array, "row token width"]:

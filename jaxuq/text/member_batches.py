@@ -148,6 +148,7 @@ class MemberBatches:
             real=numbers < real,
             lengths=self.answers.lengths_in_windows[chosen],
             targets=jax.tree.map(lambda leaf: leaf[chosen], self.targets),
+            features=tuple(part[chosen] for part in self.answers.features),
         )
 
     def packed(self, member: int, epoch: int) -> list[Packed]:

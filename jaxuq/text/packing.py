@@ -43,14 +43,15 @@ class Batch:
         positions: `[row, token]`: its place in its window.
         shares: `[row, slot]`: the window's share of its text's tokens, and 0 in an empty slot.
         ids: `[row, token]`: token ids.
-        types: `[row, token]`: 1 in a reference, beside `ids`.
+        types: `[row, token]`: 1 in a reference.
         embeddings: `[row, token, width]`: if given, read in place of the ids' word embeddings.
-        hidden: `[row, token, width]`: the frozen layers' output, in place of those three.
+        hidden: `[row, token, width]`: the frozen layers' output, in place of `ids`.
         owners: `[row, slot]`: the number, within this batch, of the window's text.
         real: `[text]`. A training batch may have more places than texts. The real texts come
             first, and then repeat, so that a head and a loss never meet an empty place.
         lengths: `[text]`: how many windows each text would fill.
         targets: A tree of `[text, ...]`.
+        features: Arrays `[text, number]`, which the head reads after the pooled vector.
     """
 
     segments: Any
@@ -64,6 +65,7 @@ class Batch:
     real: Any = None
     lengths: Any = None
     targets: Any = None
+    features: tuple[Any, ...] = ()
 
     def replace(self, **changes: Any) -> "Batch":
         return dataclasses.replace(self, **changes)

@@ -12,6 +12,11 @@ from jaxuq.text.compute import Compute
 from jaxuq.text.encoders.encoder import Encoder
 from jaxuq.text.encoders.protocol import Tokens
 
+# A new filter's usual response. Small ones are soon outweighed by what is learnt.
+_FIRST_RESPONSE, _NO_RESPONSE = 0.3, -1e4
+# Its usual maximum over a text. Left in, that common part of all filters would slow learning.
+_FIRST_MAXIMUM = 0.5
+
 
 class Pooling(nnx.Module):
     """The mean of a text's tokens. A subclass may have weights, and gives any width.
@@ -42,7 +47,7 @@ class Pooling(nnx.Module):
         self, encoder: Encoder, tokens: Tokens, slots: int, compute: Compute, seeds: Any
     ) -> Float[Array, "row slot feature"]:
         """Run the member's layers, and pool each window."""
-        hidden, segments, _ = encoder.run_layers(encoder.numbers, tokens, compute, seeds)
+        hidden, segments, *_ = encoder.run_layers(encoder.numbers, tokens, compute, seeds)
         rows, count = len(segments), len(segments) * slots
         windows = jnp.where(segments > 0, jnp.arange(rows)[:, None] * slots + segments - 1, count)
         with jax.default_matmul_precision("highest"):
@@ -98,6 +103,46 @@ class _Summary(_OneQuery):
 
 
 POOLINGS: dict[str, type[Pooling]] = {"cls": _Cls, "summary": _Summary, "mean": _Mean}
+
+
+class WithEvidence(Pooling):
+    """After the `pooling`'s vector, the strongest response of any token to each of some filters.
+
+    A short answer earns its marks by a few phrases, which a mean blurs. The filters read the input
+    of the top two layers, where a token still stands for its own word, and skip any reference.
+    """
+
+    def __init__(self, pooling: Pooling, width: int, filters: int, rngs: nnx.Rngs) -> None:
+        self.pooling = pooling
+        drawn = jax.random.normal(rngs.params(), (width, filters))
+        self.kernel = nnx.Param(_FIRST_RESPONSE / width**0.5 * drawn)
+
+    def __call__(self, hidden: Array, windows: Array, count: int) -> Array:
+        strongest = jax.ops.segment_max(self._responses(hidden), windows, count)
+        return jnp.concatenate([self.pooling(hidden, windows, count), strongest], axis=-1)
+
+    def join(self, vectors: Array, shares: Array, texts: Array, count: int) -> Array:
+        pooled, strongest = jnp.split(vectors, [vectors.shape[1] - self.kernel.shape[1]], axis=-1)
+        strongest = jax.ops.segment_max(strongest, texts, count)
+        return jnp.concatenate([self.pooling.join(pooled, shares, texts, count), strongest], -1)
+
+    def read(
+        self, encoder: Encoder, tokens: Tokens, slots: int, compute: Compute, seeds: Any
+    ) -> Array:
+        lower, upper = encoder.split(max(len(encoder.numbers) - 2, 0))
+        tokens = lower.run_layers(lower.numbers, tokens, compute, seeds)
+        segments = tokens.segments if tokens.types is None else tokens.segments * (1 - tokens.types)
+        in_slot = segments[:, None, :, None] == jnp.arange(1, slots + 1)[:, None, None]
+        responses = self._responses(tokens.hidden)[:, None]
+        strongest = jnp.where(in_slot, responses, _NO_RESPONSE).max(axis=2)
+        pooled = self.pooling.read(upper, tokens, slots, compute, seeds)
+        return jnp.concatenate([pooled, strongest], axis=-1)
+
+    def _responses(self, hidden: Array) -> Array:
+        hidden = hidden.astype(jnp.float32)
+        # Some encoders give a few tokens vectors that are a thousand times as long as the rest.
+        hidden *= jax.lax.rsqrt(jnp.square(hidden).mean(-1, keepdims=True) + 1e-12)
+        return jnp.matmul(hidden, self.kernel[...], precision="highest") - _FIRST_MAXIMUM
 
 
 def _pooled(tokens: Tokens, count: int, weights: Float[Array, "row token"] | None = None) -> Tokens:

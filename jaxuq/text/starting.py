@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import nnx
+from jax.tree_util import Partial
 
 from jaxuq.core.errors import InputError
 from jaxuq.text.arguments import Trial
@@ -19,7 +20,7 @@ from jaxuq.text.member_batches import MemberBatches
 from jaxuq.text.planning import Options, plan_training
 from jaxuq.training.batches import bucket
 from jaxuq.training.layout import MEMBERS, Layout
-from jaxuq.training.members import Members
+from jaxuq.training.members import MEMBER_AXIS, Members
 from jaxuq.training.optimizer import scheduled_adamw
 from jaxuq.training.state import (
     EnsembleState,
@@ -43,6 +44,7 @@ class Run(NamedTuple):
 
 def prepare(
     trial: Trial,
+    heads: list[Partial],
     batches: MemberBatches,
     optimizer: optax.GradientTransformation | None,
     schedule: dict[str, Any],
@@ -75,9 +77,7 @@ def prepare(
     optimizer = optimizer or scheduled_adamw(momentum_type=momentum_type)
     setup = optimizer, schedule, seed, layout
     if start is None:
-        state = _new_members(
-            backbone, make_head, vocabulary, members, *setup, options.keep_programs
-        )
+        state = _new_members(backbone, heads, vocabulary, members, *setup, options.keep_programs)
     else:
         state = _copied_members(_adapted(start, make_head, vocabulary), *setup)
     rule = UpdateRule(BatchLoss(trial.loss, compute), optimizer, coupled=coupled)
@@ -86,7 +86,7 @@ def prepare(
 
 def _new_members(
     backbone: Backbone,
-    make_head: MakeHead,
+    heads: list[Partial],
     vocabulary: Vocabulary | None,
     members: int,
     optimizer: optax.GradientTransformation,
@@ -102,15 +102,13 @@ def _new_members(
             "backbone is a trained ensemble's, and lacks its layers. Load it anew, or give that "
             "ensemble as start."
         )
-    if not isinstance(make_head, jax.tree_util.Partial):
-        make_head = jax.tree_util.Partial(make_head)
     word_rows, words = (None, 0) if vocabulary is None else vocabulary
     weights, word_rows = layout.place((weights, word_rows))
     padded = members + layout.padding(members)
     program = (_kept_program if keep_program else _program)(
         graph, backbone.design, words, padded, optimizer, layout
     )
-    state = program(weights, word_rows, make_head, *_padded(seed, hyperparameters, members, layout))
+    state = program(weights, word_rows, heads, *_padded(seed, hyperparameters, members, layout))
     shared = with_backbone(state.shared, replace(backbone, upper=nnx.merge(graph, weights)))
     return state.replace(shared=shared, padding=padded - members)
 
@@ -124,8 +122,11 @@ def _program(
     layout: Layout,
 ) -> Any:
     @jax.jit
-    def start(weights: Any, word_rows: Any, make_head: Any, seed: Any, hyperparameters: Any) -> Any:
+    def start(weights: Any, word_rows: Any, heads: Any, seed: Any, hyperparameters: Any) -> Any:
         def make_member(rngs: nnx.Rngs) -> Member:
+            make_head, number = heads[0], jax.lax.axis_index(MEMBER_AXIS) % len(heads)
+            if len(heads) > 1:
+                make_head = jax.tree.map(lambda *each: jnp.stack(each)[number], *heads)
             vocabulary = Vocabulary(word_rows, words) if words else None
             return Member(nnx.merge(graph, weights), design, make_head, rngs, vocabulary)
 

@@ -71,6 +71,7 @@ def _trial_outputs(ensemble: TextEnsemble) -> np.ndarray:
 def _trial(member: Member, tokens: jax.Array, _: None) -> Any:
     one, first = np.ones(1, np.float32), np.zeros(1, np.int32)
     batch = Batch(None, None, shares=one, owners=first, real=one > 0, lengths=2 * one)
+    batch = batch.replace(features=(np.ones((1, member.design.features), np.float32),))
     return member.run_head(
         member.text_vectors(member.pooling(tokens, jax.numpy.zeros(2, int), 1), batch)
     )

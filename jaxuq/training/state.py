@@ -25,7 +25,7 @@ from jaxuq.training.arrays import (
     to_host,
     typed_like,
 )
-from jaxuq.training.members import Members, member_number, member_numbers, take_apart
+from jaxuq.training.members import MEMBER_AXIS, Members, member_number, member_numbers, take_apart
 from jaxuq.training.optimizer import evaluation_params, is_schedule_free
 
 _KEPT_ONCE = ("shared", "tied", "tied_opt_state", "best_tied")
@@ -152,6 +152,7 @@ def init_ensemble(
     key for each member, each starts as it would alone. `Shared` and `Tied` variables start as the
     first member's. `hyperparameters` gives each member its own value of what
     `optax.inject_hyperparams` exposes. Without an optimizer, the state can only predict.
+    In `make_module`, `jax.lax.axis_index("member")` is the member's number.
 
     >>> optimizer = optax.inject_hyperparams(optax.sgd)(learning_rate=0.1)
     >>> state = init_ensemble(
@@ -182,9 +183,9 @@ def init_ensemble(
         graphs.append(graph)
         return (params, buffers, step_key), jax.tree.map(of_first_member, (tied, shared))
 
-    (params, buffers, keys), (tied, shared) = jax.vmap(build, out_axes=(0, None))(
-        np.arange(members)
-    )
+    (params, buffers, keys), (tied, shared) = jax.vmap(
+        build, out_axes=(0, None), axis_name=MEMBER_AXIS
+    )(np.arange(members))
     weights = Members(graphs[0], members, params, buffers, tied or None, None)
     state = with_hyperparameters(start_ensemble(weights, optimizer, keys), hyperparameters or {})
     # Donation needs every leaf in a buffer of its own, and two variables may hold one array.

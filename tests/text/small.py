@@ -4,7 +4,7 @@ import numpy as np
 from flax import nnx
 
 from jaxuq.text import MemberBatches, Options
-from jaxuq.text.arguments import Trial
+from jaxuq.text.arguments import Trial, read_heads
 from jaxuq.text.starting import prepare
 from jaxuq.training.arrays import named_leaves
 from tests.tiny import answers
@@ -42,4 +42,4 @@ def prepared(backbone, encoded, targets, members, options=None):
     """A run before its first step, and its batches."""
     batches = MemberBatches(encoded, targets, [np.arange(len(encoded))] * members)
     trial = Trial(backbone, make_head, loss, targets)
-    return prepare(trial, batches, None, {}, np.array(1), None, options or Options()), batches
+    return prepare(trial, read_heads(trial.make_head, 1), batches, None, {}, np.array(1), None, options or Options()), batches

@@ -13,11 +13,15 @@ from jaxuq.text.layers import Dense
 
 
 class Tokens(NamedTuple):
-    """Packed rows of vectors. A vector sees only those with its own number in `segments`."""
+    """Packed rows of vectors. A vector sees only those with its own number in `segments`.
+
+    `types`, where it is known, is 1 in a reference.
+    """
 
     hidden: Float[Array, "row token width"]
     segments: Int[Array, "row token"]
     positions: Int[Array, "row token"]
+    types: Int[Array, "row token"] | None = None
 
 
 class EncoderConfig(Protocol):
