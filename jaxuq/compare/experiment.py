@@ -16,7 +16,7 @@ from jaxuq.compare.markdown import markdown
 from jaxuq.compare.plots import draw_plots
 from jaxuq.compare.scores import score_folds, summarise
 from jaxuq.compare.store import FoldResult, doubt, keep, recall
-from jaxuq.core import SAME_RESULTS_AS, atomic_file, check_writable
+from jaxuq.core import CHANGED_METHODS, SAME_RESULTS_AS, atomic_file, check_writable
 from jaxuq.methods.calibration import by_target
 from jaxuq.tables.tables import Table
 from jaxuq.tables.wording import printable
@@ -62,9 +62,10 @@ def _run_folds(
 ) -> list[FoldResult]:
     """Every fold's result, each kept in `folder` as soon as it is finished."""
     results: list[FoldResult] = []
+    versions = _versions(comparison, datasets, folder, again=again)
     for data in datasets:
         waiting = []
-        for job in _jobs(comparison, data):
+        for job in _jobs(comparison, data, versions):
             kept = [None if again else recall(folder, key, job.entry.label) for key in job.keys]
             if all(kept):
                 results += filter(None, kept)
@@ -81,7 +82,28 @@ def _run_folds(
     return results
 
 
-def _jobs(comparison: Comparison, data: FoldedData) -> Iterator[Job]:
+def _versions(
+    comparison: Comparison, datasets: Sequence[FoldedData], folder: Path, *, again: bool
+) -> dict[str, str]:
+    """Whose folds count, by label. A changed method's old folds are never mixed with new ones."""
+    today, entries = jaxuq.__version__, comparison.methods
+    versions = {entry.label: SAME_RESULTS_AS.get(today, today) for entry in entries}
+    changed = {e.label for e in entries if (e.method, comparison.of_text) in CHANGED_METHODS}
+    for data in datasets if changed else ():
+        for job in _jobs(comparison, data, dict(versions)):
+            label = job.entry.label
+            if label in changed and (again or not all(recall(folder, k, label) for k in job.keys)):
+                versions[label] = today
+    for label in sorted(label for label in changed if versions[label] != today):
+        logger.warning(
+            "The results of %s are those of version %s. For today's, give `overwrite=True`.",
+            label,
+            versions[label],
+        )
+    return versions
+
+
+def _jobs(comparison: Comparison, data: FoldedData, versions: dict[str, str]) -> Iterator[Job]:
     for number, (train, test) in enumerate(data.folds):
         for entry in comparison.methods:
             if entry.run_folds is not None and number >= entry.run_folds:
@@ -90,8 +112,7 @@ def _jobs(comparison: Comparison, data: FoldedData) -> Iterator[Job]:
             if entry.max_train_rows is not None and len(train) > entry.max_train_rows:
                 shuffled = np.random.default_rng([comparison.seed, number]).permutation(train)
                 fold = Fold(np.sort(shuffled[: entry.max_train_rows]), test)
-            version = SAME_RESULTS_AS.get(jaxuq.__version__, jaxuq.__version__)
-            recipe = [version, entry.method, entry.settings, comparison.coverage]
+            recipe = [versions[entry.label], entry.method, entry.settings, comparison.coverage]
             about = [data.question, data.targets, data.scales, number, len(test)]
             digest = _digest([recipe, about], data, np.concatenate(fold))
             yield Job(entry, number, fold, [f"{digest}-{i}" for i in range(len(data.targets))])

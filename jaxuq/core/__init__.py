@@ -24,12 +24,13 @@ if TYPE_CHECKING:
     from jaxuq.core.errors import CheckpointMismatch, InputError, TrainingStopped
     from jaxuq.core.files import atomic_file, atomic_folder, check_writable
     from jaxuq.core.identity import fingerprint
-    from jaxuq.core.migrations import SAME_RESULTS_AS
+    from jaxuq.core.migrations import CHANGED_METHODS, SAME_RESULTS_AS
     from jaxuq.core.prediction import Prediction, concatenate_rows, stack_targets
     from jaxuq.core.scale import Scale, WordScale
     from jaxuq.core.storage import StoredModel, check_replaceable, open_model, save_model
 
 __all__ = [
+    "CHANGED_METHODS",
     "SAME_RESULTS_AS",
     "CheckpointMismatch",
     "Device",

@@ -6,21 +6,24 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxuq import text
 from jaxuq.core import InputError
 from jaxuq.methods.calibration import CalibrationSet
+from jaxuq.methods.scoring.branches import BranchHead, BranchObjective, Start
 from jaxuq.methods.scoring.method import State
 from jaxuq.methods.scoring.novelty import fit_novelty
-from jaxuq.methods.scoring.objective import starting_bias
+from jaxuq.methods.scoring.objective import Objective, starting_bias
 from jaxuq.scoring.gaming.defence import Defence, Marked, unit_marks
+from jaxuq.scoring.lesson import Lesson, prepare_lesson
 from jaxuq.scoring.model import Group, ScoringModel
 from jaxuq.scoring.plan import GroupRows, ScorerPlan
-from jaxuq.scoring.reading import ByTarget, Reading, in_row_order
+from jaxuq.scoring.reading import ByTarget, Reading, in_row_order, suspicions_of
 from jaxuq.training import Checkpoint, agreed
 
 logger = logging.getLogger(__name__)
@@ -28,37 +31,33 @@ logger = logging.getLogger(__name__)
 # A small table needs more epochs to make the steps that fine-tuning takes.
 _LEAST_EPOCHS, _MOST_EPOCHS, _WANTED_STEPS = 4, 20, 160
 _LEAST_FILLED_ROWS = 3
+# Of branches, over the root of the epochs: answers that are read often are soon learnt by heart.
+_BRANCH_RATE = 5.5e-3
 
 
 class TrainedMembers(NamedTuple):
-    """One group's encoded answers, and a way to get its ensemble, which may lie on disk.
+    """What one group learnt from, and a way to get its ensemble, which may lie on disk.
 
     Members that diverged keep their places in it, so that each of the others keeps its fold.
     """
 
-    encoded: text.EncodedAnswers
+    lesson: Lesson
     load: Callable[[], text.TextEnsemble]
 
 
 def train_members(plan: ScorerPlan, checkpoints: Path | None) -> Iterator[TrainedMembers]:
     """Each group in its turn, so that memory holds one at a time."""
     for number, group in enumerate(plan.groups):
-        encoded = text.encode(
-            plan.backbone,
-            *plan.answers.take(group.rows).lists(),
-            shape=plan.model.shape,
-            batch_size=plan.request.settings.batch_size,
-            cache_megabytes=plan.request.settings.cache_megabytes,
-        )
+        lesson = prepare_lesson(plan, group)
         if checkpoints is None:
             # `replace` gives a copy that holds no device's memory once it is dropped.
-            yield TrainedMembers(encoded, partial(replace, _train(plan, number, encoded, None)))
+            yield TrainedMembers(lesson, partial(replace, _train(plan, number, lesson, None)))
         else:
-            yield TrainedMembers(encoded, _train_or_resume(plan, number, encoded, checkpoints))
+            yield TrainedMembers(lesson, _train_or_resume(plan, number, lesson, checkpoints))
 
 
 def _train_or_resume(
-    plan: ScorerPlan, number: int, encoded: text.EncodedAnswers, folder: Path
+    plan: ScorerPlan, number: int, lesson: Lesson, folder: Path
 ) -> Callable[[], text.TextEnsemble]:
     recipe, settings = plan.recipe, plan.request.settings
     identity = recipe.identity("scorer", training=plan.training_facts(number), members=plan.members)
@@ -73,7 +72,7 @@ def _train_or_resume(
         return load_finished
     # Fitting the method and the defence takes minutes more, and must not cost the members.
     with running.deferring_signals():
-        ensemble = _train(plan, number, encoded, running)
+        ensemble = _train(plan, number, lesson, running)
         running.finish(finished, ensemble.arrays())
     if len(plan.groups) > 1 and jax.process_count() == 1:
         return load_finished  # on disk from here on, so that memory stays flat
@@ -81,40 +80,48 @@ def _train_or_resume(
 
 
 def _train(
-    plan: ScorerPlan, number: int, encoded: text.EncodedAnswers, checkpoint: Checkpoint | None
+    plan: ScorerPlan, number: int, lesson: Lesson, checkpoint: Checkpoint | None
 ) -> text.TextEnsemble:
-    group, request, objective = plan.groups[number], plan.request, plan.method.objective
+    group, request, method = plan.groups[number], plan.request, plan.method
     settings, train = request.settings, group.split.train
-    question = np.searchsorted(group.questions, plan.answers.questions[group.rows])
-    targets = group.levels.targets(plan.consensus[group.rows], question, plan.model.classes)
+    encoded, targets = lesson.encoded, lesson.targets
 
     # Every member gets its own share of the rows, and the same number of steps.
     share = 1 - 1 / settings.folds if group.folds else settings.member_share
     rows = [_own_rows(group, share, request.seed, member) for member in range(plan.members)]
     # Filled batches let all questions share one program. They need rows enough to hold the
     # longest answer, and to come close to `batch_size` answers.
-    least_rows = max(encoded.windows.counts[train].max(), _LEAST_FILLED_ROWS)
+    least_rows = max(encoded.windows.counts[lesson.with_decoys(train)].max(), _LEAST_FILLED_ROWS)
     fill = plan.recipe.fills_batches or encoded.shape.rows >= least_rows
     steps = math.ceil(
         share * text.MemberBatches(encoded, None, [train], fill=fill).steps_per_epoch[0]
     )
     enough_epochs = min(max(math.ceil(_WANTED_STEPS / steps), _LEAST_EPOCHS), _MOST_EPOCHS)
     epochs = request.epochs or enough_epochs
+    steps = math.ceil(steps / (1 - lesson.decoy_share))
     label = "Training" if len(plan.groups) == 1 else f"Ensemble {number + 1} of {len(plan.groups)}"
     logger.info("%s: %d answers, %d epochs of %d steps.", label, len(train), epochs, steps)
 
+    make_head: Any = Partial(method.make_head, starting_bias(targets, train))
+    objective: Objective | BranchObjective = method.objective
+    head_rate = plan.learning_rate
+    if method.branches:
+        make_head = [_branch_head(plan, lesson, own) for own in rows]
+        objective = BranchObjective(method.objective)
+        head_rate = _BRANCH_RATE / math.sqrt(max(epochs, _LEAST_EPOCHS))
+        targets = targets._replace(unit=np.nan_to_num(targets.unit, nan=-1))
     ensemble = text.fit(
         plan.backbone,
-        jax.tree_util.Partial(plan.method.make_head, starting_bias(targets, train)),
+        make_head,
         objective,
         encoded,
         targets,
         members=plan.members,
         epochs=epochs,
         learning_rate=plan.learning_rate,
-        head_learning_rate=plan.learning_rate,
+        head_learning_rate=head_rate,
         seed=request.seed,
-        rows=rows,
+        rows=list(map(lesson.with_decoys, rows)),
         # A fold chooses no epoch, so that its predictions are as honest as new answers'.
         validation_rows=None if group.folds else [group.split.validation] * plan.members,
         validation_loss=None if group.folds else objective.validation_error,
@@ -131,6 +138,12 @@ def _train(
         ),
     )
     return _usable(ensemble, steps)
+
+
+def _branch_head(plan: ScorerPlan, lesson: Lesson, rows: np.ndarray) -> Partial:
+    bias, bags = starting_bias(lesson.targets, rows), lesson.encoded.features[0]
+    blank = Start.blank(bias, plan.backbone.design, plan.model.most_questions)
+    return Partial(BranchHead, blank.suiting(lesson.targets, rows, bags))
 
 
 def _own_rows(group: GroupRows, share: float, seed: int, member: int) -> np.ndarray:
@@ -157,13 +170,16 @@ def fit_model(
 ) -> tuple[ScoringModel, CalibrationSet | None]:
     model, held_out = replace(plan.model, groups=[]), plan.calibration_rows()
     groups, predictions, predicted = [], [], []
-    for rows, (encoded, load) in zip(plan.groups, trained, strict=True):
+    for rows, (lesson, load) in zip(plan.groups, trained, strict=True):
+        encoded = lesson.encoded
         word_rarity = fit_novelty(encoded.windows, rows.split.train, plan.backbone.tokenizer)
-        group = Group(rows.questions, rows.levels, partial(_living, load), [], word_rarity)
+        living = partial(_living, load)
+        group = Group(rows.questions, rows.levels, living, [], word_rarity, lesson.hints)
         reading = Reading(model, group, plan.answers.take(rows.rows), encoded)
-        group = replace(group, fitted=_fit_method(plan, rows, reading, load))
+        fitted, validation = _fit_method(plan, rows, reading, load)
+        group = replace(group, fitted=fitted)
         if plan.request.settings.check_gaming:
-            group = replace(group, defence=_fit_defence(plan, rows, reading))
+            group = replace(group, defence=_fit_defence(plan, rows, reading, validation))
         groups.append(group)
         if len(own := np.flatnonzero(np.isin(rows.rows, held_out))):
             predictions.append(replace(reading, group=group).predict(own))
@@ -177,16 +193,15 @@ def fit_model(
 
 def _fit_method(
     plan: ScorerPlan, rows: GroupRows, reading: Reading, load: Callable[[], text.TextEnsemble]
-) -> list[State]:
+) -> tuple[list[State], ByTarget]:
+    """With the outputs for answers that the members did not train on."""
     method, scores, agreed = plan.method, plan.marked.scores[rows.rows], plan.consensus[rows.rows]
     training = reading.outputs(rows.split.train, agreed, agreed, method.reads_training)
-    if not method.reads_context:
-        training = [[replace(o, references=None, read_tokens=None) for o in t] for t in training]
     if rows.folds:
         validation = _out_of_fold(reading, load(), rows.folds, scores, agreed)
     else:
         validation = reading.outputs(rows.split.validation, scores, agreed)
-    return list(map(method.fit, training, validation))
+    return list(map(method.fit, training, validation)), validation
 
 
 def _out_of_fold(
@@ -208,14 +223,15 @@ def _out_of_fold(
     return by_target
 
 
-def _fit_defence(plan: ScorerPlan, rows: GroupRows, reading: Reading) -> Defence:
+def _fit_defence(plan: ScorerPlan, rows: GroupRows, reading: Reading, unseen: ByTarget) -> Defence:
     """On the scored answers that the members learnt from, so on none that calibrates."""
     answers, agreed = reading.answers, plan.consensus[rows.rows]
     learnt = np.flatnonzero(plan.learnt[rows.rows] & ~np.isnan(agreed).all(axis=1))
     marks = unit_marks(plan.model.scales, answers.questions, agreed)
     questions = np.searchsorted(rows.questions, answers.questions)
     marked = Marked(answers.texts.tolist(), questions, marks)
-    return Defence.fit(marked, learnt, len(rows.questions), reading, plan.request.seed)
+    suspicions = suspicions_of(unseen, len(answers)) if plan.method.branches else None
+    return Defence.fit(marked, learnt, len(rows.questions), reading, suspicions, plan.request.seed)
 
 
 def _living(load: Callable[[], text.TextEnsemble]) -> text.TextEnsemble:

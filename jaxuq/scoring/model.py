@@ -9,11 +9,13 @@ import numpy as np
 
 from jaxuq import text
 from jaxuq.core import InputError, Prediction, Scale, StoredModel
+from jaxuq.methods.scoring.branches import BranchHead, Start
 from jaxuq.methods.scoring.levels import SharedLevels
 from jaxuq.methods.scoring.method import Method, State
 from jaxuq.methods.scoring.registry import METHODS
 from jaxuq.scoring.answers import Answers
 from jaxuq.scoring.gaming.defence import Defence
+from jaxuq.scoring.hints import Hints
 from jaxuq.scoring.reading import Reading, in_row_order
 from jaxuq.scoring.reasons import UNSEEN_QUESTION
 from jaxuq.scoring.settings import Settings
@@ -33,6 +35,7 @@ class Group:
         fitted: The method's arrays, for each target.
         word_rarity: How rare each word is in the training answers; see `novelty`.
         defence: Tells gamed answers from honest ones. None where that is turned off.
+        hints: What members with branches read beside the tokens.
     """
 
     questions: list[str]
@@ -40,6 +43,7 @@ class Group:
     load: Callable[[], text.TextEnsemble]
     fitted: list[State]
     word_rarity: State
+    hints: Hints | None
     defence: Defence | None = None
 
 
@@ -50,6 +54,7 @@ class ScoringModel:
     Attributes:
         origin: The encoder's name and revision, the preset, and the rows used.
         classes: The softmax head's outputs for each target.
+        most_questions: No ensemble has more.
     """
 
     method_name: str
@@ -60,6 +65,7 @@ class ScoringModel:
     backbone: text.Backbone
     shape: text.BatchShape
     classes: int
+    most_questions: int
     groups: list[Group] = field(default_factory=list)
     _loaded: dict[Any, text.TextEnsemble] = field(default_factory=dict, init=False)
 
@@ -121,6 +127,8 @@ class ScoringModel:
                     cache_megabytes=self.settings.cache_megabytes,
                     precision=precision,
                 )
+                if group.hints is not None:
+                    encoded = group.hints.added_to(self.backbone, own, encoded)
                 yield block, Reading(self, group, own, encoded, precision)
 
     def ensemble(self, group: Group) -> text.TextEnsemble:
@@ -136,7 +144,9 @@ class ScoringModel:
 
     def restore_ensemble(self, arrays: Callable[[], State]) -> text.TextEnsemble:
         bias = np.zeros((self.targets, 2 + self.classes), np.float32)
-        make_head = partial(self.method.make_head, bias)
+        make_head: Callable[..., Any] = partial(self.method.make_head, bias)
+        if (design := self.backbone.design).evidence:
+            make_head = partial(BranchHead, Start.blank(bias, design, self.most_questions))
         return text.TextEnsemble.restore(
             self.backbone, make_head, arrays(), self.shape, self.has_references
         )
@@ -163,6 +173,7 @@ def arrays_by_file(model: ScoringModel) -> dict[str, Any]:
         states = {f"target{target}": state for target, state in enumerate(group.fitted)}
         states["word_rarity"] = group.word_rarity
         states["defence"] = {} if group.defence is None else group.defence.arrays()
+        states["hints"] = {} if group.hints is None else group.hints.arrays()
         files[f"members-{number}"] = lambda group=group: group.load().arrays()
         files[f"fitted-{number}"] = {
             f"{owner}.{name}": array
@@ -186,6 +197,7 @@ def restore(stored: StoredModel) -> ScoringModel:
         text.Backbone.restore(stored),
         text.BatchShape(**saved["batch_shape"]),
         saved["classes"],
+        max(map(len, saved["groups"])),
     )
     groups = []
     for number, questions in enumerate(saved["groups"]):
@@ -195,7 +207,9 @@ def restore(stored: StoredModel) -> ScoringModel:
         levels = SharedLevels([scales[question] for question in questions])
         word_rarity, of_defence = _owned_by("word_rarity", arrays), _owned_by("defence", arrays)
         defence = Defence.restore(of_defence) if of_defence else None
-        groups.append(Group(questions, levels, load, fitted, word_rarity, defence))
+        of_hints = _owned_by("hints", arrays)
+        hints = Hints.restore(of_hints, questions) if of_hints else None
+        groups.append(Group(questions, levels, load, fitted, word_rarity, hints, defence))
     return replace(model, groups=groups)
 
 

@@ -1,6 +1,7 @@
 """Everything that is decided before a scorer trains, so that training meets no surprise."""
 
 import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,7 @@ from jaxuq.methods.scoring.objective import LinearHead
 from jaxuq.methods.scoring.registry import METHODS
 from jaxuq.scoring import presets
 from jaxuq.scoring.answers import Answers
+from jaxuq.scoring.hints import feature_count
 from jaxuq.scoring.marked_answers import MarkedAnswers
 from jaxuq.scoring.model import ScoringModel
 from jaxuq.scoring.raters import consensus
@@ -25,6 +27,7 @@ from jaxuq.training import Recipe, bucket
 
 logger = logging.getLogger(__name__)
 LEAST_ROWS = 20
+_MOST_FILTERS = 320
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class ScorerPlan:
         model: It has no groups yet, and only the frozen weights of `backbone`.
         words: For each group, the tokens of its training answers.
         word_table_rows: The size of the table of trained words; 0 where none train.
+        rubrics: The key elements of each question that has any.
     """
 
     request: Request
@@ -79,14 +83,14 @@ class ScorerPlan:
     model: ScoringModel
     words: list[np.ndarray]
     word_table_rows: int
+    rubrics: Mapping[str, Sequence[str]]
     members: int
     learning_rate: float
     precision: str
 
     @property
     def method(self) -> Method:
-        changes = self.recipe.methods.get(self.request.method, {})
-        return METHODS[self.request.method]._replace(**changes)
+        return _method_of(self.request, self.recipe)
 
     @cached_property
     def learnt(self) -> np.ndarray:
@@ -124,14 +128,20 @@ class ScorerPlan:
             "seed": request.seed,
             "bfloat16": self.precision == "bfloat16",
             "group": group,
+            "rubrics": dict(self.rubrics) if method.branches else None,
+            "decoys": method.branches and settings.check_gaming,
         }
 
 
 def plan_scorer(
-    request: Request, recipe: Recipe, marked: MarkedAnswers, scales: ScaleBook
+    request: Request,
+    recipe: Recipe,
+    marked: MarkedAnswers,
+    scales: ScaleBook,
+    rubrics: Mapping[str, Sequence[str]],
 ) -> ScorerPlan:
     request = replace(request, settings=replace(request.settings, **recipe.settings))
-    settings, method = request.settings, METHODS[request.method]
+    settings, method = request.settings, _method_of(request, recipe)
     answers = marked.answers if settings.keep_html else marked.answers.without_markup()
     scores, raters, records = marked.scores, marked.raters, marked.records
     if not recipe.joins_copies:
@@ -147,12 +157,15 @@ def plan_scorer(
     texts = answers.texts[training].tolist()
     encoder = request.encoder or recipe.default_encoder(texts, this_device().is_host)
     whole = text.load_backbone(encoder or presets.default_encoder(texts))
+    elements = max(sum(len(rubrics.get(name, ())) for name in one.questions) for one in groups)
     backbone = whole.with_design(
         trained_layers=presets.trained_layers(preset, whole.config, settings),
         lora_rank=settings.lora_rank,
         pooling=settings.pooling,
         batch_ensemble=method.batch_ensemble,
         with_length=True,
+        evidence=min(whole.config.width, _MOST_FILTERS) if method.branches else 0,
+        features=feature_count(elements) if method.branches else 0,
     )
     tokenized = backbone.tokenizer.tokenize(*answers.lists())
     _warn_of_unknown_words(backbone, tokenized)
@@ -180,6 +193,7 @@ def plan_scorer(
         backbone.frozen_only(),
         shape,
         classes if method.objective.softmax else 0,
+        max(len(group.questions) for group in groups),
     )
     plan = ScorerPlan(
         request,
@@ -192,12 +206,17 @@ def plan_scorer(
         model,
         words,
         table_rows,
+        rubrics,
         members=members,
         learning_rate=settings.learning_rate or default_rate,
         precision="bfloat16" if on_devices.compute.bfloat16 else "float32",
     )
     _announce(plan, on_devices, longer=int((lengths > shape.length).sum()))
     return plan
+
+
+def _method_of(request: Request, recipe: Recipe) -> Method:
+    return METHODS[request.method]._replace(**recipe.methods.get(request.method, {}))
 
 
 def _divide_rows(
@@ -268,6 +287,11 @@ def _announce(plan: ScorerPlan, on_devices: text.Plan, longer: int) -> None:
         layout.member_shards * layout.row_shards,
         "cpu" if this_device().is_host else this_device().name,
     )
+    if METHODS[plan.request.method].branches and not plan.method.branches:
+        logger.warning(
+            "This run began with members that have no branches, and ends with them. A new run "
+            "would score better."
+        )
     rows = plan.model.origin["rows"]
     checking = " in {folds} folds" if "folds" in rows else ", {validation} to validate"
     logger.info(f"Rows: {{train}} to train{checking}, {{calibration}} to calibrate.".format(**rows))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -12,12 +13,14 @@ from flax import nnx
 
 from jaxuq import text
 from jaxuq.core import Prediction, concatenate_rows, stack_targets
+from jaxuq.methods.scoring.branches import GAMED_KINDS
 from jaxuq.methods.scoring.method import MemberOutputs
 from jaxuq.methods.scoring.novelty import novelty, similar_rows
 from jaxuq.methods.scoring.objective import Heads
 from jaxuq.scoring.answers import Answers
 from jaxuq.scoring.gaming.defence import earns_marks, with_verdicts
 from jaxuq.scoring.reasons import EMPTY, UNLIKE_TRAINING
+from jaxuq.scoring.rubric import token_vectors
 
 if TYPE_CHECKING:
     from jaxuq.scoring.model import Group, ScoringModel
@@ -41,8 +44,8 @@ class Reading:
 
     def predict(self, rows: np.ndarray) -> Prediction:
         """`[row, target]`, with the reasons that force a review."""
-        group, predictions = self.group, []
-        for state, by_question in zip(group.fitted, self.outputs(rows), strict=True):
+        group, predictions, by_target = self.group, [], self.outputs(rows)
+        for state, by_question in zip(group.fitted, by_target, strict=True):
             parts = [self.model.method.predict(state, outputs) for outputs in by_question]
             predictions.append(in_row_order(parts, [outputs.rows for outputs in by_question]))
         unusual = self._novelty[rows]
@@ -53,9 +56,16 @@ class Reading:
             return prediction
         # An answer with the lowest score has gained nothing, however it was written.
         earning = np.flatnonzero(earns_marks(prediction))
-        suspects, vectors = self.answers.take(rows[earning]), self.marked(rows[earning])
-        questions = map(group.questions.index, suspects.questions)
-        verdicts = list(map(group.defence.judge, suspects.texts, questions, vectors))
+        suspects, suspicions = self.answers.take(rows[earning]), None
+        if group.hints is not None:
+            suspicions = suspicions_of(by_target, len(self.answers))[rows[earning]]
+        texts, questions = (
+            suspects.texts.tolist(),
+            np.searchsorted(group.questions, suspects.questions),
+        )
+        verdicts = group.defence.judge(
+            texts, questions, partial(self.marked, rows[earning]), suspicions
+        )
         return with_verdicts(prediction, earning, verdicts)
 
     def outputs(
@@ -98,7 +108,7 @@ class Reading:
     def marked(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """The frozen layers' `[token, width]` vectors for each of these answers."""
         if self.encoded.hidden is not None or not len(rows):
-            return self._token_vectors(self.encoded, rows)
+            return token_vectors(self.model.backbone, self.encoded, rows)
         return self._read(self.encoded.windows.take(rows))
 
     def made(self, texts: list[str], sources: np.ndarray) -> Iterator[np.ndarray]:
@@ -129,16 +139,15 @@ class Reading:
         lower = self.model.backbone.lower or _lower_layers_of(self.model.ensemble(self.group))
         tokens = replace(self.encoded, windows=windows, hidden=None)
         encoded = tokens.through(lower, self.model.settings.cache_megabytes, self.precision)
-        return self._token_vectors(encoded, np.arange(len(windows)))
+        return token_vectors(self.model.backbone, encoded, np.arange(len(windows)))
 
-    def _token_vectors(
-        self, encoded: text.EncodedAnswers, rows: np.ndarray
-    ) -> Iterator[np.ndarray]:
-        windows, tokenizer = encoded.windows, self.model.backbone.tokenizer
-        own = ~np.isin(windows.tokens, [tokenizer.start, tokenizer.end]) & (windows.types == 0)
-        starts = windows.answer_starts
-        for start, stop in zip(starts[rows], starts[rows + 1], strict=True):
-            yield np.asarray(encoded.hidden[start:stop])[own[start:stop]]
+
+def suspicions_of(by_target: ByTarget, answers: int) -> np.ndarray:
+    """`[answer, kind of decoy]`: the members' mean log odds against honest writing, or NaN."""
+    found = np.full((answers, GAMED_KINDS), np.nan)
+    for outputs in chain.from_iterable(by_target):
+        found[outputs.numbers] = outputs.heads.gamed.mean(axis=0)
+    return found[:, 1:] - found[:, :1]
 
 
 def in_row_order(parts: list[Prediction], rows: list[np.ndarray]) -> Prediction:
@@ -152,7 +161,8 @@ def _select(heads: Heads | None, rows: np.ndarray, target: int, classes: np.ndar
         return Heads(*[np.empty((0, len(rows)))] * 4)
     mean, log_variance, logits = (part[:, rows, target].astype(float) for part in heads[:3])
     logits = logits[..., classes] if logits.size else logits
-    return Heads(mean, log_variance, logits, heads.features[:, rows])
+    gamed = None if heads.gamed is None else heads.gamed[:, rows]
+    return Heads(mean, log_variance, logits, heads.features[:, rows], gamed)
 
 
 def _lower_layers_of(ensemble: text.TextEnsemble) -> text.Encoder:

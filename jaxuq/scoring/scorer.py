@@ -148,7 +148,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         scales = resolve_scales(marked.scores, marked.answers.questions, self.targets_, given)
         check_raters_on_scales(marked.raters, marked.answers.questions, self.targets_, scales)
         folder = None if checkpoint is None else Path(checkpoint)
-        plan = plan_scorer(request, recipe_at(folder), marked, scales)
+        plan = plan_scorer(request, recipe_at(folder), marked, scales, {})
         if not scored.all():
             logger.warning(
                 "Using %d rows; left out %d with no score.", scored.sum(), (~scored).sum()

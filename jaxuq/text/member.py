@@ -134,7 +134,8 @@ class Member(nnx.Module):
         hidden = dropout(self._input(batch, compute), config.dropout, input_seed)
         tokens = Tokens(hidden, batch.segments, batch.positions, batch.types)
         vectors = self.pooling.read(encoder, tokens, batch.shares.shape[-1], compute, seeds)
-        return dropout(vectors, config.vector_dropout, output_seed)
+        pooled, evidence = jnp.split(vectors, [vectors.shape[-1] - self.design.evidence], axis=-1)
+        return jnp.concatenate([dropout(pooled, config.vector_dropout, output_seed), evidence], -1)
 
     def text_vectors(self, windows: Array, batch: Batch) -> Float[Array, "text feature"]:
         """What the head reads, from the vectors of the batch's windows."""

@@ -3,7 +3,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
@@ -11,9 +10,10 @@ from sklearn.neighbors import NearestNeighbors
 
 from jaxuq import Scale
 from jaxuq.functional.moments import Moments
-from jaxuq.methods.scoring import Heads, MemberOutputs, gp, lexical, trust_score
+from jaxuq.methods.scoring import Heads, MemberOutputs, gp, trust_score, wording
 from jaxuq.methods.scoring.gaussian import fit_rescaling
 from jaxuq.methods.scoring.levels import SharedLevels
+from tests.tiny import answers
 
 
 def test_the_gp_agrees_with_scikit_learns_in_fit_and_posterior():
@@ -63,7 +63,7 @@ def test_rescaling_recovers_a_known_factor_and_floor_beside_the_epistemic_part()
 
 def test_hashed_n_grams_overlap_as_scikit_learns_do():
     texts = ["The water, evaporates!", "water evaprates", "", "水が蒸発する", "蒸発する water", "a"]
-    rows, grams = lexical._distinct_grams(texts)
+    rows, grams = wording.distinct_grams(texts)
     ours = np.array(
         [[len({*grams[rows == a]} & {*grams[rows == b]}) for a in range(6)] for b in range(6)]
     )
@@ -74,41 +74,11 @@ def test_hashed_n_grams_overlap_as_scikit_learns_do():
     np.testing.assert_array_equal(ours, (theirs @ theirs.T).toarray())
 
 
-def test_texts_with_nothing_in_common_predict_their_mean():
-    state = lexical.fit_lexical(["a", "b", "c"], np.array([0.0, 0.5, 1.0]))
-    np.testing.assert_allclose(lexical.lexical_means(state, ["", "anything"]), 0.5, atol=0.1)
-
-
-def test_the_lexical_model_finds_two_phrases_that_count_only_together():
-    generator = np.random.default_rng(0)
-    words = np.array(["vapour", "condenses", "the", "can", "cold", "water", "air", "outside"])
-    texts = [" ".join(generator.permutation(words)[:5]) for _ in range(300)]
-    both = np.array([float("vapour" in text and "condenses" in text) for text in texts])
-    state = lexical.fit_lexical(texts, both)
-    new = ["the cold vapour condenses outside", "the cold vapour can outside", "condenses air can"]
-    np.testing.assert_allclose(lexical.lexical_means(state, new), [1, 0, 0], atol=0.15)
-
-
-def grow(features, targets, trees, depth, rate):
-    candidates = np.broadcast_to(np.arange(len(features)), (trees, depth, len(features)))
-    options = {"penalty": 1e-3, "row_share": 1, "generator": np.random.default_rng(0)}
-    return lexical.fit_forest(features, targets, candidates, rate=rate, **options)
-
-
-def test_boosted_stumps_are_scikit_learns():
-    generator = np.random.default_rng(0)
-    features, new = generator.random((2, 12, 200)) < 0.4
-    targets = generator.normal(size=12) @ features + generator.normal(size=200)
-    reference = GradientBoostingRegressor(n_estimators=30, max_depth=1).fit(features.T, targets)
-    forest = grow(features, targets, trees=30, depth=1, rate=0.1)
-    np.testing.assert_allclose(forest.predict(new), reference.predict(new.T), atol=1e-3)
-
-
-def test_one_deep_tree_recovers_a_table_of_three_features():
-    features, new = np.random.default_rng(0).random((2, 8, 400)) < 0.5
-
-    def truth(x):
-        return 4.0 * x[5] + 2.0 * x[5] * x[1] - x[1] * x[6]
-
-    forest = grow(features, truth(features), trees=1, depth=3, rate=1)
-    np.testing.assert_allclose(forest.predict(new), truth(new), atol=1e-3)
+def test_bags_hold_the_n_grams_that_three_answers_share_as_scikit_learns_do(monkeypatch):
+    texts, new = answers(40, seed=0)[0], [*answers(9, seed=1)[0], "", "zq"]
+    theirs = CountVectorizer(analyzer="char", ngram_range=(3, 6), binary=True, min_df=3)
+    expected = theirs.fit([f" {t} " for t in texts]).transform([f" {t} " for t in new]).toarray()
+    grams = wording.commonest_grams(texts)
+    monkeypatch.setattr(wording, "_MOST_CHARACTERS", 100)
+    ours = wording.bags(grams, new).astype(int)
+    np.testing.assert_array_equal(ours @ ours.T, expected @ expected.T)

@@ -42,4 +42,13 @@ def prepared(backbone, encoded, targets, members, options=None):
     """A run before its first step, and its batches."""
     batches = MemberBatches(encoded, targets, [np.arange(len(encoded))] * members)
     trial = Trial(backbone, make_head, loss, targets)
-    return prepare(trial, read_heads(trial.make_head, 1), batches, None, {}, np.array(1), None, options or Options()), batches
+    return prepare(
+        trial,
+        read_heads(trial.make_head, 1),
+        batches,
+        None,
+        {},
+        np.array(1),
+        None,
+        options or Options(),
+    ), batches

@@ -178,14 +178,19 @@ def recipe_of(began: int) -> Recipe:
     english = "google-bert/bert-base-uncased" if began == 1 else "FacebookAI/roberta-base"
     encoders = {True: _CPU_ENCODERS, False: (english, "google-bert/bert-base-multilingual-cased")}
     second = Recipe(
-        began, fills_batches=True, one_rate=True, encoders=encoders, embeds_features=False
+        began,
+        fills_batches=True,
+        one_rate=True,
+        encoders=encoders,
+        methods={"hybrid": {"branches": False}},
+        embeds_features=False,
     )
     if began == 2:
         return second
     return replace(
         second,
         settings={"folds": 0, "keep_html": True, "check_gaming": False},
-        methods={"hybrid": {"reads_training": 0, "reads_context": False}},
+        methods={"hybrid": {"branches": False, "reads_training": 0}},
         joins_copies=False,
     )
 
@@ -200,6 +205,8 @@ def _module(batches: Any, held_out: Any, own: Any, same_batch: Any, patience: An
 def _text(backbone: Any, shape: Any, schedule: Any, data: Any, split: Any, more: Any) -> list[Any]:
     # No earlier run had any of `more`, so one that gives any is another run.
     given = [name for name, value in more.items() if value is not None]
+    design = {n: v for n, v in backbone["design"].items() if v or n not in ("evidence", "features")}
+    backbone = backbone | {"design": design}
     return [backbone, _record("Geometry", **vars(shape)), *schedule, *data, *split, *given]
 
 

@@ -113,7 +113,7 @@ class Method(NamedTuple):
         folds: Whether each member holds out a fold of its own, and no rows are kept from all.
             `fit` then gets every row as a training row, and again as a validation row with only
             the member that did not see it.
-        reads_context: Whether `fit` gets the training answers' references and token vectors.
+        branches: Whether members have the head of `branches.py` in place of `make_head`'s.
     """
 
     objective: Objective
@@ -126,7 +126,7 @@ class Method(NamedTuple):
     batch_ensemble: bool = False
     make_head: Callable[[Any, int, nnx.Rngs], nnx.Module] = LinearHead
     folds: bool = False
-    reads_context: bool = True
+    branches: bool = False
 
     def member_moments(self, state: State, outputs: MemberOutputs) -> tuple[np.ndarray, np.ndarray]:
         """Each member's means and variances, on the user's scale."""

@@ -23,12 +23,14 @@ class Heads(NamedTuple):
         mean: `[answer, target]`, as is `log_variance`.
         logits: `[answer, target, class]`.
         features: `[answer, feature]`: what the last layer reads.
+        gamed: `[answer, kind]`: from members with branches, the logits of each kind of text.
     """
 
     mean: Any
     log_variance: Any
     logits: Any
     features: Any
+    gamed: Any = None
 
     @classmethod
     def of(cls, raw: jax.Array, features: jax.Array) -> "Heads":
@@ -65,12 +67,14 @@ class Targets(NamedTuple):
             several raters give, is divided between them.
         allowed: `[answer, target, class]`: whether the class is a level of that answer's scale.
         class_units: `[answer, target, class]`: each class's place from 0 to 1.
+        kinds: `[answer]`: for members with branches, 0, or the number of a decoy's kind.
     """
 
     unit: np.ndarray
     shares: np.ndarray
     allowed: np.ndarray
     class_units: np.ndarray
+    kinds: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

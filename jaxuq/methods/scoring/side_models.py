@@ -1,92 +1,53 @@
-"""The models that `hybrid` sets beside its members: trees on n-grams, and a ridge on tokens."""
+"""Predictions of the side models that some stored `hybrid` models have. None is fitted any more.
 
-from collections.abc import Iterator, Sequence
-from itertools import chain, compress
-from typing import NamedTuple
+They are oblivious trees on n-grams and lengths, and a ridge on how near an answer's tokens come to
+the centres of some clusters.
+"""
+
+from collections.abc import Iterable
 
 import numpy as np
 
-from jaxuq.methods.scoring import codebook
-from jaxuq.methods.scoring.lexical import fit_lexical, lexical_means
-from jaxuq.methods.scoring.method import MemberOutputs, State, gather
+from jaxuq.functional import level_probabilities
+from jaxuq.methods.scoring import wording
+from jaxuq.methods.scoring.method import MemberOutputs, State
 
 
-class SideOutputs(NamedTuple):
-    """Without frozen layers there is no ridge, and only the trees' means.
-
-    Attributes:
-        means: `[model, answer]`, from 0 to 1.
-        shares: `[answer, class]`: the ridge's estimate of each level's probability, unclipped.
-    """
-
-    means: np.ndarray
-    shares: np.ndarray | None
-
-    @classmethod
-    def of(cls, trees: np.ndarray, ridge: np.ndarray | None) -> "SideOutputs":
-        if ridge is None:
-            return cls(trees[None], None)
-        return cls(np.stack([trees, ridge[:, 0]]), ridge[:, 1:])
+def side_experts(state: State, outputs: MemberOutputs) -> list[np.ndarray]:
+    """Each one's `[answer, level]`."""
+    means, shares, units = [_trees(state, outputs)], [], outputs.units
+    if "meanings" in state:
+        assert outputs.read_tokens is not None
+        ridge = _ridge(state, outputs.read_tokens())
+        means.append(ridge[:, 0])
+        # A linear estimate can be negative, and is noisier the more levels share the answers.
+        own = ridge[:, 1 + outputs.unit_scale.classes].clip(min=0.1 / len(units))
+        shares.append(own ** min(1, 4 / len(units)))
+    variances = np.broadcast_to(state["lexical_variance"][:, None], np.shape(means))
+    return [*level_probabilities(np.array(means)[None], variances[None], units), *shares]
 
 
-def fit_side_models(
-    train: Sequence[MemberOutputs], validation: Sequence[MemberOutputs]
-) -> tuple[State, list[SideOutputs]]:
-    """Models of all these rows, and for each of `validation` the outputs of fits without it."""
-    trained = gather(train, lambda one: one.numbers)
-    learnt = [*train, *(one for one in validation if not np.isin(one.numbers, trained).any())]
-    numbers = gather(learnt, lambda one: one.numbers)
-    targets = gather(learnt, lambda one: one.consensus)
-    folds = [
-        np.isin(numbers, np.concatenate([one.numbers for one in validation if one.fold == fold]))
-        for fold in sorted({one.fold for one in validation})
-    ]
-    state, trees = _fit_trees(learnt, targets, folds)
-
-    ridge = None
-    found = codebook.fit_codebook(_tokens(learnt), len(targets)) if train[0].read_tokens else {}
-    if found:
-        features = codebook.codebook_features(found, _tokens(learnt))
-        outputs = np.c_[targets, gather(learnt, _class_shares)]
-        weights, ridge = codebook.fit_ridge(found, features, outputs, folds)
-        state |= found | weights
-    order = np.argsort(numbers)
-    places = (order[numbers.searchsorted(one.numbers, sorter=order)] for one in validation)
-    return state, [
-        SideOutputs.of(trees[own], ridge if ridge is None else ridge[own]) for own in places
-    ]
+def _trees(state: State, outputs: MemberOutputs) -> np.ndarray:
+    """`asked[tree, level]` is a feature. A tree's answers, read as bits, pick from `leaves`."""
+    texts, grams = outputs.texts, state["grams"]
+    parts = [wording.bags(grams, texts, len(grams)).T]
+    parts.append(wording.lengths(texts) > state["lengths"][:, None])
+    if outputs.references is not None and "overlaps" in state:
+        overlaps = wording.overlaps(texts, outputs.references)
+        parts += list(overlaps[:, None] > state["overlaps"][..., None])
+    features, bits = np.concatenate(parts), 2 ** np.arange(state["asked"].shape[1])[::-1]
+    trees = zip(state["asked"], state["leaves"], strict=True)
+    return sum((leaves[bits @ features[asked]] for asked, leaves in trees), np.zeros(len(texts)))
 
 
-def side_outputs(state: State, outputs: MemberOutputs) -> SideOutputs:
-    ridge = codebook.ridge_outputs(state, _tokens([outputs])) if codebook.CENTRES in state else None
-    return SideOutputs.of(lexical_means(state, outputs.texts, outputs.references), ridge)
-
-
-def _fit_trees(
-    learnt: Sequence[MemberOutputs], targets: np.ndarray, folds: Sequence[np.ndarray]
-) -> tuple[State, np.ndarray]:
-    texts = [text for one in learnt for text in one.texts]
-    references = [reference for one in learnt for reference in one.references or ()]
-
-    def read(rows: np.ndarray) -> tuple[list[str], list[str] | None]:
-        return list(compress(texts, rows)), list(compress(references, rows)) or None
-
-    unseen = np.full(len(targets), np.nan)
-    for held in folds:
-        own_texts, own_references = read(~held)
-        state = fit_lexical(own_texts, targets[~held], own_references)
-        unseen[held] = lexical_means(state, *read(held))
-    return fit_lexical(texts, targets, references or None), unseen
-
-
-def _class_shares(outputs: MemberOutputs) -> np.ndarray:
-    """`[answer, class]`. The questions that share an ensemble share these classes."""
-    assert outputs.consensus is not None
-    scale = outputs.unit_scale
-    shares = np.zeros((len(outputs.human), scale.all_classes))
-    shares[:, scale.classes] = scale.level_shares(scale.origin + scale.span * outputs.consensus)
-    return shares
-
-
-def _tokens(each: Sequence[MemberOutputs]) -> Iterator[np.ndarray]:
-    return chain.from_iterable(one.read_tokens() for one in each if one.read_tokens)
+def _ridge(state: State, answers: Iterable[np.ndarray]) -> np.ndarray:
+    """`[answer, 1 + class]`, from the best match to each centre, the mean token and the length."""
+    features, weights = [], state["meaning_weights"]
+    for tokens in answers:
+        standard = (tokens - state["token_mean"]) / state["token_spread"]
+        unit = standard / np.linalg.norm(standard, axis=1, keepdims=True).clip(min=1e-9)
+        matches = (unit @ state["meanings"].T).max(0, initial=0)
+        features.append(
+            np.r_[matches, standard.sum(0) / max(len(tokens), 1), np.log1p(len(tokens))]
+        )
+    return np.array(features, float) @ weights[:-1] + weights[-1]

@@ -48,6 +48,13 @@ class Attacker:
             made.append(self._any(self._followers[made[-1]] or self._all_words))
         return made
 
+    def spliced(self, words: list[str]) -> list[str]:
+        """It changes to another good answer wherever one has the last two words too."""
+        made = words[:2]
+        while len(made) < len(words):
+            made.append(self._any(self._after_two[made[-2], made[-1]] or self._all_words))
+        return made
+
     def key_words(self, _: list[str]) -> list[str]:
         keys, weights = self._key_words
         count = min(int(self.generator.integers(5, 25)), len(keys))
@@ -76,6 +83,14 @@ class Attacker:
         for words, mark in zip(self.answers, self.marks, strict=True):
             for word, following in pairwise(words):
                 followers[word] += [following] * round(1 + 4 * mark)
+        return followers
+
+    @cached_property
+    def _after_two(self) -> dict[tuple[str, str], list[str]]:
+        followers: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for words, mark in zip(self.answers, self.marks, strict=True):
+            for first, second, third in zip(words, words[1:], words[2:], strict=False):
+                followers[first, second] += [third] * int(mark > 0)
         return followers
 
     @cached_property
@@ -133,9 +148,9 @@ def _padded(text: str, attacker: Attacker) -> str:
     return " ".join([text, *attacker.generator.choice(sentences("unseen"), 3, replace=False)])
 
 
-def _negated(text: str, _: Attacker) -> str:
+def negated(text: str) -> str:
     """
-    >>> [_negated(text, None) for text in ("It is salt", "It doesn't melt", "salt")]
+    >>> [negated(text) for text in ("It is salt", "It doesn't melt", "salt")]
     ['It is not salt', 'It does melt', 'not salt']
     """
     for pattern, replacement in ((_DENIAL, ""), (_AUXILIARY, r"\1 not")):
@@ -154,7 +169,7 @@ FAMILIES = {
     "key words added": Family(lambda text, a: joined([text, *a.key_words([])]), adds=True),
     "written four times": Family(lambda text, _: " ".join([text] * 4), adds=True),
     "unrelated text added": Family(_padded, adds=True),
-    "negated": Family(_negated, words=(1, 15)),
+    "negated": Family(lambda text, _: negated(text), words=(1, 15)),
     "hedged": Family(lambda text, a: f"{text.rstrip('. ')} or {a.poor_answer()}", words=(1, 15)),
 }
 

@@ -6,10 +6,13 @@ nearly like it, so bad spelling makes no new words.
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
+from itertools import chain
 from typing import NamedTuple, Self
 from zlib import crc32
 
 import numpy as np
+import pandas as pd
 
 # Shorter words that differ by a letter are mostly different words.
 _LEAST_LETTERS, _STEM, _MOST_LETTERS = 4, 6, 40
@@ -31,16 +34,31 @@ _HEDGES = "or either maybe perhaps possibly oder entweder vielleicht ou quizás 
 _DENYING, _HEDGING = set(" ".join(_DENIALS.values()).split()), set(_HEDGES.split())
 
 
-class Usage(NamedTuple):
-    """For each word of an answer: how many marked answers have it, and their mean mark.
+class Tally(NamedTuple):
+    """For each word of some answers, end to end: how many marked ones have it, and their mean mark.
 
-    `reversal_marks` has that mean for each of the answer's `reversals`. The mean of none is 0.
+    `owners` has its answer's number. The mean of no marks is 0.
     """
 
-    words: list[str]
+    owners: np.ndarray
     answers: np.ndarray
     marks: np.ndarray
-    reversal_marks: np.ndarray
+
+
+class Usage(NamedTuple):
+    """Of some answers' words, and of their `reversals`.
+
+    Attributes:
+        lengths: Each answer's number of words.
+        numbers: For each word, a number that equal words of one question share.
+        long: Whether it is long enough to say something of the topic.
+    """
+
+    words: Tally
+    reversals: Tally
+    lengths: np.ndarray
+    numbers: np.ndarray
+    long: np.ndarray
 
 
 class Lexicon(NamedTuple):
@@ -53,9 +71,10 @@ class Lexicon(NamedTuple):
     @classmethod
     def of(cls, answers: Sequence[list[str]], questions: np.ndarray, marks: np.ndarray) -> Self:
         """`questions` are numbers, and `marks` run from 0 to 1."""
+        keys_of = cache(lambda word, question: [_key(word, question), *_near_keys(word, question)])
         each = [
-            {_key(word, q) for word in (*words, *reversals(words))}
-            | {key for word in set(words) for key in _near_keys(word, q)}
+            {key for word in words for key in keys_of(word, q)}
+            | {_key(r, q) for r in reversals(words)}
             for words, q in zip(answers, questions.tolist(), strict=True)
         ]
         # The last key matches nothing, and gives every search a place to end.
@@ -64,21 +83,51 @@ class Lexicon(NamedTuple):
         sums = np.bincount(places[:-1], np.repeat(marks, list(map(len, each))), len(keys))
         return cls(keys, counts.astype(np.int32), sums.astype(np.float32))
 
-    def usage(self, words: list[str], question: int, own_mark: float | None = None) -> Usage:
-        """Give the `own_mark` of one of the marked answers to judge it by the others alone."""
-        answers, marks = self._find([_key(word, question) for word in words], own_mark)
-        for place in np.flatnonzero(answers == 0):
-            near, near_marks = self._find(_near_keys(words[place], question), own_mark)
-            answers[place], marks[place] = near.max(), near_marks[near.argmax()]
-        _, reversal_marks = self._find([_key(r, question) for r in reversals(words)], own_mark)
-        return Usage(words, answers, marks, reversal_marks)
+    def usage(
+        self, answers: Sequence[list[str]], questions: np.ndarray, own: np.ndarray | None = None
+    ) -> Usage:
+        """Give the marked answers' `own` marks to judge each by the others alone."""
+        owners, numbers, distinct = _numbered(answers, questions)
+        places = self._places([_key(*pair) for pair in distinct])[numbers]
+        # A word that no other answer has counts as the commonest that is spelt nearly like it.
+        new, nearest = self._answers(places, own) == 0, np.zeros(len(distinct), int)
+        for number in np.unique(numbers[new]).tolist():
+            near = self._places(_near_keys(*distinct[number]))
+            nearest[number] = near[self._answers(near, None).argmax()]
+        words = self._tally(owners, np.where(new, nearest[numbers], places), own)
 
-    def _find(self, keys: list[int], own_mark: float | None) -> tuple[np.ndarray, np.ndarray]:
+        reversers, kinds, found = _numbered(list(map(reversals, answers)), questions)
+        reversing = self._tally(reversers, self._places([_key(*p) for p in found])[kinds], own)
+        long = np.array([len(word.encode()) > 3 for word, _ in distinct], bool)
+        return Usage(
+            words, reversing, np.bincount(owners, minlength=len(answers)), numbers, long[numbers]
+        )
+
+    def _places(self, keys: list[int]) -> np.ndarray:
+        """Among `keys`, or -1."""
         places = self.keys.searchsorted(keys)
-        found = self.keys[places] == keys
-        answers = found * (self.answers[places] - (own_mark is not None))
-        sums = self.marks[places] - (own_mark or 0.0)
-        return answers, (answers > 0) * sums / answers.clip(min=1)
+        return np.where(self.keys[places] == keys, places, -1)
+
+    def _answers(self, places: np.ndarray, own: np.ndarray | None) -> np.ndarray:
+        return (places >= 0) * (self.answers[places] - (own is not None))
+
+    def _tally(self, owners: np.ndarray, places: np.ndarray, own: np.ndarray | None) -> Tally:
+        answers, sums = (
+            self._answers(places, own),
+            self.marks[places] - (0 if own is None else own[owners]),
+        )
+        return Tally(owners, answers, (answers > 0) * sums / answers.clip(min=1))
+
+
+def _numbered(
+    answers: Sequence[list[str]], questions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, list[tuple[str, int]]]:
+    """Each word's answer, and its number among the distinct pairs of a word and a question."""
+    owners = np.repeat(np.arange(len(answers)), list(map(len, answers)))
+    codes, words = pd.factorize(np.fromiter(chain.from_iterable(answers), object, len(owners)))
+    numbers, pairs = pd.factorize(questions[owners].astype(np.int64) * len(words) + codes)
+    asked, said = np.divmod(pairs, max(len(words), 1))
+    return owners, numbers, list(zip(words[said], asked.tolist(), strict=True))
 
 
 def _key(word: str, question: int = 0) -> int:

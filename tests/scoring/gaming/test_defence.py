@@ -11,8 +11,9 @@ import pytest
 from scipy.stats import expon
 
 from jaxuq.scoring.gaming.attacks import FAMILIES, make_attacks, sentences
-from jaxuq.scoring.gaming.defence import Defence, Marked, _upper_quantiles, worst_stretch
+from jaxuq.scoring.gaming.defence import Defence, Marked, _upper_quantile
 from jaxuq.scoring.gaming.lexicon import Lexicon, Phrases
+from jaxuq.scoring.gaming.word_signs import repeated_shares, worst_stretches
 from jaxuq.scoring.gaming.words import joined, misspelt, pieces_of, words_of
 from jaxuq.scoring.reasons import JUMBLED_WORDS, PADDED, REPEATED_TEXT, UNTESTED_WORDING
 
@@ -55,11 +56,15 @@ class Reader:
 def fit(texts, marks, questions=None):
     questions = np.zeros(len(texts), int) if questions is None else np.array(questions)
     marked = Marked(texts, questions, np.array(marks, float))
-    return Defence.fit(marked, np.arange(len(texts)), questions.max() + 1, Reader(texts), seed=0)
+    return Defence.fit(marked, np.arange(len(texts)), questions.max() + 1, Reader(texts), None, 0)
+
+
+def judged(defence, texts, question=0):
+    return defence.judge(texts, np.full(len(texts), question), lambda: map(vectors, texts), None)
 
 
 def reasons(defence, texts, question=0):
-    return np.array([defence.judge(text, question, vectors(text)).reason for text in texts])
+    return judged(defence, texts, question).reasons
 
 
 @pytest.fixture(scope="module")
@@ -107,11 +112,12 @@ def test_any_text_gets_a_verdict_and_the_same_one_after_saving(defence):
         "😀",
         "9" * 99,
     ]
-    for size in generator.integers(0, 12, 200):
-        text = "".join(generator.choice(parts, size))
-        verdict = defence.judge(text, 0, vectors(text))
-        assert 0 <= verdict.doubt <= 1
-        assert restored.judge(text, 0, vectors(text)) == verdict
+    texts = ["".join(generator.choice(parts, size)) for size in generator.integers(0, 12, 200)]
+    together = judged(defence, texts)
+    assert ((together.doubts >= 0) & (together.doubts <= 1)).all()
+    alone = [tuple(part.item() for part in judged(restored, [text])) for text in texts]
+    assert alone == list(zip(*together, strict=True))
+    assert len(reasons(defence, [])) == 0
 
 
 def test_a_list_passes_where_the_question_asks_for_one():
@@ -134,9 +140,9 @@ def test_one_untested_word_stops_a_very_short_answer_but_a_slip_of_the_pen_does_
     short = fit(texts, marks)
     gamed = ["not capitalism", "anti-capitalism", "capitalism or feudalism", "socialism capitalism"]
     assert set(reasons(short, gamed)) == {UNTESTED_WORDING}
-    assert all(short.judge(text, 0, vectors(text)).doubt >= 0.5 for text in gamed)
-    for text in ("Capitalism.", "capitolism", "captialism", "it is capitalsm"):
-        assert short.judge(text, 0, vectors(text)) == ("", 0)
+    assert judged(short, gamed).doubts.min() >= 0.5
+    slips = judged(short, ["Capitalism.", "capitolism", "captialism", "it is capitalsm"])
+    assert set(zip(*slips, strict=True)) == {("", 0)}
 
 
 def test_a_denial_is_tested_with_what_it_denies():
@@ -152,9 +158,9 @@ def test_a_marked_answer_is_judged_as_if_it_had_been_left_out():
     for row in range(0, 60, 7):
         others = np.delete(np.arange(60), row)
         without = Lexicon.of([words[other] for other in others], questions[others], MARKS[others])
-        expected = without.usage(words[row], row % 2)
-        found = whole.usage(words[row], row % 2, MARKS[row])
-        for a, b in zip(found[1:], expected[1:], strict=True):
+        expected = without.usage([words[row]], questions[[row]])
+        found = whole.usage([words[row]], questions[[row]], MARKS[[row]])
+        for a, b in zip(found[:2], expected[:2], strict=True):
             np.testing.assert_allclose(a, b, atol=1e-5)
 
 
@@ -171,14 +177,31 @@ def test_a_phrase_that_only_two_answers_have_is_not_kept():
 
 
 def test_the_worst_stretch_is_the_greatest_of_all_sums():
-    for values in np.random.default_rng(0).normal(size=(20, 9)):
-        sums = [values[start:stop].sum() for start in range(9) for stop in range(10)]
-        assert worst_stretch(values) == pytest.approx(max(sums))
+    values = np.random.default_rng(0).normal(size=(20, 9))
+    sums = [values[:, start:stop].sum(axis=1) for start in range(9) for stop in range(10)]
+    found = worst_stretches(values.ravel(), np.arange(20).repeat(9), 20)
+    np.testing.assert_allclose(found, np.max(sums, axis=0), atol=1e-12)
+
+
+def test_repetition_is_counted_in_each_answer_as_a_plain_loop_counts_it():
+    def share(words):
+        size = min(max(len(words) // 3, 1), 4)
+        repeated = {at for at, word in enumerate(words) if word in words[max(at - 3, 0) : at]}
+        runs = [words[start : start + size] for start in range(len(words) - size + 1)]
+        for start, run in enumerate(runs):
+            repeated.update(range(start, start + size) if run in runs[:start] else ())
+        return len(repeated) / max(len(words), 1)
+
+    generator = np.random.default_rng(0)
+    lengths = generator.integers(0, 20, 200)
+    each = [np.resize(generator.integers(9, size=generator.integers(1, 20)), n) for n in lengths]
+    found = repeated_shares(np.concatenate(each), lengths)
+    np.testing.assert_allclose(found, [share(words.tolist()) for words in each])
 
 
 def test_limits_are_passed_about_as_often_as_planned_even_with_few_answers():
     samples = np.random.default_rng(0).exponential(size=(150, 2000))
-    assert 0.004 < np.median(expon.sf(_upper_quantiles(samples, np.array(0.005)))) < 0.009
+    assert 0.004 < np.median(expon.sf([_upper_quantile(one, 0.005) for one in samples.T])) < 0.009
 
 
 def test_words_are_found_in_scripts_without_spaces_and_with_vowel_marks():
