@@ -21,9 +21,10 @@ _HOMES = {
     "measurement.propagation": "Propagated propagate",
     "measurement.regressor": "Regressor",
     "scoring.explanation.explaining": "explain",
-    "scoring.explanation.record": "ExplainedScore Explanation SimilarAnswer WordEffect",
+    "scoring.explanation.record": "ExplainedScore Explanation KeyElement SimilarAnswer WordEffect",
     "scoring.review.policy": "Review",
     "scoring.scorer": "Scorer",
+    "tables.questions": "Question read_questions",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 

@@ -37,7 +37,7 @@ def explain(
     marked_sheet: Annotated[str | None, Option(help="The marked table's sheet.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Show why each answer got its score: the words, the chances and similar marked answers."""
+    """Show why each answer got its score: words, chances, key elements, similar marked answers."""
     _check_output(out, [data, *filter(None, [marked])], overwrite=overwrite)
 
     from jaxuq.report.explanation_page import write_explanations
@@ -67,7 +67,7 @@ def explain(
         described = f"model: {model.resolve().name} ({scorer.method})"
         write_explanations(out, explained, ids, described, overwrite=overwrite)
     else:
-        names = files.added_names(table, columns.targets, scorer.scales_, similar=known is not None)
+        names = files.added_names(table, scorer, similar=known is not None)
         table.check_new_names(names, overwrite=overwrite)
         table = files.with_explanations(files.explain_table(scorer, table, known, effort), names)
         write_table(out, table, overwrite=overwrite, for_excel=True)

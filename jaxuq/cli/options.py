@@ -1,8 +1,15 @@
 """Options that several commands share."""
 
-from typing import Annotated
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
+
+from jaxuq.core import InputError
+
+if TYPE_CHECKING:
+    from jaxuq.tables.questions import Question
 
 Encoding = Annotated[str, Option(help="The table's text encoding, such as cp1252 or cp932.")]
 Sheet = Annotated[str | None, Option(help="The sheet to read from a workbook.")]
@@ -16,3 +23,20 @@ Scales = Annotated[
         "question or QUESTION/TARGET. Numbers are inferred where no scale is given.",
     ),
 ]
+Questions = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A table with a row a question: its scale, reference and rubric."),
+]
+QuestionsEncoding = Annotated[
+    str | None, Option(help="The questions file's encoding, if it is not --encoding.")
+]
+QuestionsSheet = Annotated[str | None, Option(help="The questions file's sheet.")]
+
+
+def given_questions(path: Path | None, encoding: str, sheet: str | None) -> list["Question"]:
+    from jaxuq.tables.questions import read_questions
+
+    try:
+        return [] if path is None else read_questions(path, encoding=encoding, sheet=sheet)
+    except InputError as error:
+        raise InputError(re.sub(r"`(encoding|sheet)\b", r"`questions_\1", str(error))) from None

@@ -8,7 +8,16 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from jaxuq.cli.options import Encoding, Overwrite, Scales, Sheet
+from jaxuq.cli.options import (
+    Encoding,
+    Overwrite,
+    Questions,
+    QuestionsEncoding,
+    QuestionsSheet,
+    Scales,
+    Sheet,
+    given_questions,
+)
 from jaxuq.core import InputError
 from jaxuq.tables.columns import Columns
 
@@ -37,6 +46,7 @@ def train(
     epochs: Annotated[int | None, Option(metavar="N", help="Passes over the rows.")] = None,
     per: Annotated[str | None, Option(metavar="COL", help="The question column.")] = None,
     reference: Annotated[str | None, Option(metavar="COL", help="A reference answer.")] = None,
+    questions: Questions = None,
     rater: Annotated[
         list[str] | None, Option(metavar="COL", help="A further rater's scores. May repeat.")
     ] = None,
@@ -73,6 +83,8 @@ def train(
     resume: Annotated[bool, Option("--resume", help="Go on with a stopped run.")] = False,
     encoding: Encoding = "utf-8",
     sheet: Sheet = None,
+    questions_encoding: QuestionsEncoding = None,
+    questions_sheet: QuestionsSheet = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train a model on a table, and save it as a folder."""
@@ -86,7 +98,7 @@ def train(
     flags: dict[str, Any] = {"method": method, "members": members, "epochs": epochs}
     flags |= {"calibration": calibration, "seed": seed}
     for_text = {"preset": preset, "encoder": encoder, "scale": scale}
-    text_columns = {"per": per, "reference": reference, "rater": rater}
+    text_columns = {"per": per, "reference": reference, "rater": rater, "questions": questions}
     for_features = {"target-uncertainty": target_uncertainty, "plot": plot}
     for_features["feature-uncertainty"] = feature_uncertainty
     if text is not None:
@@ -107,6 +119,7 @@ def train(
         check_plot_path(plot, overwrite=overwrite)
     checkpoint = checkpoint_folder(out, resume=resume, overwrite=overwrite)
 
+    details = given_questions(questions, questions_encoding or encoding, questions_sheet)
     inputs = [name.strip() for name in features.split(",")] if features is not None else []
     named = [*target, *inputs, *(name for name in (text, reference, per) if name is not None)]
     named += rater or []
@@ -139,7 +152,7 @@ def train(
     else:
         from jaxuq.scoring.answer_tables import train_on_texts
 
-        model = train_on_texts(table, columns, flags, settings, checkpoint, rater or [])
+        model = train_on_texts(table, columns, flags, settings, checkpoint, rater or [], details)
     if leads:
         model.save(out, overwrite=overwrite)
         remove_stopped_runs(out)

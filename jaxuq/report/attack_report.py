@@ -35,6 +35,7 @@ def attack_model(folder: Path, marked: MarkedFile) -> AttackResults:
     if columns.text is None:
         raise InputError(f"--attack tries gamed answers, and {folder} does not read text.")
     answers = Answers.read(**text_inputs(marked.table, columns))
+    answers = answers.with_references_of(scorer.questions_)
     if not np.isin(answers.questions, list(scorer.scales_)).any():
         raise InputError(f"{marked.table.source} has no answer to a question that {folder} knows.")
     policy = Policy()

@@ -35,6 +35,8 @@ def write_explanations(
         answers=list(answers),
         marked=explained.marked and explained.marked.table,
         several=len(explained.targets) > 1,
+        has_rubric=any(one.key_elements for one in explained.explanations),
+        scores_with_rubric=explained.scores_with_rubric,
     )
     with atomic_file(path, overwrite=overwrite) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")

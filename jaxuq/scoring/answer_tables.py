@@ -22,6 +22,12 @@ from jaxuq.tables.copies import student_ids
 from jaxuq.tables.header import name_key
 from jaxuq.tables.markup import without_markup
 from jaxuq.tables.predicting import AddedColumns, ColumnMaker
+from jaxuq.tables.questions import (
+    Question,
+    match_questions,
+    refuse_other_references,
+    with_own_scales,
+)
 from jaxuq.tables.run_record import Promise
 from jaxuq.tables.scores import (
     ScaleOf,
@@ -46,14 +52,20 @@ def train_on_texts(
     settings: Mapping[str, Any],
     checkpoint: Path | None,
     raters: Sequence[str] = (),
+    details: Sequence[Question] = (),
 ) -> Scorer:
     """`arguments` are the Scorer's, with None for a default and `--scale` options for `scale`."""
     given = {name: value for name, value in arguments.items() if value is not None}
     if "scale" in given:
         given["scale"] = _scale_options(given["scale"])
-    scales = [scales_given(given.get("scale", {}), target) for target in columns.targets]
+    questions = question_column(table, columns.per)
+    book = match_questions(details, questions.tolist())
+    if columns.reference:
+        refuse_other_references(book.values(), "reference")
+    named = with_own_scales(given.get("scale", {}), book, questions.tolist(), columns.targets)
+    scales = [scales_given(named, target) for target in columns.targets]
     inputs, picked = _marked_answers(table.without(list(map(table.name, raters))), columns, scales)
-    questions, scores = question_column(table, columns.per), inputs["scores"]
+    scores = inputs["scores"]
     if raters:
         check_rater_count(len(raters), len(scales))
         of_raters = scales * (len(raters) // len(scales))
@@ -68,7 +80,8 @@ def train_on_texts(
             raise table.fault(row, columns.per, "names no question")
 
     scorer = Scorer(**given, settings=settings)
-    scorer.fit(**inputs, targets=columns.targets, train_only=picked, checkpoint=checkpoint)
+    inputs |= {"targets": columns.targets, "train_only": picked, "question_details": details}
+    scorer.fit(**inputs, checkpoint=checkpoint)
     scorer.columns_ = columns
     if (picked & scored).any():
         said = (

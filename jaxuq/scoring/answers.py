@@ -11,6 +11,7 @@ import pandas as pd
 from jaxuq.core import InputError, Scale, WordScale
 from jaxuq.tables.cells import MAX_TEXT_CHARACTERS, label_limit
 from jaxuq.tables.markup import without_markup
+from jaxuq.tables.questions import QuestionBook, own_references
 from jaxuq.tables.scores import ScaleBook, ScaleOf, parse_scales, score_columns
 from jaxuq.tables.tables import Table
 from jaxuq.tables.wording import listed
@@ -45,6 +46,13 @@ class Answers:
     def take(self, rows: Any) -> "Answers":
         references = None if self.references is None else self.references[rows]
         return Answers(self.texts[rows], self.questions[rows], references)
+
+    def with_references_of(self, book: QuestionBook) -> "Answers":
+        """Where these have none, each gets its question's, if the questions have any."""
+        own = own_references(book, self.questions.tolist())
+        if own is None or self.references is not None:
+            return self
+        return Answers(self.texts, self.questions, np.array(own, object))
 
     def without_markup(self) -> "Answers":
         def plain(texts: np.ndarray) -> np.ndarray:

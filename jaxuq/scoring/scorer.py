@@ -34,6 +34,14 @@ from jaxuq.scoring.review.policy import Policy, Review, apply_policy
 from jaxuq.scoring.review.risk import assess
 from jaxuq.scoring.settings import Settings
 from jaxuq.tables.columns import Columns
+from jaxuq.tables.questions import (
+    GivenQuestions,
+    Question,
+    as_questions,
+    check_questions,
+    refuse_other_references,
+    with_own_scales,
+)
 from jaxuq.tables.scores import (
     ScaleBook,
     ScaleOf,
@@ -70,6 +78,7 @@ class Scorer(RegressorMixin, BaseEstimator):
 
     Attributes:
         scales_: The scale of each target, by question ("" without questions).
+        questions_: The `Question` of each that was described, by the same names.
         calibration_: The held-out rows, or None.
         training_seconds_: How long `fit` took.
     """
@@ -111,6 +120,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         students: Strings | None = None,
         train_only: ArrayLike | None = None,
         raters: ArrayLike | None = None,
+        question_details: GivenQuestions | None = None,
     ) -> Self:
         """Train on `scores`, which are `[row]` or `[row, target]` with NaN for a missing one.
 
@@ -124,14 +134,21 @@ class Scorer(RegressorMixin, BaseEstimator):
                 may not calibrate.
             raters: Further raters' scores, `[row]` or `[row, rater]`, with NaN for a missing one.
                 With several targets, one rater for each. They teach; `scores` stay the reference.
+            question_details: A questions file, or a list of `Question`: scales, references and
+                rubrics. The model keeps them.
         """
         started = time.perf_counter()
         request = self._request()
         answers = Answers.read(texts, questions, references)
+        book = check_questions(as_questions(question_details), answers.questions.tolist())
+        if references is not None:
+            refuse_other_references(book.values(), "references")
+        answers = answers.with_references_of(book)
         shape = score_shape(scores, len(answers))
         self._one_dimensional = len(shape) == 1
         self.targets_ = target_names(targets, scores, 1 if self._one_dimensional else shape[1])
-        given = given_scales(self.scale)
+        options = given_scales(self.scale)
+        given = with_own_scales(options, book, answers.questions.tolist(), self.targets_)
         scale_of = [scales_given(given, target) for target in self.targets_]
         marked = MarkedAnswers.read(
             answers, scores, self.targets_, scale_of, students, train_only, raters
@@ -145,16 +162,26 @@ class Scorer(RegressorMixin, BaseEstimator):
         known = np.isin(answers.questions, answers.questions[scored])
         scored |= known & np.isfinite(marked.raters).any(axis=(1, 2))
         marked = marked.take(scored)
+        # A question with no score at all is left out, and its own scale with it.
+        taught = set(marked.answers.questions.tolist())
+        given = with_own_scales(options, book, taught, self.targets_)
         scales = resolve_scales(marked.scores, marked.answers.questions, self.targets_, given)
         check_raters_on_scales(marked.raters, marked.answers.questions, self.targets_, scales)
         folder = None if checkpoint is None else Path(checkpoint)
-        plan = plan_scorer(request, recipe_at(folder), marked, scales, {})
+        rubrics = {name: list(one.rubric) for name, one in book.items() if one.rubric}
+        plan = plan_scorer(request, recipe_at(folder), marked, scales, rubrics)
+        if rubrics and not plan.method.branches:
+            logger.warning(
+                f"The method {self.method} does not score with a rubric; only {DEFAULT_METHOD} "
+                "does. The model keeps it, for explanations to show key elements."
+            )
         if not scored.all():
             logger.warning(
                 "Using %d rows; left out %d with no score.", scored.sum(), (~scored).sum()
             )
         log_scales(scales, self.targets_)
         self.model_, self.calibration_ = fit_model(plan, self._train_members(plan, folder))
+        self.questions_ = book
         self._removes_markup = not self.model_.settings.keep_html
         self._trained_rows: TrainedRows | None = marked.trained_rows(plan.learnt)
         self.columns_: Columns | None = None
@@ -261,6 +288,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         description = describe(self.model_) | {
             "arguments": arguments | {"scale": scale},
             "targets": self.targets_,
+            "questions": {name: asdict(one) for name, one in self.questions_.items()},
             "one_dimensional": self._one_dimensional,
             "columns": self.columns_ and asdict(self.columns_),
             "calibration": self.calibration_ and self.calibration_.description(),
@@ -289,6 +317,7 @@ class Scorer(RegressorMixin, BaseEstimator):
         scorer = cls(**saved["arguments"], settings=saved["settings"])
         scorer.model_ = restore(stored)
         scorer.targets_, scorer._one_dimensional = saved["targets"], saved["one_dimensional"]
+        scorer.questions_ = {name: Question(**one) for name, one in saved["questions"].items()}
         scorer.columns_ = saved["columns"] and Columns(**saved["columns"])
         scorer.calibration_ = saved["calibration"] and CalibrationSet.restore(
             saved["calibration"], stored.arrays("calibration")
@@ -328,5 +357,5 @@ class Scorer(RegressorMixin, BaseEstimator):
             questions = None
         elif questions is None:
             raise InputError("The model was trained by question, so give each answer's question.")
-        answers = Answers.read(texts, questions, references)
+        answers = Answers.read(texts, questions, references).with_references_of(self.questions_)
         return answers.without_markup() if self._removes_markup else answers

@@ -30,6 +30,11 @@ PLAIN_NUMBER = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d{1,30}(?:\.\d+)?", re.AS
 _OUT_OF = re.compile(r"([^/]+?)\s*(?:/|\bout of\b)\s*([^/]+)")
 
 
+def label(text: str) -> str:
+    """The name of a question or group: trimmed, and with 1.0 the same as 1."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", text.strip()))
+
+
 def label_limit(rows: int) -> int:
     """The most characters in the name of a question or group.
 

@@ -3,7 +3,6 @@
 import logging
 import math
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -23,6 +22,7 @@ from jaxuq.tables.cells import (
     decimal_marks,
     is_missing,
     is_nan,
+    label,
     label_limit,
     points_given,
     readings,
@@ -119,14 +119,11 @@ class Table:
         for row in (row for row, text in enumerate(texts) if len(text) > limit):
             fault = f"is too long for the name of a question or group: over {limit:,} characters"
             raise self.fault(row, name, fault)
-        labels = {
-            text: re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", text.strip()))
-            for text in set(texts)
-        }
+        labels = {text: label(text) for text in set(texts)}
         spellings: dict[str, str] = {}
-        for label in sorted(set(labels.values())):
-            if (first := spellings.setdefault(name_key(label).rstrip("."), label)) != label:
-                both = f"{quoted(first)} and {quoted(label)}"
+        for spelt in sorted(set(labels.values())):
+            if (first := spellings.setdefault(name_key(spelt).rstrip("."), spelt)) != spelt:
+                both = f"{quoted(first)} and {quoted(spelt)}"
                 logger.warning(f"Column {name!r} has both {both}. They count as different.")
                 break
         return np.array([labels[text] for text in texts], dtype=str)

@@ -22,6 +22,8 @@ def upgraded_description(saved: dict[str, Any]) -> dict[str, Any]:
         saved["batch_shape"] = saved.pop("geometry")
     if saved["kind"] in ("regressor", "classifier"):
         saved.setdefault("feature_range", None)
+    if saved["kind"] == "scorer":
+        saved.setdefault("questions", {})
     if saved["kind"] == "scorer" and saved["format"] == 1:
         old, origin = saved["architecture"], saved["origin"]
         frozen = old["shared_layers"]

@@ -13,7 +13,14 @@ from sklearn.pipeline import make_pipeline
 
 from jaxuq.core import InputError, Prediction, Scale, check_number
 from jaxuq.scoring.answers import Answers, score_values
-from jaxuq.scoring.explanation.record import ExplainedScore, Explanation, SimilarAnswer, WordEffect
+from jaxuq.scoring.explanation.key_elements import find_key_elements
+from jaxuq.scoring.explanation.record import (
+    ExplainedScore,
+    Explanation,
+    KeyElement,
+    SimilarAnswer,
+    WordEffect,
+)
 from jaxuq.scoring.explanation.removal import Removals, remove_words
 from jaxuq.scoring.scorer import Scorer, Strings
 from jaxuq.tables.copies import answer_key
@@ -43,7 +50,7 @@ def explain(
     marked_references: Strings | None = None,
     effort: float = 1.0,
 ) -> list[Explanation]:
-    """For each answer: its level probabilities, the words that moved it, and similar answers.
+    """For each answer: its level probabilities, telling words, key elements and similar answers.
 
     Args:
         marked_texts: Answers that people marked, with the other `marked_` arguments as in `fit`.
@@ -66,6 +73,7 @@ def explain(
         marked = scorer._answers(marked_texts, marked_questions, marked_references)
         similar = similar_answers(scorer, answers, marked, marked_scores)
     prediction = scorer.model_.predict(answers)
+    key_elements = _key_elements(scorer, answers)
     explanations = [
         Explanation(
             text=answers.texts[row],
@@ -76,10 +84,22 @@ def explain(
             word_count=len(removals.words),
             words_tested=len(removals.tested),
             similar=similar[row],
+            key_elements=key_elements.get(row, []),
         )
         for row, removals in enumerate(_all_removals(scorer, answers, prediction, effort))
     ]
     return [explanations[place] for place in places]
+
+
+def _key_elements(scorer: Scorer, answers: Answers) -> dict[int, list[KeyElement]]:
+    """By row, for the answers whose question has a rubric."""
+    found: dict[int, list[KeyElement]] = {}
+    for name, question in scorer.questions_.items():
+        if question.rubric and (rows := np.flatnonzero(answers.questions == name).tolist()):
+            texts = answers.texts[rows].tolist()
+            each = find_key_elements(scorer.model_.backbone, question.rubric, texts)
+            found.update(zip(rows, each, strict=True))
+    return found
 
 
 def _all_removals(

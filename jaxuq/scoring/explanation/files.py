@@ -14,11 +14,13 @@ from jaxuq.scoring.answer_tables import human_scores, text_inputs
 from jaxuq.scoring.explanation.explaining import SIMILAR_ANSWERS, explain
 from jaxuq.scoring.explanation.record import (
     Explanation,
+    KeyElement,
     Level,
     WordEffect,
     coverage_note,
     effect_text,
     level_text,
+    quotation,
     review_note,
 )
 from jaxuq.scoring.review.predictions import columns_of_marks
@@ -27,12 +29,12 @@ from jaxuq.tables.added_columns import HUMAN, score_sources
 from jaxuq.tables.cells import cell_text
 from jaxuq.tables.header import name_key
 from jaxuq.tables.predicting import model_columns
-from jaxuq.tables.scores import ScaleBook, question_column, read_scores
+from jaxuq.tables.scores import question_column, read_scores
 from jaxuq.tables.tables import Table, read_table
 from jaxuq.tables.wording import counted, listed, quoted
 
 logger = logging.getLogger(__name__)
-_NOTE = "explanation_note"
+_NOTE, _FOUND, _NOT_FOUND = "explanation_note", "key_elements_found", "key_elements_not_found"
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +60,7 @@ class ExplainedTable:
     history: list[list[str]]
     targets: list[str]
     marked: MarkedTable | None
+    scores_with_rubric: bool
 
 
 def rows_with_ids(table: Table, column: str | None, wanted: Sequence[str]) -> Table:
@@ -101,7 +104,9 @@ def explain_table(
             "this model gives. Is it the model that scored them?"
         )
     history = [[*own, *more] for own, more in zip(changes, _reviews(scorer, table), strict=True)]
-    return ExplainedTable(table, explanations, inputs["texts"], history, scorer.targets_, marked)
+    with_rubric = scorer.model_.method.branches and any(one.key_elements for one in explanations)
+    typed, targets = inputs["texts"], scorer.targets_
+    return ExplainedTable(table, explanations, typed, history, targets, marked, with_rubric)
 
 
 def _recorded_scores(scorer: Scorer, table: Table) -> list[dict[str, Level]]:
@@ -144,9 +149,9 @@ def _reviews(scorer: Scorer, table: Table) -> list[list[str]]:
     return said
 
 
-def added_names(table: Table, targets: list[str], scales: ScaleBook, *, similar: bool) -> list[str]:
+def added_names(table: Table, scorer: Scorer, *, similar: bool) -> list[str]:
     """Known before the work, so that a clash is found early. `predict`'s own columns are kept."""
-    names = []
+    names, targets, scales = [], scorer.targets_, scorer.scales_
     for index, target in enumerate(targets):
         own = [f"{target}_pred", f"{target}_mean"]
         names += [name for name in own if not (table.find("review_risk") and table.find(name))]
@@ -155,6 +160,8 @@ def added_names(table: Table, targets: list[str], scales: ScaleBook, *, similar:
         levels.sort(key=lambda level: np.inf if isinstance(level, str) else level)
         names += dict.fromkeys(f"{target}_prob_{level_text(level)}" for level in levels)
         names += [f"{target}_raised_by", f"{target}_lowered_by"]
+    if any(question.rubric for question in scorer.questions_.values()):
+        names += [_FOUND, _NOT_FOUND]
     names.append(_NOTE)
     for number in range(1, SIMILAR_ANSWERS + 1) if similar else ():
         parts = ("text", *(f"{target}_mark" for target in targets), "similarity", "line")
@@ -186,6 +193,9 @@ def _cells(
         cells |= {f"{target}_prob_{level_text(at)}": p for at, p in found.probabilities.items()}
         cells[f"{target}_raised_by"] = _word_list(found.raised_by)
         cells[f"{target}_lowered_by"] = _word_list(found.lowered_by)
+    elements = explanation.key_elements
+    cells[_FOUND] = "\n".join(_with_words(one, explanation.text) for one in elements if one.found)
+    cells[_NOT_FOUND] = "\n".join(one.text for one in elements if not one.found)
     for number, similar in enumerate(explanation.similar, 1):
         assert marked is not None
         parts = {
@@ -196,6 +206,10 @@ def _cells(
         }
         cells |= {f"similar_{number}_{part}": cell for part, cell in parts.items()}
     return cells
+
+
+def _with_words(element: KeyElement, text: str) -> str:
+    return f"{element.text} [{''.join(piece for piece, _ in quotation(text, element.spans))}]"
 
 
 def _word_list(words: list[WordEffect]) -> str:

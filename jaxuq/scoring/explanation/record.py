@@ -1,12 +1,16 @@
 """What `explain` returns, and how the table and the page write its numbers and caveats."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 from jaxuq.scoring.reasons import EMPTY, UNSEEN_QUESTION
 
 Span = tuple[int, int]
 # A level of a scale: a number, or one of its words.
 Level = float | str
+# In characters. A longer stretch between two of a key element's words is left out of a quotation.
+_LONGEST_GAP = 40
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,21 @@ class SimilarAnswer:
 
 
 @dataclass(frozen=True)
+class KeyElement:
+    """One line of the question's rubric. It is looked for by its wording, not by its meaning.
+
+    Attributes:
+        match: From 0 to 1: how much of its wording the answer has, in the same or similar words.
+        spans: Where those words stand in the explanation's `text`, if it was found.
+    """
+
+    text: str
+    found: bool
+    match: float
+    spans: list[Span]
+
+
+@dataclass(frozen=True)
 class Explanation:
     """Why one answer got its scores.
 
@@ -75,6 +94,7 @@ class Explanation:
         forced: Why the answer goes to a person under any policy, or "".
         word_count: How many different words it has, and `words_tested` how many were taken out.
         similar: The nearest marked answers, where some were given.
+        key_elements: All those of the question's rubric, in order, if the model has one.
     """
 
     text: str
@@ -85,6 +105,7 @@ class Explanation:
     word_count: int
     words_tested: int
     similar: list[SimilarAnswer]
+    key_elements: list[KeyElement] = field(default_factory=list)
 
 
 def level_text(level: Level) -> str:
@@ -101,6 +122,19 @@ def effect_text(effect: float) -> str:
     ('+0.42', '-0.001')
     """
     return f"{effect:+.2f}" if abs(effect) >= 0.005 else f"{effect:+.1g}"
+
+
+def quotation(text: str, spans: list[Span]) -> list[tuple[str, bool]]:
+    """The text from the first span to the last, in pieces that are a span or lie between two.
+
+    >>> quotation("It uses much energy.", [(3, 7), (13, 19)])
+    [('uses', True), (' much ', False), ('energy', True)]
+    """
+    pieces = [(text[slice(*span)], True) for span in spans[:1]]
+    for (_, done), (start, end) in pairwise(spans):
+        between = re.sub(r"\s+", " ", text[done:start]) if start - done <= _LONGEST_GAP else " … "
+        pieces += [(between, False), (text[start:end], True)]
+    return pieces
 
 
 def review_note(explanation: Explanation) -> str:
