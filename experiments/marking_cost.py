@@ -15,25 +15,30 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from key_elements import rubric
 from marking_promise import play
 
 from jaxuq.marking.audit_plan import AuditPlan, draw
-from jaxuq.marking.learner import Learner, exam_vectors, group_answers
+from jaxuq.marking.learner import Learner, group_answers
 from jaxuq.marking.rounds import AUDIT, UNMARKED, Progress, Round
+from jaxuq.marking.vectors import exam_vectors
 
 ENCODER, SEEDS = "sentence-transformers/all-MiniLM-L6-v2", range(100, 106)
 
 
 def exams(data):
-    """Each one's name, limit, and table of question, text, score and perhaps reference."""
+    """Each one's name, limit, table (question, text, score and perhaps reference) and rubrics."""
     sas = pd.read_csv(data / "asap-sas/train_rel_2.tsv", sep="\t", quoting=3, keep_default_na=False)
     sas = sas.rename(columns={"EssaySet": "prompt", "EssayText": "text", "Score1": "score"})
     for number in (1, 6, 9, 10):
-        yield f"ASAP-SAS {number}", 0.1, sas[sas.prompt == number]
+        yield f"ASAP-SAS {number}", 0.1, sas[sas.prompt == number], {}
+    for number in (1, 6):  # The others' descriptions list no key elements.
+        rubrics = {str(number): rubric(data, number)}
+        yield f"ASAP-SAS {number} with its rubric", 0.1, sas[sas.prompt == number], rubrics
     beetle = pd.read_csv(data / "semeval2013/beetle.csv", keep_default_na=False)
-    yield "Beetle", 0.1, beetle
-    yield "Beetle", 0.02, beetle
-    yield "Beetle with repeats", 0.02, with_repeats(beetle, np.random.default_rng(100))
+    yield "Beetle", 0.1, beetle, {}
+    yield "Beetle", 0.02, beetle, {}
+    yield "Beetle with repeats", 0.02, with_repeats(beetle, np.random.default_rng(100)), {}
 
 
 def with_repeats(beetle, generator):
@@ -84,17 +89,18 @@ def draws_until_it_passes(taught, audit, truth):
     return bisect_left(range(len(audit[0])), True, key=passes)
 
 
-def measure(name, limit, table, cache):
+def measure(name, limit, table, rubrics, cache):
     table = table.assign(text=table.text.str.strip(), prompt=table.prompt.astype(str))
     answer = table.groupby(["prompt", "text"], sort=False).ngroup().to_numpy()
     answers, weights = table.drop_duplicates(["prompt", "text"]), np.bincount(answer)
     texts, truth = answers.text.tolist(), answers.score.to_numpy()
+    questions = answers.prompt.to_numpy(str)
     if not (stored := cache / f"{name}.npz").exists():
         references = answers.reference.tolist() if "reference" in answers else None
-        np.savez(stored, **exam_vectors(ENCODER, texts, references))
+        np.savez(stored, **exam_vectors(ENCODER, questions, texts, references, rubrics))
     vectors = np.load(stored)
-    questions = answers.prompt.to_numpy(str)
-    groups = group_answers(questions, texts, vectors["answers"], vectors.get("references"))
+    arrays = map(vectors.get, ("answers", "references", "matches", "coverage"))
+    groups = group_answers(questions, texts, *arrays)
     learner = Learner(groups, np.full(len(truth), truth.max() + 1))
     start = Progress(weights, int(limit * len(table)), 0.9, np.full(len(truth), UNMARKED))
     for seed in SEEDS:

@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from jaxuq.cli.options import Encoding, Sheet
+from jaxuq.cli.options import (
+    Encoding,
+    Questions,
+    QuestionsEncoding,
+    QuestionsSheet,
+    Sheet,
+    given_questions,
+)
 from jaxuq.core import InputError
 from jaxuq.tables.wording import printable
 
@@ -28,17 +35,19 @@ def start(
     data: Annotated[Path, Argument(help="A table with one answer a row.")],
     text: Annotated[str, Option(metavar="COL", help="The column of answers.")],
     target: Annotated[list[str], Option(metavar="NAME", help="What to call the score.")],
-    scale: Annotated[
-        list[str],
-        Option(
-            metavar="[QUESTION=]SCALE",
-            help="MIN:MAX:STEP, or words from the lowest up, such as wrong,right. May repeat.",
-        ),
-    ],
     max_error_rate: Annotated[
         float, Option(metavar="A", help="The share of all final scores that may be wrong.")
     ],
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the whole marking.")],
+    scale: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[QUESTION=]SCALE",
+            help="MIN:MAX:STEP, or words from the lowest up, such as wrong,right. May repeat. "
+            "Needed unless --questions has the scales.",
+        ),
+    ] = None,
+    questions: Questions = None,
     per: Annotated[str | None, Option(metavar="COL", help="The question column.")] = None,
     reference: Annotated[str | None, Option(metavar="COL", help="A reference answer.")] = None,
     confidence: Annotated[float, Option(metavar="C", help="How sure the promise is.")] = 0.9,
@@ -65,6 +74,8 @@ def start(
     ] = False,
     encoding: Encoding = "utf-8",
     sheet: Sheet = None,
+    questions_encoding: QuestionsEncoding = None,
+    questions_sheet: QuestionsSheet = None,
     as_json: AsJson = False,
 ) -> None:
     """Write the first workbook to mark."""
@@ -77,7 +88,8 @@ def start(
         out,
         text=text,
         target=target[0],
-        scale=scale,
+        scale=scale or (),
+        questions=given_questions(questions, questions_encoding or encoding, questions_sheet),
         max_error_rate=max_error_rate,
         confidence=confidence,
         per=per,

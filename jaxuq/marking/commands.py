@@ -13,7 +13,7 @@ from jaxuq.core import InputError, atomic_folder, check_writable
 from jaxuq.marking.audit_plan import asking, first_round, next_round, plan_audit
 from jaxuq.marking.exam import Exam, Request
 from jaxuq.marking.folder import FINAL, Folder, Ledger
-from jaxuq.marking.learner import Estimates, Learner, estimate_scores, exam_vectors, group_answers
+from jaxuq.marking.learner import Estimates, Learner, estimate_scores, group_answers
 from jaxuq.marking.results import write_final, write_model, write_page, write_students
 from jaxuq.marking.rounds import PASSES, Round
 from jaxuq.marking.state import State, Status, describe, open_workbooks, write_workbooks
@@ -21,6 +21,7 @@ from jaxuq.marking.students import add_up, could_change_a_pass
 from jaxuq.scoring import presets
 from jaxuq.scoring.review.predictions import KEY, Key
 from jaxuq.scoring.review.queue_file import numbered, read_queue
+from jaxuq.tables.questions import GivenQuestions, as_questions
 from jaxuq.tables.tables import read_table
 from jaxuq.tables.wording import counted
 from jaxuq.tables.writing import write_table
@@ -32,8 +33,9 @@ def start(
     *,
     text: str,
     target: str,
-    scale: str | Sequence[str],
     max_error_rate: float,
+    scale: str | Sequence[str] = (),
+    questions: GivenQuestions | None = None,
     confidence: float = 0.9,
     per: str | None = None,
     reference: str | None = None,
@@ -52,6 +54,7 @@ def start(
     """Make the folder `out` for the table `data`, with the first workbook in it.
 
     The arguments are the options of `jaxuq mark start`, and `scale` is one scale or several.
+    `questions` is a questions file, or a list of `Question`.
     """
     request = Request(
         text=text,
@@ -69,6 +72,7 @@ def start(
         encoder=encoder,
         ignore_scores=ignore_scores,
         save_model=save_model,
+        questions=as_questions(questions, encoding),
     )
     out = Path(out)
     if out.is_dir() and any(out.iterdir()):
@@ -84,7 +88,10 @@ def start(
     name = str(request.encoder or presets.default_encoder(exam.texts))
     if Path(name).is_dir():  # The last round may be run from anywhere.
         name = str(Path(name).resolve())
-    vectors = exam_vectors(name, exam.texts, exam.references)
+    from jaxuq.marking.vectors import exam_vectors  # Slow to import, and only this needs it.
+
+    rubrics = {question: one.rubric for question, one in exam.book.items()}
+    vectors = exam_vectors(name, exam.questions, exam.texts, exam.references, rubrics)
     with atomic_folder(out, overwrite=False) as draft:
         Folder(draft).create(Exam(replace(request, encoder=name), table), vectors)
         advance(draft)
@@ -183,8 +190,8 @@ def _move_on(state: State, skip_blanks: bool, passes_first: bool) -> list[str]:
 
 def _learner(folder: Folder) -> Learner:
     exam, vectors = folder.exam, folder.vectors()
-    answers, references = vectors["answers"], vectors.get("references")
-    groups = group_answers(exam.questions, exam.texts, answers, references)
+    arrays = map(vectors.get, ("references", "matches", "coverage"))
+    groups = group_answers(exam.questions, exam.texts, vectors["answers"], *arrays)
     return Learner(groups, np.array([exam.scales[question].count for question in exam.questions]))
 
 

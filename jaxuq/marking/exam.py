@@ -18,6 +18,15 @@ from jaxuq.scoring.review.queue import MAX_MARKERS
 from jaxuq.tables.columns import Columns
 from jaxuq.tables.header import name_key
 from jaxuq.tables.markup import without_markup
+from jaxuq.tables.questions import (
+    Question,
+    QuestionBook,
+    check_questions,
+    match_questions,
+    own_references,
+    refuse_other_references,
+    with_own_scales,
+)
 from jaxuq.tables.run_record import RunRecord
 from jaxuq.tables.scores import given_scale, parse_scales, question_column, resolve_scales
 from jaxuq.tables.tables import Table
@@ -45,6 +54,7 @@ class Request:
     encoder: str | PathLike[str] | None = None
     ignore_scores: bool = False
     save_model: bool = True
+    questions: Sequence[Question] = field(default_factory=list)
     run: str = field(default_factory=lambda: secrets.token_hex(4))
 
     def __post_init__(self) -> None:
@@ -97,6 +107,9 @@ class Exam:
             if column:
                 for row in np.flatnonzero(table.labels(column) == "").tolist():
                     raise table.fault(row, column, f"names no {kind}")
+        check_questions(request.questions, self._names)
+        if request.reference:
+            refuse_other_references(self.book.values(), "reference")
         if not request.per:
             self._check_one_question(used)
         if request.student and not request.attempt:
@@ -205,21 +218,32 @@ class Exam:
         return [without_markup(self.run.texts[row]).strip() for row in self.first_rows]
 
     @cached_property
+    def _names(self) -> list[str]:
+        return np.unique(question_column(self.table, self.request.per)).tolist()
+
+    @cached_property
+    def book(self) -> QuestionBook:
+        return match_questions(self.request.questions, self._names)
+
+    @cached_property
     def references(self) -> list[str] | None:
-        if not (name := self.request.reference):
-            return None
-        return list(map(without_markup, self.table.take(self.first_rows).texts(name)))
+        """By answer, from the table's column or else from the questions."""
+        texts = own_references(self.book, self.questions.tolist())
+        if name := self.request.reference:
+            texts = self.table.take(self.first_rows).texts(name)
+        return texts and list(map(without_markup, texts))
 
     @cached_property
     def scales(self) -> dict[str, Scale]:
         """By question."""
         given, target = parse_scales(self.request.scales), self.request.target
-        questions = np.unique(question_column(self.table, self.request.per))
-        for question in questions.tolist():
+        given = with_own_scales(given, self.book, self._names, [target])
+        for question in self._names:
             if not given_scale(given, question, target):
                 which = f" for question {question!r}" if question else ""
                 raise InputError(f"There is no scale{which}. Give one, as in `scale='0:3:1'`.")
-        book = resolve_scales(np.full((len(questions), 1), np.nan), questions, [target], given)
+        no_scores = np.full((len(self._names), 1), np.nan)
+        book = resolve_scales(no_scores, np.array(self._names), [target], given)
         return {question: scale for question, (scale,) in book.items()}
 
     def points(self, levels: np.ndarray) -> np.ndarray:

@@ -26,6 +26,7 @@ from jaxuq.scoring.review.queue_file import FilledQueue
 from jaxuq.scoring.review.stored import has_type
 from jaxuq.tables.cells import cell_text
 from jaxuq.tables.formats.opened_file import FORMATS
+from jaxuq.tables.questions import Question
 from jaxuq.tables.tables import Table
 
 FORMAT_VERSION = 1
@@ -68,10 +69,12 @@ class Folder:
             raise InputError(f"{self.path} is not a folder that `jaxuq mark start` made.")
         with self._record("exam.json", {"format_version": int}) as content:
             if content["format_version"] <= FORMAT_VERSION:
-                stored, request = content["table"], Request(**content["request"])
+                # Earlier releases did not record these two. No other default may fill a gap.
+                asked = {"attempt": None, "questions": []} | content["request"]
+                asked["questions"] = [Question(**one) for one in asked["questions"]]
+                stored, request = content["table"], Request(**asked)
                 _require(has_type(stored, _TABLE) and has_type(request, Request))
-                # No default may have filled a gap. Only `attempt` may be left out.
-                _require(asdict(request) == {"attempt": None} | content["request"])
+                _require(vars(request) == asked)
                 stored["file_marks"] = frozenset(stored["file_marks"])
                 table = Table(**stored, types=["string"] * len(stored["header"]))
                 _require(list(map(len, table.cells)) == [len(table)] * len(table.header))
@@ -99,7 +102,8 @@ class Folder:
     def vectors(self) -> dict[str, np.ndarray]:
         with self._reading("vectors.npz") as path, np.load(path) as stored:
             names = ["answers", "references"] if self.exam.references else ["answers"]
-            vectors = {name: stored[name] for name in names}
+            # Earlier releases stored no more than those.
+            vectors = {name: stored[name] for name in {*names, *stored}}
             _require(all(own.shape[:-1] == self.exam.weights.shape for own in vectors.values()))
             return vectors
 

@@ -23,6 +23,7 @@ from jaxuq.marking.rounds import AUDIT, UNMARKED, Progress
 # Memory grows with the square of a group's size, and time with its cube.
 _LARGEST_GROUP = 4000
 _SHARE_OF_ENCODER, _SHARE_OF_LENGTH = 0.25, 0.1
+_SHARE_OF_MATCHES = 0.6
 _LEAST_ANSWERS_A_PHRASE = 5
 _LETTERS = HashingVectorizer(
     analyzer="char", ngram_range=(3, 6), binary=True, alternate_sign=False, dtype=np.float32
@@ -31,13 +32,12 @@ _LETTERS = HashingVectorizer(
 _NOISES = (0.1, 1.0)
 # For the kinds of evidence in `_evidence`: the weight before any mark, and whether it may be
 # negative. Left out of a mean, a mark pulls it the other way, which must not pass for a signal.
-_PRIOR_WEIGHTS = np.array([0.5, 0.5, 0.2, 0.5, 0.5, 0.2, 0.3, 0.3, 0.2, 0, 0, 0, 0])
-_BOUNDS = [(0, None)] * 9 + [(None, None)] * 4
+_PRIOR_WEIGHTS = np.array([0.5, 0.5, 0.2, 0.5, 0.5, 0.2, 0.3, 0.3, 0.2, 0, 0, 0, 0, 0])
+_BOUNDS = [(0, None)] * 9 + [(None, None)] * 5
 _PRIOR_PRECISION = 2.0
 _KEY_PHRASES, _FOLDS, _LEAST_MARKS_FOR_PHRASES = 600, 5, 50
 # How far the shift and the slope of the log-odds usually are from 0 and 1.
 _PLATT_SPREADS = np.array([0.15, 0.08])
-_ANSWERS_AT_ONCE, _MEGABYTES_AT_ONCE = 2000, 256
 
 
 class Group(NamedTuple):
@@ -47,7 +47,8 @@ class Group(NamedTuple):
         similarity: `[answer, answer]`: a kernel, with 1 for the same words.
         phrases: `[answer, phrase]`: 1 where the answer has that run of letters.
         hints: `[answer, hint]`: what may go with a high score before anything is marked: being
-            like the other answers, and like the reference. Each has a mean of 0 in the group.
+            like the other answers, being like the reference, and covering the rubric. Each has a
+            mean of 0 in the group.
     """
 
     answers: np.ndarray
@@ -57,9 +58,14 @@ class Group(NamedTuple):
 
 
 def group_answers(
-    questions: np.ndarray, texts: Sequence[str], vectors: np.ndarray, references: np.ndarray | None
+    questions: np.ndarray,
+    texts: Sequence[str],
+    vectors: np.ndarray,
+    references: np.ndarray | None,
+    matches: np.ndarray | None = None,
+    coverage: np.ndarray | None = None,
 ) -> list[Group]:
-    """`vectors` and `references` are the encoder's, for each answer and for its reference."""
+    """The arrays are those of `exam_vectors`. An exam may lack any but the answers' `vectors`."""
     groups = []
     for question in np.unique(questions):
         of_question = np.flatnonzero(questions == question)
@@ -70,12 +76,16 @@ def group_answers(
             plain = [_plain(texts[answer]) for answer in answers]
             letters = _LETTERS.transform(plain)
             similarity = _similarity(plain, letters, own)
+            if matches is not None:
+                similarity *= 1 - _SHARE_OF_MATCHES
+                similarity += _SHARE_OF_MATCHES * _alike_in_phrases(matches[answers])
             runs, counts = np.unique(letters.indices, return_counts=True)
             phrases = letters[:, runs[counts >= _LEAST_ANSWERS_A_PHRASE]].sign()
             like_reference = np.zeros(len(answers))
             if references is not None:
                 like_reference = (normalize(own) * normalize(references[answers])).sum(axis=1)
-            hints = np.column_stack([similarity.mean(axis=1), like_reference])
+            covers = np.zeros(len(answers)) if coverage is None else coverage[answers]
+            hints = np.column_stack([similarity.mean(axis=1), like_reference, covers])
             hints = (hints - hints.mean(axis=0)) / (hints.std(axis=0) + 1e-3)
             groups.append(Group(answers, similarity, phrases, hints))
     return groups
@@ -89,6 +99,13 @@ def _similarity(plain: list[str], letters: csr_matrix, vectors: np.ndarray) -> n
     similarity += _SHARE_OF_ENCODER * embeddings @ embeddings.T
     similarity += _SHARE_OF_LENGTH * np.exp(-np.square(lengths[:, None] - lengths) / 2)
     return similarity
+
+
+def _alike_in_phrases(matches: np.ndarray) -> np.ndarray:
+    """Squared, so that a phrase counts where an answer has it, and little where it comes near."""
+    features = np.square(matches.astype(np.float32).clip(min=0))
+    features = normalize((features - features.mean(axis=0)) / (features.std(axis=0) + 0.02))
+    return features @ features.T
 
 
 def _plain(text: str) -> str:
@@ -248,26 +265,3 @@ def _platt_scaling(progress: Progress) -> np.ndarray:
         return 2.5 * np.log(spread) - log_expit(margins).sum(), gradient
 
     return minimize(loss, unchanged, jac=True, bounds=[(None, None), (0.01, None)]).x
-
-
-def exam_vectors(
-    encoder: str, texts: Sequence[str], references: Sequence[str] | None
-) -> dict[str, np.ndarray]:
-    """`[answer, width]` under "answers", and under "references" if there are any.
-
-    Each is the mean of the tokens' states below the encoder's last layer.
-    """
-    from jaxuq import text  # Slow to import, and only `start` needs it.
-
-    backbone = text.load_backbone(encoder, trained_layers=0)
-    distinct = np.array(list(dict.fromkeys([*texts, *(references or ())])), object)
-    vectors: dict[str, np.ndarray] = {}
-    # In a shuffled order, so that the first part's shape suits them all.
-    shuffled, shape = np.random.default_rng(0).permutation(distinct), None
-    for part in np.array_split(shuffled, -(-len(distinct) // _ANSWERS_AT_ONCE)):
-        encoded = text.encode(backbone, list(part), shape=shape, cache_megabytes=_MEGABYTES_AT_ONCE)
-        shape, lengths = encoded.shape, encoded.windows.answer_lengths
-        sums = np.add.reduceat(encoded.hidden, np.cumsum(lengths) - lengths)
-        vectors.update(zip(part, (sums / lengths[:, None]).astype(np.float16), strict=True))
-    named = {"answers": texts, "references": references}
-    return {name: np.array([vectors[one] for one in own]) for name, own in named.items() if own}

@@ -93,12 +93,14 @@ def write_model(state: State) -> bool:
         calibration=0,  # The marks are no random sample, so they cannot support a promise.
         seed=exam.request.seed,
     )
+    references = exam.request.reference and np.array(exam.references, object)[marked]
     scorer.fit(
         np.array(exam.run.texts, object)[exam.first_rows[marked]],
         exam.points(marks)[marked],
         questions=exam.questions[marked] if exam.request.per else None,
-        references=exam.references and np.array(exam.references, object)[marked],
+        references=references,
         targets=[exam.request.target],
+        question_details=[one for name, one in exam.book.items() if name in exam.questions[marked]],
     )
     scorer.columns_ = exam.request.columns
     scorer.save(state.folder.path / MODEL, overwrite=True)

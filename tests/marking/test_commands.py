@@ -14,7 +14,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from jaxuq import marking
+from jaxuq import Scorer, marking
 from jaxuq.core.errors import InputError
 from jaxuq.marking.commands import fill_in, rehearse
 from jaxuq.scoring.review.predictions import Key
@@ -324,7 +324,8 @@ def spoiled(record):
             wrong += spoiled(value)
         elif isinstance(value, list) and value and name not in ("marks", "scales", "file_marks"):
             wrong.append(value[1:])
-        yield {other: record[other] for other in record if other != name}
+        if name != "questions":  # Earlier releases did not record them.
+            yield {other: record[other] for other in record if other != name}
         yield from (record | {name: other} for other in wrong if other != value)
 
 
@@ -443,3 +444,29 @@ def test_zeros_are_marks_where_someone_says_so_or_other_answers_have_none(begin)
 def test_start_refuses_what_would_stop_a_later_round(begin, changes, fault):
     with pytest.raises(InputError, match=fault):
         begin(**changes)
+
+
+def test_a_questions_file_gives_the_scales_and_reaches_the_learner_and_the_model(
+    cli, tiny_encoder, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    TABLE.iloc[:40].to_csv("exam.csv", index=False)
+    Path("q.csv").write_text(
+        'question,scale,reference,rubric\na,0:3:1,the sun,"sun\nvapour\nrises"\nb,0:4:1,,\n'
+    )
+    start = "mark start exam.csv --text answer --target score --per part --max-error-rate 0.1"
+    start = [*start.split(), "--encoder", tiny_encoder, "--out", "exam"]
+    assert "There is no scale for question 'a'" in cli(*start).err
+    start += ["--questions", "q.csv"]
+    assert "--scale gives it 0:2:1" in cli(*start, "--scale", "a=0:2:1").err
+    assert "--reference gives it another" in cli(*start, "--reference", "pupil").err
+    assert cli(*start).status == 0
+    Path("q.csv").unlink()
+    coverage = np.load("exam/records/vectors.npz")["coverage"][:, 0]
+    assert np.corrcoef(coverage[::2], SCORES[:40:2])[0, 1] > 0.5
+    assert not coverage[1::2].any()
+    *_, ended = rehearse(Path("exam"), "score", SCORES)
+    scorer = Scorer.load(ended.model)
+    assert scorer.questions_["a"].rubric == ("sun", "vapour", "rises")
+    assert [str(scale) for (scale,) in scorer.scales_.values()] == ["0:3:1", "0:4:1"]
+    assert cli("predict", ended.model, "exam.csv", "--out", "again.csv").status == 0

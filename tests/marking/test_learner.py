@@ -5,6 +5,7 @@ import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import DotProduct
 
+from jaxuq.marking import vectors
 from jaxuq.marking.learner import Learner, _evidence, _regress, group_answers
 from jaxuq.marking.rounds import UNMARKED
 from tests.tiny import answers
@@ -14,8 +15,8 @@ TEXTS, TRUTH = answers(70)
 
 @pytest.fixture(scope="module")
 def group():
-    vectors = np.random.default_rng(0).normal(size=(70, 8))
-    return group_answers(np.full(70, ""), TEXTS, vectors, None)[0]
+    means = np.random.default_rng(0).normal(size=(70, 8))
+    return group_answers(np.full(70, ""), TEXTS, means, None)[0]
 
 
 def first_marks(group, count):
@@ -67,3 +68,27 @@ def test_the_learner_states_its_own_error_rate(is_noise):
     wrong = np.mean(chances.argmax(axis=1) != truth[250:])
     assert 1 - chances.max(axis=1).mean() == pytest.approx(wrong, abs=0.08)
     assert is_noise or wrong < 0.2
+
+
+@pytest.mark.parametrize("name", ["matches", "coverage"])
+def test_the_learner_gains_from_what_only_the_phrases_or_the_rubric_know(name):
+    generator = np.random.default_rng(0)
+    texts, truth = answers(300)[0], generator.integers(3, size=300)
+    signal = {"matches": np.eye(3)[truth], "coverage": truth[:, None]}[name]
+    known = {name: signal + generator.normal(0, 0.1, signal.shape)}
+    groups = group_answers(np.full(300, ""), texts, np.zeros((300, 4)), None, **known)
+    marks = np.where(np.arange(300) < 100, truth, UNMARKED)
+    scores = Learner(groups, np.full(300, 3)).chances(marks).argmax(axis=1)
+    assert np.mean(scores[100:] == truth[100:]) > 0.8
+
+
+def test_an_answer_matches_its_own_phrases_however_many_are_read_at_once(tiny_encoder, monkeypatch):
+    texts, questions = ["sun", *TEXTS[:8], "", "sun"], np.array(["a", *"b" * 10])
+    whole = vectors.exam_vectors(str(tiny_encoder), questions, texts, texts[::-1], {})
+    # Each phrase was drawn from one of the question's answers.
+    np.testing.assert_allclose(whole["matches"][1:].max(axis=0), 1, atol=1e-3)
+    np.testing.assert_allclose(whole["references"], whole["answers"][::-1], atol=2e-3)
+    monkeypatch.setattr(vectors, "_ANSWERS_AT_ONCE", 4)
+    parts = vectors.exam_vectors(str(tiny_encoder), questions, texts, None, {})
+    np.testing.assert_allclose(parts["matches"][1:].max(axis=0), 1, atol=1e-3)
+    np.testing.assert_allclose(parts["answers"], whole["answers"], atol=2e-3)

@@ -21,7 +21,7 @@ def has_type(value: Any, kind: Any) -> bool:
     if origin is UnionType:
         return any(has_type(value, part) for part in parts)
     if origin in (list, Sequence, tuple):
-        if not isinstance(value, list):
+        if not isinstance(value, list | tuple):
             return False
         parts = parts if origin is tuple else parts * len(value)
         return len(parts) == len(value) and all(map(has_type, value, parts))
