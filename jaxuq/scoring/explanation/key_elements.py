@@ -15,6 +15,8 @@ from jaxuq.scoring.explanation.removal import find_words
 # The cosine from which one word stands for another, and the match from which an element is found.
 _ALIKE = 0.5
 FOUND = 0.45
+# The words that are shown make up this much of a match. The rest are mostly stray small ones.
+_SHOWN = 0.85
 
 
 def find_key_elements(
@@ -57,8 +59,9 @@ def _search(
     match = min(float(gains.sum()), 1.0)
     if match < FOUND:
         return KeyElement(element, False, match, [])
-    telling_first = np.argsort(-gains, kind="stable")[: np.count_nonzero(gains)]
-    spans = _closest_together([places[cosines[word].argmax()] for word in telling_first])
+    order = np.argsort(-gains, kind="stable")
+    shown = order[: np.searchsorted(gains[order].cumsum(), _SHOWN * match) + 1]
+    spans = _closest_together([places[cosines[word].argmax()] for word in shown])
     return KeyElement(element, True, match, spans)
 
 

@@ -75,7 +75,7 @@ class KeyElement:
 
     Attributes:
         match: From 0 to 1: how much of its wording the answer has, in the same or similar words.
-        spans: Where those words stand in the explanation's `text`, if it was found.
+        spans: Where the main ones stand in the explanation's `text`, if it was found.
     """
 
     text: str
