@@ -2,6 +2,7 @@
 
     python experiments/accuracy.py run data --out runs/accuracy/now --marks 200 all
     python experiments/accuracy.py run data --out runs/accuracy/essays --essays
+    python experiments/accuracy.py run data --out runs/accuracy/rubric --marks 50 --rubric
     python experiments/accuracy.py table data runs/accuracy/* --out accuracy.csv
 
 `run` goes on where it stopped.
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from key_elements import rubric
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 import jaxuq
@@ -57,9 +59,13 @@ def run(options):
                 epochs=options.epochs,
                 calibration=options.calibration,
             )
-            raters = {"raters": train.second} if options.second_rater else {}
+            given = {"raters": train.second} if options.second_rater else {}
+            if options.rubric:
+                given["question_details"] = [
+                    jaxuq.Question("", rubric=rubric(options.data, number))
+                ]
             started = time.process_time()
-            scorer.fit(train.text.tolist(), train.score.to_numpy(float), **raters)
+            scorer.fit(train.text.tolist(), train.score.to_numpy(float), **given)
             seconds = time.process_time() - started
             found = scorer.predict_distribution(test.text.tolist(), coverage=None)
             more = {"seconds": seconds, "marks": len(train)}
@@ -113,6 +119,7 @@ def main():
     running.add_argument("--calibration", type=float, default=0.2)
     running.add_argument("--essays", action="store_true")
     running.add_argument("--second-rater", action="store_true")
+    running.add_argument("--rubric", action="store_true")
     tabling.add_argument("runs", type=Path, nargs="+")
     options = parser.parse_args()
     options.action(options)

@@ -26,7 +26,7 @@ THRESHOLDS = np.arange(20, 70) / 100
 def rubric(data, number):
     """The bulleted lines of a set's description."""
     lines = (data / f"asap-sas/prompts/{number}.txt").read_text("utf-8").splitlines()
-    return [line[2:] for line in lines if line.startswith("• ") and "Other" not in line]
+    return [line[2:] for line in lines if line[:2] in ("• ", "* ") and "Other" not in line]
 
 
 def kappa(matches, threshold, number, scores):
