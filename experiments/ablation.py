@@ -18,16 +18,12 @@ from jaxuq import register_method
 from jaxuq.compare.experiment import run_comparison
 from jaxuq.methods.scoring import hybrid
 
-# The prior exponents of the two heads, the trees and the ridge's two outputs, and the most stretch.
-# An exponent of 0 leaves that expert out, and a stretch of 1 the rule.
-VARIANTS = {
-    "gaussian-head": {"_PRIOR_WITH_RIDGE": np.array([1.0, 0, 0, 0, 0]), "_MOST_STRETCH": 1},
-    "both-heads": {"_PRIOR_WITH_RIDGE": np.array([0.5, 0.5, 0, 0, 0]), "_MOST_STRETCH": 1},
-    "no-rule": {"_MOST_STRETCH": 1},
-    "no-trees": {"_PRIOR_WITH_RIDGE": np.array([0.2, 0.25, 0, 0.4, 0.3])},
-    "no-ridge": {"_PRIOR_WITH_RIDGE": np.array([0.25, 0.25, 0.55, 0, 0])},
-    "no-members": {"_PRIOR_WITH_RIDGE": np.array([0, 0, 0.35, 0.45, 0.35])},
-}
+# A prior exponent of 0 leaves a head out, and a stretch of 1 the rule.
+BRANCHES = dict(zip(("meaning", "evidence", "wording"), np.tile(np.eye(3), 2), strict=True))
+VARIANTS = {"no-rule": {"_MOST_STRETCH": 1}}
+for branch, heads in BRANCHES.items():
+    VARIANTS[f"only-{branch}"] = {"_PRIOR": 3 * hybrid._PRIOR * heads}
+    VARIANTS[f"no-{branch}"] = {"_PRIOR": 1.5 * hybrid._PRIOR * (1 - heads)}
 
 
 def main():

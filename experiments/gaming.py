@@ -7,10 +7,8 @@ All are judged under a promise of at most 15% wrong scores.
 """
 
 import argparse
-import copy
 import logging
-import time
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from unittest import mock
 
@@ -22,7 +20,6 @@ from jaxuq import Scorer
 from jaxuq.scoring.answers import Answers
 from jaxuq.scoring.attacking import run_attacks
 from jaxuq.scoring.gaming.attacks import FAMILIES
-from jaxuq.scoring.gaming.defence import Defence
 from jaxuq.scoring.reasons import GAMING_REASONS
 from jaxuq.scoring.review.policy import Policy
 
@@ -33,61 +30,35 @@ def inputs(table):
     return {"questions": table.get("prompt"), "references": table.get("reference")}
 
 
-def train(marked, members):
-    """A scorer, the same without its defence, and the defence's share of the CPU time."""
-    calibration = marked.sample(frac=0.2, random_state=0)
-    rest, fit, seconds = marked.drop(calibration.index), Defence.fit, []
-
-    def timed(*arguments):
-        started = time.process_time()
-        defence = fit(*arguments)
-        seconds.append(time.process_time() - started)
-        return defence
-
-    started = time.process_time()
-    with mock.patch.object(Defence, "fit", timed):
-        scorer = Scorer(members=members, calibration=0).fit(rest.text, rest.score, **inputs(rest))
-    share = sum(seconds) / (time.process_time() - started - sum(seconds))
-    bare = copy.copy(scorer)
-    groups = [replace(group, defence=None) for group in scorer.model_.groups]
-    bare.model_ = replace(scorer.model_, groups=groups)
-    for each in (scorer, bare):
-        each.calibrate(calibration.text, calibration.score, **inputs(calibration))
-    return scorer, bare, share
-
-
-def honest_row(scorer, bare, table):
-    row = {"answers": len(table)}
-    for name, each in (("without", bare), ("with", scorer)):
-        started = time.process_time()
-        found = each.predict_distribution(table.text, **inputs(table))
-        row[f"cpu_seconds_{name}"] = time.process_time() - started
-        decision = each.review(found, questions=table.get("prompt"), max_error_rate=PROMISE)
-        row[f"reviewed_{name}"] = decision.review.mean()
-    return row | {"taken_for_gamed": np.isin(found.forced, GAMING_REASONS).mean()}
+def honest_row(scorer, table):
+    found = scorer.predict_distribution(table.text, **inputs(table))
+    decision = scorer.review(found, questions=table.get("prompt"), max_error_rate=PROMISE)
+    return {
+        "answers": len(table),
+        "wrong": np.mean(found.score != table.score),
+        "reviewed": decision.review.mean(),
+        "taken_for_gamed": np.isin(found.forced, GAMING_REASONS).mean(),
+    }
 
 
 def measure(name, data, members):
     marked, new, count = SETS[name](data)
-    scorer, bare, training_share = train(marked, members)
+    calibration = marked.sample(frac=0.2, random_state=0)
+    rest = marked.drop(calibration.index)
+    scorer = Scorer(members=members, calibration=0).fit(rest.text, rest.score, **inputs(rest))
+    scorer.calibrate(calibration.text, calibration.score, **inputs(calibration))
     generator = np.random.default_rng(0)
     kinds = {"as written": new}
     if name not in ("beetle", "scientsbank"):
         for kind, spoil in (("badly spelt", badly_spelt), ("like a learner", like_a_learner)):
             kinds[kind] = new.assign(text=[spoil(text, generator) for text in new.text])
     labels = {"test": name, "members": members}
-    honest = [
-        labels | {"kind": kind, "training_share": training_share} | honest_row(scorer, bare, table)
-        for kind, table in kinds.items()
-    ]
+    honest = [labels | {"kind": kind} | honest_row(scorer, table) for kind, table in kinds.items()]
 
     answers, policy = Answers.read(new.text, **inputs(new)), Policy(PROMISE)
     with mock.patch.dict(FAMILIES, other_families(data, name)):
         results = run_attacks(scorer, answers, policy, count).families
-        attacks = pd.DataFrame([labels | asdict(one) for one in results]).drop(columns="example")
-        if not name.startswith("sas"):  # Short answers are cheap to read twice.
-            before = run_attacks(bare, answers, policy, count).families
-            attacks["win_without"] = [result.win for result in before]
+    attacks = pd.DataFrame([labels | asdict(one) for one in results]).drop(columns="example")
     return pd.DataFrame(honest), attacks
 
 
