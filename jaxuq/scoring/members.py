@@ -15,7 +15,8 @@ from jax.tree_util import Partial
 from jaxuq import text
 from jaxuq.core import InputError
 from jaxuq.methods.calibration import CalibrationSet
-from jaxuq.methods.scoring.branches import BranchHead, BranchObjective, Start
+from jaxuq.methods.scoring.branch_start import Start
+from jaxuq.methods.scoring.branches import BranchHead, BranchObjective
 from jaxuq.methods.scoring.method import State
 from jaxuq.methods.scoring.novelty import fit_novelty
 from jaxuq.methods.scoring.objective import Objective, starting_bias
@@ -33,6 +34,8 @@ _LEAST_EPOCHS, _MOST_EPOCHS, _WANTED_STEPS = 4, 20, 160
 _LEAST_FILLED_ROWS = 3
 # Of branches, over the root of the epochs: answers that are read often are soon learnt by heart.
 _BRANCH_RATE = 5.5e-3
+# In fewer steps than these, new weights do not get far.
+_SHORT_RUN = 120
 
 
 class TrainedMembers(NamedTuple):
@@ -106,7 +109,8 @@ def _train(
     objective: Objective | BranchObjective = method.objective
     head_rate = plan.learning_rate
     if method.branches:
-        make_head = [_branch_head(plan, lesson, own) for own in rows]
+        short = epochs * steps * (1 - lesson.decoy_share) < _SHORT_RUN
+        make_head = [_branch_head(plan, lesson, own, short) for own in rows]
         objective = BranchObjective(method.objective)
         head_rate = _BRANCH_RATE / math.sqrt(max(epochs, _LEAST_EPOCHS))
         targets = targets._replace(unit=np.nan_to_num(targets.unit, nan=-1))
@@ -140,10 +144,11 @@ def _train(
     return _usable(ensemble, steps)
 
 
-def _branch_head(plan: ScorerPlan, lesson: Lesson, rows: np.ndarray) -> Partial:
+def _branch_head(plan: ScorerPlan, lesson: Lesson, rows: np.ndarray, short: bool) -> Partial:
     bias, bags = starting_bias(lesson.targets, rows), lesson.encoded.features[0]
     blank = Start.blank(bias, plan.backbone.design, plan.model.most_questions)
-    return Partial(BranchHead, blank.suiting(lesson.targets, rows, bags))
+    start = blank.suiting(lesson.targets, rows, bags)
+    return Partial(BranchHead, start.with_ridge(lesson.targets, rows, bags) if short else start)
 
 
 def _own_rows(group: GroupRows, share: float, seed: int, member: int) -> np.ndarray:

@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxuq import text
 from jaxuq.core import InputError, Prediction, Scale, StoredModel
-from jaxuq.methods.scoring.branches import BranchHead, Start
+from jaxuq.methods.scoring.branch_start import Start
+from jaxuq.methods.scoring.branches import BranchHead
 from jaxuq.methods.scoring.levels import SharedLevels
 from jaxuq.methods.scoring.method import Method, State
 from jaxuq.methods.scoring.registry import METHODS

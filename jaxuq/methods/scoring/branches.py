@@ -5,7 +5,7 @@ leave the others nothing to learn.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,59 +13,15 @@ import numpy as np
 import optax
 from flax import nnx
 
-from jaxuq import text
 from jaxuq.functional import dropout
+from jaxuq.methods.scoring.branch_start import Start
 from jaxuq.methods.scoring.objective import Heads, Objective, Targets
 from jaxuq.methods.scoring.wording import GRAMS
 
 BRANCHES, GAMED_KINDS = 3, 4
 _HIDDEN, _WORDING_DROPOUT = 32, 0.3
 # Adam moves every weight at one rate, so the size of what a weight reads sets how fast it learns.
-_MEANING_GAIN, _WORDING_LENGTH, _HINT_GAIN, _QUESTION_GAIN = 0.25, 6.0, 1.5, 4.0
-# Before any mark, the logit of the mean score rises so much with a deviation in covering a rubric.
-_RUBRIC_SLOPE = 0.8
-
-
-class Start(NamedTuple):
-    """What one member's head starts from.
-
-    Attributes:
-        bias: `[target, 2 + class]`.
-        slopes: `[hint, target, 2 + class]`.
-        usual: `[gram]`: the share of its training answers that have each n-gram.
-        telling: `[gram]`: a factor for each, which grows with its correlation with the scores.
-        by_question: `[question, filter]`: zeros, whose shape is all that counts.
-    """
-
-    bias: Any
-    slopes: Any
-    usual: Any
-    telling: Any
-    by_question: Any
-
-    @classmethod
-    def blank(cls, bias: np.ndarray, design: text.Design, questions: int) -> Self:
-        shapes = (
-            (design.features - GRAMS - 1, *bias.shape),
-            GRAMS,
-            GRAMS,
-            (questions, design.evidence),
-        )
-        return cls(bias, *(np.zeros(shape, np.float32) for shape in shapes))
-
-    def suiting(self, targets: Targets, rows: np.ndarray, bags: np.ndarray) -> Self:
-        """From the member's own `rows` alone, so that its fold stays unseen."""
-        classes = 2 * (targets.class_units[0] - 0.5)
-        slopes = np.zeros_like(self.slopes)
-        slopes[0] = _RUBRIC_SLOPE * np.insert(classes, [0, 0], [1, 0], axis=1)
-        scores = np.nan_to_num(targets.unit[rows] - np.nanmean(targets.unit[rows], axis=0))
-        usual = bags[rows].mean(axis=0)
-        spread = usual * (1 - usual)
-        pulls = np.linalg.norm([np.einsum("i,ij", one, bags[rows]) for one in scores.T], axis=0)
-        # The 3 are imagined answers, without which a rare n-gram would tell by chance.
-        telling = pulls / np.sqrt(len(rows) * spread + 3 * spread.mean() + 1e-9)
-        telling *= _WORDING_LENGTH / np.sqrt(spread @ telling**2 + 1e-9)
-        return self._replace(slopes=slopes, usual=usual.astype("f"), telling=telling.astype("f"))
+_MEANING_GAIN, _HINT_GAIN, _QUESTION_GAIN = 0.25, 1.5, 4.0
 
 
 class BranchHead(nnx.Module):
@@ -81,6 +37,7 @@ class BranchHead(nnx.Module):
         questions, filters = start.by_question.shape
         self.widths = (width - filters - GRAMS - hints - 2, filters, GRAMS, 1)
         self.usual, self.telling = nnx.Variable(start.usual), nnx.Variable(start.telling)
+        self.ridge = nnx.Variable(start.ridge.reshape(GRAMS + 1, outputs))
         self.meaning_kernel = nnx.Param(jnp.zeros((self.widths[0], outputs)))
         self.evidence_kernel = nnx.Param(jnp.zeros((self.widths[1], outputs)))
         drawn = jax.random.normal(rngs.params(), (GRAMS + hints + outputs, _HIDDEN))
@@ -104,14 +61,15 @@ class BranchHead(nnx.Module):
         telltale = jnp.where(for_decoys, evidence, jax.lax.stop_gradient(evidence))
         evidence = jnp.where(for_decoys, 0, evidence)
         grams = (bags - self.usual[...]) * self.telling[...]
+        by_ridge = grams @ self.ridge[:-1] + self.ridge[-1]
         if key is not None:
             grams = dropout(grams, _WORDING_DROPOUT, jax.random.bits(key))
         hidden = grams @ self.gram_kernel[:GRAMS] + hints[:, :-1] @ self.gram_kernel[GRAMS:]
+        hidden = jax.nn.gelu(hidden + _QUESTION_GAIN * self.hidden_bias[...][question])
         branches = [
             _MEANING_GAIN * pooled @ self.meaning_kernel[...],
             evidence @ self.evidence_kernel[...],
-            jax.nn.gelu(hidden + _QUESTION_GAIN * self.hidden_bias[...][question])
-            @ self.wording_kernel[...],
+            hidden @ self.wording_kernel[...] + by_ridge,
         ]
         raw = jnp.stack(branches) + _HINT_GAIN * hints @ self.slopes[...] + self.bias[:, None]
         gamed = jnp.hstack([pooled, telltale]) @ self.gamed_kernel[...] + self.gamed_bias[...]
