@@ -203,6 +203,18 @@ def test_only_what_is_missing_or_changed_is_trained(compare, monkeypatch):
     assert trains() == 5
 
 
+def test_a_changed_methods_folds_of_two_releases_are_never_mixed(compare, monkeypatch, caplog):
+    monkeypatch.setattr(experiment, "CHANGED_METHODS", {("fisher", False)})
+    with monkeypatch.context() as earlier:
+        earlier.setattr(experiment.jaxuq, "__version__", "0.2.0")
+        compare(NUMERIC, methods=["fisher", "deming"], run_folds=2)
+    compare(NUMERIC, methods=["fisher", "deming"], run_folds=2)
+    assert "The results of fisher are those of version 0.2.0" in caplog.text
+    compare(NUMERIC, methods=["fisher", "deming"], run_folds=3)
+    kept = [len(list(Path("out/folds", name).iterdir())) for name in ("fisher", "deming")]
+    assert kept == [2 + 3, 3]
+
+
 def test_folds_part_the_rows_whatever_other_questions_are_listed():
     def tasks(**changes):
         comparison = read_comparison(config(TEXT, folds=3, max_rows=50, **changes))

@@ -50,12 +50,20 @@ def test_a_fold_is_predicted_by_a_member_that_never_saw_it_even_after_one_diverg
         (seen["train"],), (seen["validation"],) = train, validation
         return hybrid.fit(train, validation)
 
+    def lesson_noted(*arguments, prepare=scorer_members.prepare_lesson):
+        return seen.setdefault("lesson", prepare(*arguments))
+
+    monkeypatch.setattr(scorer_members, "prepare_lesson", lesson_noted)
     monkeypatch.setattr(scorer_members.text, "fit", first_diverges)
     method = hybrid.HYBRID._replace(fit=noting)
     monkeypatch.setattr(type(METHODS), "__getitem__", lambda *_: method)
     model = scorer(tiny_encoder).fit(TEXTS, SCORES)
     held = seen["validation"]
-    assert sorted([*held.numbers, *seen["rows"][1]]) == sorted(seen["train"].numbers)
+    read, first_decoy = np.unique(seen["rows"][1]), len(TEXTS)
+    assert sorted([*held.numbers, *read[read < first_decoy]]) == sorted(seen["train"].numbers)
+    sources = seen["lesson"].sources[read[read >= first_decoy] - first_decoy]
+    assert len(sources) > 100
+    assert np.isin(sources, read).all()
     second = text.apply(seen["ensemble"], seen["encoded"], rows=held.numbers).mean[1, :, 0]
     np.testing.assert_allclose(held.heads.mean, [second], atol=1e-5)
     assert model.predict_members(TEXTS[:3])[0].shape == (1, 3)
