@@ -73,7 +73,7 @@ def _train_or_resume(
     if not agreed(not finished.exists())[0]:
         logger.info("Resuming with the finished members in %s.", finished)
         return load_finished
-    # Fitting the method and the defence takes minutes more, and must not cost the members.
+    # Fitting the method and the defence takes a while, and must not cost the members.
     with running.deferring_signals():
         ensemble = _train(plan, number, lesson, running)
         running.finish(finished, ensemble.arrays())
@@ -201,11 +201,11 @@ def _fit_method(
 ) -> tuple[list[State], ByTarget]:
     """With the outputs for answers that the members did not train on."""
     method, scores, agreed = plan.method, plan.marked.scores[rows.rows], plan.consensus[rows.rows]
-    training = reading.outputs(rows.split.train, agreed, agreed, method.reads_training)
+    training = reading.outputs(rows.split.train, agreed, method.reads_training)
     if rows.folds:
-        validation = _out_of_fold(reading, load(), rows.folds, scores, agreed)
+        validation = _out_of_fold(reading, load(), rows.folds, scores)
     else:
-        validation = reading.outputs(rows.split.validation, scores, agreed)
+        validation = reading.outputs(rows.split.validation, scores)
     return list(map(method.fit, training, validation)), validation
 
 
@@ -214,7 +214,6 @@ def _out_of_fold(
     ensemble: text.TextEnsemble,
     folds: list[np.ndarray],
     scores: np.ndarray,
-    consensus: np.ndarray,
 ) -> ByTarget:
     """Each fold's answers, as read by one living member that was kept from them."""
     by_target: ByTarget = [[] for _ in scores.T]
@@ -222,9 +221,9 @@ def _out_of_fold(
     for fold, member in {member % len(folds): member for member in living}.items():
         if len(folds[fold]):
             alone = replace(reading.group, load=partial(ensemble.take, [member]))
-            of_fold = replace(reading, group=alone).outputs(folds[fold], scores, consensus)
+            of_fold = replace(reading, group=alone).outputs(folds[fold], scores)
             for each, more in zip(by_target, of_fold, strict=True):
-                each += [replace(outputs, fold=fold) for outputs in more]
+                each += more
     return by_target
 
 

@@ -69,11 +69,7 @@ class Reading:
         return with_verdicts(prediction, earning, verdicts)
 
     def outputs(
-        self,
-        rows: np.ndarray,
-        scores: np.ndarray | None = None,
-        consensus: np.ndarray | None = None,
-        members: int | None = None,
+        self, rows: np.ndarray, scores: np.ndarray | None = None, members: int | None = None
     ) -> ByTarget:
         """Of the first `members`, by default all. With `scores`, only for rows that have one."""
         group, heads = self.group, None if members == 0 else self._run_members(rows, members)
@@ -85,9 +81,7 @@ class Reading:
                 own = np.flatnonzero((self.answers.questions[rows] == question) & ~np.isnan(human))
                 if not own.size:
                     continue
-                numbers, agreed = rows[own], None
-                if consensus is not None:
-                    agreed = scale.level_shares(consensus[numbers, target]) @ scale.units
+                numbers = rows[own]
                 texts, references = self.answers.take(numbers).lists()
                 outputs = MemberOutputs(
                     _select(heads, own, target, scale.classes),
@@ -100,7 +94,6 @@ class Reading:
                     references,
                     None if self.encoded.hidden is None else partial(self.marked, numbers),
                     numbers,
-                    consensus=agreed,
                 )
                 by_target[-1].append(outputs)
         return by_target

@@ -22,15 +22,14 @@ class MemberOutputs:
     Attributes:
         heads: A mean and a log variance `[member, answer]`, logits `[member, answer, level]` and
             features `[member, answer, feature]`. Training answers have only as many members on
-            axis 0 as the method's `reads_training` says.
+            axis 0 as the method's `reads_training` says. With `branches`, the first three have an
+            axis for the branch after that for the answer.
         rows: These answers' places among all that were read.
         human: Their human scores' level numbers, where known.
         similar_rows: How many training answers use words like each one's.
         references: Each answer's reference, where the model reads one.
         read_tokens: Gives the frozen layers' `[token, width]` vectors of each answer, if any.
-        numbers: In `fit`, these answers' places among all that the ensemble was given.
-        fold: In `fit`, the member that these validation answers were kept from, with `folds`.
-        consensus: In `fit`, the raters' weighted mean score, which may lie between levels.
+        numbers: These answers' places among all that the ensemble was given.
     """
 
     heads: Heads
@@ -43,8 +42,6 @@ class MemberOutputs:
     references: list[str] | None = None
     read_tokens: Callable[[], Iterator[np.ndarray]] | None = None
     numbers: np.ndarray = field(default_factory=lambda: np.empty(0, int))
-    fold: int = 0
-    consensus: np.ndarray | None = None
 
     @property
     def vectors(self) -> np.ndarray:

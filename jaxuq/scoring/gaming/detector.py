@@ -1,6 +1,6 @@
 """A small network that tells, from the encoder's vector for a token, what kind of text it is in.
 
-It learns from decoys: made-up answers that are gamed, or only badly written.
+It learns from decoys, for the methods whose members do not.
 """
 
 from collections.abc import Sequence
