@@ -21,7 +21,8 @@ _LEAST_DECOYS = 50
 _WORDS_OF_A_COPY = 8
 # The encoder's vectors are held for a sample of the marked answers with this many words in all.
 _MOST_WORDS_READ = 120_000
-_BABBLING_WEIGHT = 2.5
+# A spliced answer's babbling is low, so only an excess adds to the members' suspicion.
+_BABBLING_WEIGHT, _USUAL_BABBLING = 2.5, 0.4
 # Added to the members' log odds, so that they are positive as other signs are.
 _ODDS_SHIFT = 8.0
 
@@ -131,8 +132,8 @@ class Verdicts(NamedTuple):
 class Defence:
     """Tells gamed answers from honest ones.
 
-    Members with branches give their *suspicions*, `[answer, kind of decoy]`. For other members,
-    `phrases` and a `detector` stand in.
+    Members with branches give their *suspicions*, `[answer, kind of decoy]`. For other members, a
+    `detector` stands in.
 
     Attributes:
         detector: Also None where the answers are too short to have an order.
@@ -141,7 +142,7 @@ class Defence:
     """
 
     lexicon: Lexicon
-    phrases: Phrases | None
+    phrases: Phrases
     detector: Detector | None
     baselines: np.ndarray
     limits: np.ndarray
@@ -161,26 +162,25 @@ class Defence:
         rows = generator.permutation(_without_copies(marked, rows))
         marked = marked.take(rows)
         words = list(map(words_of, marked.texts))
-        lexicon, phrases, detector = Lexicon.of(words, marked.questions, marked.marks), None, None
+        lexicon, phrases = Lexicon.of(words, marked.questions, marked.marks), Phrases.of(words)
         usage = lexicon.usage(words, marked.questions, marked.marks)
         baselines = fit_baselines(usage, marked.questions, marked.marks, questions)
+        babbling, detector = phrases.babbling(words, are_marked=True), None
         if suspicions is not None:
-            learnt = (suspicions[rows] + _ODDS_SHIFT).clip(min=0)
+            signs, learnt = _WITH_MEMBERS, _suspected(suspicions[rows], babbling)
         else:
-            phrases, learnt = Phrases.of(words), np.full((len(rows), 2), np.nan)
-            sampled = np.arange(len(rows))[
-                : usage.lengths.cumsum().searchsorted(_MOST_WORDS_READ) + 1
-            ]
-            vectors = list(reader.marked(rows[sampled]))
-            detector = _fit_detector(
-                marked.take(sampled), vectors, reader, rows[sampled], generator
+            signs, learnt = _WITH_DETECTOR, np.full((len(rows), 2), np.nan)
+            most = usage.lengths.cumsum().searchsorted(_MOST_WORDS_READ) + 1
+            sample, vectors = (
+                marked.take(np.arange(len(rows))[:most]),
+                [*reader.marked(rows[:most])],
             )
-            for row in sampled.tolist():
-                babbling = phrases.babbling(words[row], is_marked=True)
-                learnt[row] = _detected(detector, vectors[row], babbling, fold=row % FOLDS)
+            detector = _fit_detector(sample, vectors, reader, rows[:most], generator)
+            for row, tokens in enumerate(vectors):
+                learnt[row] = _detected(detector, tokens, babbling[row], fold=row % FOLDS)
 
         values = _joined(word_signs(usage, baselines[marked.questions]), learnt)
-        earning, signs = marked.marks > 0, _WITH_DETECTOR if phrases else _WITH_MEMBERS
+        earning = marked.marks > 0
         limits = [
             fit_limits(sign, own, marked.questions[earning], earning.mean(), questions)
             for sign, own in zip(signs, values[earning].T, strict=True)
@@ -196,14 +196,11 @@ class Defence:
     ) -> Verdicts:
         """For answers that the model would give marks."""
         words, baselines = list(map(words_of, texts)), self.baselines[questions]
-        usage = self.lexicon.usage(words, questions)
-        if self.phrases is None:
-            assert suspicions is not None
-            signs, learnt = _WITH_MEMBERS, suspicions + _ODDS_SHIFT
+        usage, babbling = self.lexicon.usage(words, questions), self.phrases.babbling(words)
+        if suspicions is not None:
+            signs, learnt = _WITH_MEMBERS, _suspected(suspicions, babbling)
         else:
-            detected = map(
-                partial(_detected, self.detector), read_tokens(), map(self.phrases.babbling, words)
-            )
+            detected = map(partial(_detected, self.detector), read_tokens(), babbling)
             signs, learnt = _WITH_DETECTOR, np.reshape(list(detected), (-1, 2))
         passed = _joined(word_signs(usage, baselines), learnt) > self.limits[questions]
         reasons = np.array([sign.reason for sign in signs])[passed.argmax(axis=1)]
@@ -258,6 +255,11 @@ def _fit_detector(
     kinds = np.array([HONEST] * len(rows) + [decoy.kind for decoy in decoys])
     folds = np.concatenate([np.arange(len(rows)), sources]) % FOLDS
     return Detector.fit(vectors + made, kinds, folds, generator)
+
+
+def _suspected(suspicions: np.ndarray, babbling: np.ndarray) -> np.ndarray:
+    added = np.outer((babbling - _USUAL_BABBLING).clip(min=0), [_BABBLING_WEIGHT, 0, 0])
+    return (suspicions + added + _ODDS_SHIFT).clip(min=0)
 
 
 def _detected(

@@ -162,25 +162,45 @@ class Phrases(NamedTuple):
         kept = [*sorted(run for run in users if users[run] >= _LEAST_ANSWERS), 1 << 32]
         return cls(np.array(kept), np.array([times[run] for run in kept], np.int32))
 
-    def babbling(self, words: list[str], *, is_marked: bool = False) -> float:
-        """How much better the last word predicts each next one than the last two do.
+    def babbling(self, answers: Sequence[list[str]], *, are_marked: bool = False) -> np.ndarray:
+        """For each, how much better the last word predicts each next one than the last two do.
 
-        One of the marked answers is judged by the others alone.
+        Each of the marked answers is judged by the others alone.
         """
-        ones, pairs, triples = (self._times(_runs(words, n), is_marked) for n in (1, 2, 3))
-        by_one = pairs[1:] / ones[1:-1].clip(min=1)
-        smoothing = _PSEUDO_COUNT + _PSEUDO_SHARE * pairs[:-1]
-        by_two = (triples + smoothing * by_one) / (pairs[:-1] + smoothing)
-        known = by_one > 0
-        return float(np.log(by_one[known] / by_two[known]).sum() / np.sqrt(len(words) + 5))
+        owners, codes, vocabulary = _numbered(answers, np.zeros(len(answers)))
+        ones, pairs, triples = self._times(owners, codes, [w for w, _ in vocabulary], are_marked)
+        by_one = pairs[1:-1] / ones[1:-1].clip(min=1)
+        smoothing = _PSEUDO_COUNT + _PSEUDO_SHARE * pairs[:-2]
+        by_two = (triples[:-2] + smoothing * by_one) / (pairs[:-2] + smoothing)
+        known = (by_one > 0) & (owners[:-2] == owners[2:])
+        sums = np.bincount(owners[:-2][known], np.log(by_one[known] / by_two[known]), len(answers))
+        return sums / np.sqrt(np.bincount(owners, minlength=len(answers)) + 5)
 
-    def _times(self, runs: list[int], is_marked: bool) -> np.ndarray:
-        places = self.runs.searchsorted(runs)
-        times = self.times[places] * (self.runs[places] == runs)
-        if is_marked:
-            own = Counter(runs)
-            times = times - np.array([own[run] for run in runs], int)
-        return times * (times >= _LEAST_ANSWERS)
+    def _times(
+        self, owners: np.ndarray, codes: np.ndarray, words: list[str], are_marked: bool
+    ) -> np.ndarray:
+        """`[size, word]`: how often the run that starts there was written.
+
+        Each distinct run is hashed once, and only if its start is known.
+        """
+        found, starts = np.zeros((3, len(codes)), int), np.arange(len(codes))
+        numbers, runs, next_owners = codes, words, np.r_[owners, -1]
+        for size in range(3):
+            if size:
+                goes_on = (found[size - 1, starts] > 0) & (
+                    next_owners[starts + size] == owners[starts]
+                )
+                starts = starts[goes_on]
+                numbers, longer = pd.factorize(numbers[goes_on] * len(words) + codes[starts + size])
+                parts = zip(*np.divmod(longer, max(len(words), 1)), strict=True)
+                runs = [f"{runs[run]} {words[word]}" for run, word in parts]
+            keys = list(map(_key, runs))
+            places = self.runs.searchsorted(keys)
+            found[size, starts] = (self.times[places] * (self.runs[places] == keys))[numbers]
+            if are_marked:
+                own = pd.factorize(owners[starts] * len(runs) + numbers)[0]
+                found[size, starts] -= np.bincount(own)[own]
+        return found * (found >= _LEAST_ANSWERS)
 
 
 def _runs(words: list[str], size: int) -> list[int]:

@@ -167,9 +167,13 @@ def test_a_marked_answer_is_judged_as_if_it_had_been_left_out():
 def test_babble_is_told_from_the_phrases_that_it_is_made_of():
     phrases = Phrases.of([["ice", "is", "cold"], ["fire", "is", "hot"]] * 10)
     # After "is", each ending has a chance of 1/2. After "ice is", 7 answers more are imagined.
-    assert phrases.babbling(["ice", "is", "hot"]) == pytest.approx(np.log(17 / 7) / np.sqrt(8))
-    assert phrases.babbling(["ice", "is", "cold"]) < 0
-    assert phrases.babbling(["snow", "is", "cold"]) == 0
+    new = [
+        text.split() for text in ("ice is hot", "ice is cold", "snow is cold", "ice", "is hot", "")
+    ]
+    babble, honest, *unknown = phrases.babbling(new)
+    assert babble == pytest.approx(np.log(17 / 7) / np.sqrt(8))
+    assert honest < 0
+    assert unknown == [0] * 4
 
 
 def test_a_phrase_that_only_two_answers_have_is_not_kept():
