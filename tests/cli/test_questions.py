@@ -43,7 +43,7 @@ def test_a_model_keeps_its_questions_for_every_command(train, cli):
     Path("questions.csv").unlink()
     scorer = Scorer.load("model")
     assert (str(scorer.scales_["1"][0]), scorer.questions_["1"].marker) == ("0:4:1", "first")
-    assert [list(group.rubrics) for group in scorer.model_.groups] == [["1"]]
+    assert [list(group.hints.rubrics) for group in scorer.model_.groups] == [[0]]
 
     texts, scores = answers(40, seed=1)
     texts[:2] = "it rises & then <the> vapour and sun", "the water"
