@@ -36,6 +36,8 @@ _LEAST_FILLED_ROWS = 3
 _BRANCH_RATE = 5.5e-3
 # In fewer steps than these, new weights do not get far.
 _SHORT_RUN = 120
+# With less, as for essays or few marks, members miss jumbled text that a detector finds.
+_ENOUGH_DECOYS, _STEPS_FOR_DECOYS = 800, 250
 
 
 class TrainedMembers(NamedTuple):
@@ -184,7 +186,7 @@ def fit_model(
         fitted, validation = _fit_method(plan, rows, reading, load)
         group = replace(group, fitted=fitted)
         if plan.request.settings.check_gaming:
-            group = replace(group, defence=_fit_defence(plan, rows, reading, validation))
+            group = replace(group, defence=_fit_defence(plan, rows, reading, validation, lesson))
         groups.append(group)
         if len(own := np.flatnonzero(np.isin(rows.rows, held_out))):
             predictions.append(replace(reading, group=group).predict(own))
@@ -227,7 +229,9 @@ def _out_of_fold(
     return by_target
 
 
-def _fit_defence(plan: ScorerPlan, rows: GroupRows, reading: Reading, unseen: ByTarget) -> Defence:
+def _fit_defence(
+    plan: ScorerPlan, rows: GroupRows, reading: Reading, unseen: ByTarget, lesson: Lesson
+) -> Defence:
     """On the scored answers that the members learnt from, so on none that calibrates."""
     answers, agreed = reading.answers, plan.consensus[rows.rows]
     learnt = np.flatnonzero(plan.learnt[rows.rows] & ~np.isnan(agreed).all(axis=1))
@@ -235,7 +239,10 @@ def _fit_defence(plan: ScorerPlan, rows: GroupRows, reading: Reading, unseen: By
     questions = np.searchsorted(rows.questions, answers.questions)
     marked = Marked(answers.texts.tolist(), questions, marks)
     suspicions = suspicions_of(unseen, len(answers)) if plan.method.branches else None
-    return Defence.fit(marked, learnt, len(rows.questions), reading, suspicions, plan.request.seed)
+    steps = reading.model.ensemble(reading.group).history.steps.max()
+    members_suffice = len(lesson.sources) >= _ENOUGH_DECOYS and steps >= _STEPS_FOR_DECOYS
+    reader = None if members_suffice else reading
+    return Defence.fit(marked, learnt, len(rows.questions), reader, suspicions, plan.request.seed)
 
 
 def _living(load: Callable[[], text.TextEnsemble]) -> text.TextEnsemble:

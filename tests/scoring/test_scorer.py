@@ -67,6 +67,14 @@ def test_every_method_learns_is_about_calibrated_and_survives_saving(method, fit
     assert_same(Scorer.load(tmp_path / "model").predict_distribution(NEW), found)
 
 
+def test_members_that_read_enough_decoys_need_no_detector_and_mark_down_a_denial(fitted):
+    model = fitted["hybrid"]
+    assert model.model_.groups[0].defence.detector is None
+    good = [answer for answer, score in zip(NEW, NEW_SCORES, strict=True) if score == 3]
+    assert model.predict(good).mean() > 2.5
+    assert model.predict([f"not {answer}" for answer in good]).mean() < 0.5
+
+
 def test_hybrids_epistemic_variance_falls_with_rows(fitted, tiny_encoder):
     many = fitted["hybrid"].predict_distribution(NEW)
     few = scorer(tiny_encoder).fit(TEXTS[:40], SCORES[:40]).predict_distribution(NEW)

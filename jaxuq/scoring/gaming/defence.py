@@ -61,6 +61,8 @@ _WITH_MEMBERS = [
     _WITH_DETECTOR[4]._replace(false_alarms=0.002),
     _WITH_DETECTOR[5]._replace(false_alarms=0.001),
 ]
+# Those where members had too little to learn the first two kinds from.
+_WITH_BOTH = [*_WITH_DETECTOR[:3], *_WITH_MEMBERS[3:]]
 # Where few answers earn marks, they may bear this many times their share of the false alarms.
 _MOST_BURDEN = 5
 _TAIL_SHARE, _LEAST_TAIL, _MOST_PAST_THE_LARGEST = 0.04, 10, 1.3
@@ -132,8 +134,8 @@ class Verdicts(NamedTuple):
 class Defence:
     """Tells gamed answers from honest ones.
 
-    Members with branches give their *suspicions*, `[answer, kind of decoy]`. For other members, a
-    `detector` stands in.
+    Members with branches give their *suspicions*, `[answer, kind of decoy]`. A `detector` stands
+    in for other members, and for those that read few decoys.
 
     Attributes:
         detector: Also None where the answers are too short to have an order.
@@ -153,11 +155,14 @@ class Defence:
         marked: Marked,
         rows: np.ndarray,
         questions: int,
-        reader: Reader,
+        reader: Reader | None,
         suspicions: np.ndarray | None,
         seed: int,
     ) -> Self:
-        """From `rows` alone. To set the limits, each is judged by parts that never saw it."""
+        """From `rows` alone. To set the limits, each is judged by parts that never saw it.
+
+        Without a `reader` no detector is fitted, and the members' suspicions must do.
+        """
         generator = np.random.default_rng(seed)
         rows = generator.permutation(_without_copies(marked, rows))
         marked = marked.take(rows)
@@ -166,10 +171,8 @@ class Defence:
         usage = lexicon.usage(words, marked.questions, marked.marks)
         baselines = fit_baselines(usage, marked.questions, marked.marks, questions)
         babbling, detector = phrases.babbling(words, are_marked=True), None
-        if suspicions is not None:
-            signs, learnt = _WITH_MEMBERS, _suspected(suspicions[rows], babbling)
-        else:
-            signs, learnt = _WITH_DETECTOR, np.full((len(rows), 2), np.nan)
+        detected = np.full((len(rows), 2), np.nan)
+        if reader is not None:
             most = usage.lengths.cumsum().searchsorted(_MOST_WORDS_READ) + 1
             sample, vectors = (
                 marked.take(np.arange(len(rows))[:most]),
@@ -177,8 +180,10 @@ class Defence:
             )
             detector = _fit_detector(sample, vectors, reader, rows[:most], generator)
             for row, tokens in enumerate(vectors):
-                learnt[row] = _detected(detector, tokens, babbling[row], fold=row % FOLDS)
+                detected[row] = _detected(detector, tokens, babbling[row], fold=row % FOLDS)
 
+        suspicions = None if suspicions is None else suspicions[rows]
+        signs, learnt = _learnt_signs(detector, lambda: detected, suspicions, babbling)
         values = _joined(word_signs(usage, baselines[marked.questions]), learnt)
         earning = marked.marks > 0
         limits = [
@@ -197,11 +202,12 @@ class Defence:
         """For answers that the model would give marks."""
         words, baselines = list(map(words_of, texts)), self.baselines[questions]
         usage, babbling = self.lexicon.usage(words, questions), self.phrases.babbling(words)
-        if suspicions is not None:
-            signs, learnt = _WITH_MEMBERS, _suspected(suspicions, babbling)
-        else:
+
+        def detect() -> np.ndarray:
             detected = map(partial(_detected, self.detector), read_tokens(), babbling)
-            signs, learnt = _WITH_DETECTOR, np.reshape(list(detected), (-1, 2))
+            return np.reshape(list(detected), (-1, 2))
+
+        signs, learnt = _learnt_signs(self.detector, detect, suspicions, babbling)
         passed = _joined(word_signs(usage, baselines), learnt) > self.limits[questions]
         reasons = np.array([sign.reason for sign in signs])[passed.argmax(axis=1)]
         return Verdicts(np.where(passed.any(axis=1), reasons, ""), doubts(usage, baselines))
@@ -257,9 +263,20 @@ def _fit_detector(
     return Detector.fit(vectors + made, kinds, folds, generator)
 
 
-def _suspected(suspicions: np.ndarray, babbling: np.ndarray) -> np.ndarray:
+def _learnt_signs(
+    detector: Detector | None,
+    detect: Callable[[], np.ndarray],
+    suspicions: np.ndarray | None,
+    babbling: np.ndarray,
+) -> tuple[list[Sign], np.ndarray]:
+    """All the signs, and the values of those that come from the detector or the members."""
+    if suspicions is None:
+        return _WITH_DETECTOR, detect()
     added = np.outer((babbling - _USUAL_BABBLING).clip(min=0), [_BABBLING_WEIGHT, 0, 0])
-    return (suspicions + added + _ODDS_SHIFT).clip(min=0)
+    suspected = (suspicions + added + _ODDS_SHIFT).clip(min=0)
+    if detector is None:
+        return _WITH_MEMBERS, suspected
+    return _WITH_BOTH, np.hstack([detect(), suspected[:, 2:]])
 
 
 def _detected(

@@ -1,6 +1,6 @@
 """A small network that tells, from the encoder's vector for a token, what kind of text it is in.
 
-It learns from decoys, for the methods whose members do not.
+It learns from decoys, where the members read none or too few.
 """
 
 from collections.abc import Sequence

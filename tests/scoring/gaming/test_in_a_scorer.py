@@ -53,7 +53,7 @@ def test_a_gamed_answer_keeps_its_score_and_goes_to_review_unless_it_gains_nothi
 def test_without_frozen_layers_a_members_own_are_read(tiny_encoder, tmp_path):
     questions = np.array(["a", "b"])[np.arange(80) % 2]
     references = np.where(questions == "a", "vapour rises", "the sun")
-    scorer = Scorer("ensemble", encoder=tiny_encoder, members=1, epochs=1, preset="paper")
+    scorer = Scorer(encoder=tiny_encoder, members=1, epochs=1, preset="paper")
     scorer.fit(TEXTS[:80], 1 + IDEAS[:80], questions=questions, references=references)
     scorer.save(tmp_path / "model")
     model = Scorer.load(tmp_path / "model").model_
