@@ -14,6 +14,8 @@ from jaxuq.compare.fitting import SharingScorer
 from jaxuq.functional import mixture_moments
 from jaxuq.methods.scoring.registry import METHODS
 from jaxuq.metrics import out_of_distribution_auc, qwk
+from jaxuq.scoring.answers import Answers
+from jaxuq.scoring.reading import suspicions_of
 from jaxuq.tables.splits import split_rows
 from jaxuq.text.compute import FLOAT32 as FULL_PRECISION
 from tests.tiny import UNRELATED, VOCABULARY, answers
@@ -67,12 +69,15 @@ def test_every_method_learns_is_about_calibrated_and_survives_saving(method, fit
     assert_same(Scorer.load(tmp_path / "model").predict_distribution(NEW), found)
 
 
-def test_members_that_read_enough_decoys_need_no_detector_and_mark_down_a_denial(fitted):
+def test_members_that_read_enough_decoys_need_no_detector_and_suspect_a_denial(fitted):
     model = fitted["hybrid"]
     assert model.model_.groups[0].defence.detector is None
     good = [answer for answer, score in zip(NEW, NEW_SCORES, strict=True) if score == 3]
-    assert model.predict(good).mean() > 2.5
-    assert model.predict([f"not {answer}" for answer in good]).mean() < 0.5
+    both = [*good, *(f"not {answer}" for answer in good)]
+    ((rows, reading),) = model.model_.read(Answers.read(both, None, None))
+    honest, denied = np.split(suspicions_of(reading.outputs(rows), len(both))[:, -1], 2)
+    assert honest.max() < denied.min()
+    assert (model.predict_distribution(both).forced[len(good) :] != "").all()
 
 
 def test_hybrids_epistemic_variance_falls_with_rows(fitted, tiny_encoder):
