@@ -88,13 +88,14 @@ def _versions(
     """Whose folds count, by label. A changed method's old folds are never mixed with new ones."""
     today, entries = jaxuq.__version__, comparison.methods
     versions = {entry.label: SAME_RESULTS_AS.get(today, today) for entry in entries}
-    changed = {e.label for e in entries if (e.method, comparison.of_text) in CHANGED_METHODS}
-    for data in datasets if changed else ():
-        for job in _jobs(comparison, data, dict(versions)):
+    old = {e.label for e in entries if (e.method, comparison.of_text) in CHANGED_METHODS}
+    for data in datasets:
+        for job in _jobs(comparison, data, dict(versions)) if old else ():
             label = job.entry.label
-            if label in changed and (again or not all(recall(folder, k, label) for k in job.keys)):
+            if label in old and (again or not all(recall(folder, k, label) for k in job.keys)):
                 versions[label] = today
-    for label in sorted(label for label in changed if versions[label] != today):
+                old.remove(label)
+    for label in sorted(label for label in old if versions[label] != today):
         logger.warning(
             "The results of %s are those of version %s. For today's, give `overwrite=True`.",
             label,

@@ -139,7 +139,7 @@ class Defence:
 
     Attributes:
         detector: Also None where the answers are too short to have an order.
-        baselines: `[question, field of Baseline]`.
+        baselines: From `fit_baselines`.
         limits: `[question, sign]`.
     """
 
